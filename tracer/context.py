@@ -1,0 +1,129 @@
+"""One dispatch, through stacked contexts.
+
+A context is one way to treat an op: record it, put it on a tape, push a tangent, batch it.
+Each tensor belongs to one context and wraps a value of the contexts below. An op goes to the
+innermost context among its inputs, which unwraps its own tensors and dispatches again.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self
+
+from tracer.errors import TracerError, user_source
+from tracer.spec import Array, Shaped
+
+if TYPE_CHECKING:
+    from tracer.op import Op
+    from tracer.views import View
+
+Attrs = dict[str, Any]
+
+_levels = itertools.count(1)
+
+active: ContextVar[tuple[Context, ...]] = ContextVar("active", default=())
+"""The contexts that this thread or task has entered, outermost first."""
+
+floor: ContextVar[Context | None] = ContextVar("floor", default=None)
+"""While a control-flow body is traced, its context: it also takes ops on outer tensors alone,
+which would otherwise run whether or not their branch is taken."""
+
+
+class Handle:
+    """The state of a tensor: a mutable handle on an immutable value of one context."""
+
+    __slots__ = ("__weakref__", "_context", "_data", "_spec", "_view")
+
+    def __init__(self, context: Context, data: Array, spec: Shaped) -> None:
+        self._context = context
+        self._data = data
+        self._spec: Any = spec
+        self._view: View | None = None
+
+
+class Context:
+    """Base of the contexts. A later one has a higher level, and so sees an op first."""
+
+    def __init__(self) -> None:
+        self.level: float = next(_levels)
+        self.closed = False
+
+    def __enter__(self) -> Self:
+        active.set((*active.get(), self))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        active.set(tuple(context for context in active.get() if context is not self))
+        self.close()
+        # NumPy turns a refused `float()` into "setting an array element with a sequence".
+        if type(error) is ValueError and isinstance(error.__cause__, TracerError):
+            raise error.__cause__ from None
+
+    def close(self) -> None:
+        # At the top level, its tensors are unwrapped before any open context meets them.
+        self.closed, self.level = True, math.inf
+
+    def owns(self, value: Array) -> bool:
+        return isinstance(value, Handle) and value._context is self
+
+    def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
+        """Treat one op, at least one of whose args is a tensor of this context."""
+        raise NotImplementedError
+
+    def reveal(self, tensor: Handle, escape: str | None) -> Array:
+        """Hand Python the value beneath a tensor, or refuse.
+
+        `escape` names where the value is going. It is `None` for a decision (`if`, `int()`),
+        through which no derivative could flow.
+        """
+        raise NotImplementedError
+
+    def release(self, tensor: Handle) -> Array:
+        """What a tensor stands for after this context has closed."""
+        return tensor._data
+
+    def before_write(self, tensor: Handle) -> None:
+        """Raise if `tensor` must not be written to."""
+
+    def on_print(self) -> None:
+        """Learn that one of this context's tensors was turned into text."""
+
+    def on_layout_use(self) -> None:
+        """Learn that the result depends on how a tensor lies in memory."""
+
+
+def dispatch(op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
+    """Apply `op` in the innermost context among `args`, or with NumPy if there is none."""
+    top = None
+    for arg in args:
+        if isinstance(arg, Handle):
+            if arg._view is not None:
+                arg._view.refresh(arg)
+            if top is None or arg._context.level > top.level:
+                top = arg._context
+    if top is None:
+        return op.kernel(*args, **attrs)
+    if top.closed:
+        return dispatch(op, [top.release(arg) if top.owns(arg) else arg for arg in args], attrs)
+    body = floor.get()
+    if body is not None and 0 < top.level < body.level and not all(map(_is_python_int, args)):
+        top = body
+    return top.process(op, args, attrs)
+
+
+def _is_python_int(value: Array) -> bool:
+    """Arithmetic on these stays outside a body, where it can still size a range or an array."""
+    if isinstance(value, Handle):
+        return bool(value._spec.weak and value._spec.dtype.kind in "bi")
+    return type(value) is int
+
+
+def outlived(what: str) -> TracerError:
+    return TracerError(
+        f"a value from inside {what} is used after it ended, and has no value out here.",
+        "Return it from the function instead of storing it elsewhere.",
+        user_source(),
+    )

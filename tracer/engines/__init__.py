@@ -1,0 +1,11 @@
+"""Engines: the ways to run a graph."""
+
+from tracer.engines.eager import EagerEngine
+from tracer.engines.generated import GraphEngine
+from tracer.engines.interface import Engine, current_engine, engine_named, executable, register_engine, use_engine
+from tracer.engines.xla import XlaEngine
+
+__all__ = ["Engine", "current_engine", "engine_named", "executable", "register_engine", "use_engine"]
+
+for _engine in (EagerEngine, GraphEngine, XlaEngine):
+    register_engine(_engine())

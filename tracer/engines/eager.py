@@ -1,0 +1,16 @@
+"""The engine that makes no graph: the Python runs, op by op on NumPy."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracer.engines.interface import Engine, Executable
+from tracer.graph import Graph
+
+
+class EagerEngine(Engine):
+    name = "eager"
+    traces = False
+
+    def compile(self, graph: Graph) -> Executable:
+        return lambda *args: [np.array(x) if isinstance(x, np.ndarray) else x for x in graph.interpret(args)]

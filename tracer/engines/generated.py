@@ -1,0 +1,146 @@
+"""The `graph` engine: straight-line NumPy source, generated from the optimised graph.
+
+Only names made here enter the source. Kernels, constants and attributes are bound in its
+namespace, so no text from a user or a file is ever compiled.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import linecache
+import weakref
+from typing import Any
+
+import numpy as np
+
+from tracer.engines.buffers import Buffers
+from tracer.engines.interface import Engine, Executable
+from tracer.graph import Constant, Graph, Node, Value
+from tracer.passes import optimise
+
+_WORTH_REUSING = 4096  # bytes; NumPy allocates smaller arrays faster than it parses `out=`
+_serial = itertools.count()
+
+
+class GraphEngine(Engine):
+    name = "graph"
+
+    def compile(self, graph: Graph) -> Executable:
+        return Program(optimise(graph, self.name)).load()
+
+
+def numpy_source(graph: Graph) -> str:
+    """The source that the `graph` engine runs for `graph`."""
+    return Program(optimise(graph, GraphEngine.name)).source
+
+
+class Program:
+    """The source and the namespace of one generated function."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.namespace: dict[str, Any] = {"errstate": np.errstate, "copy": np.array}
+        self._bound: dict[int, str] = {}
+        self._variables: dict[Value, str] = {value: f"x{i}" for i, value in enumerate(graph.parameters)}
+        self._free: list[str] = []
+        self._count = itertools.count()
+        self._buffers = Buffers()
+        self._lines = [f"def run({', '.join(self._variables.values())}):"]
+        errstate = None
+        for node, dead in zip(graph.nodes, graph.last_uses(), strict=True):
+            if node.errstate != errstate and node.errstate:
+                self._lines.append(f"    with errstate(**{self._bind(node.errstate, 'state')}):")
+            errstate = node.errstate
+            self._write(node, dead, " " * (8 if errstate else 4))
+        self._lines.append(f"    return ({''.join(self._result(value) + ', ' for value in graph.results)})")
+        self.source = "\n".join(self._lines) + "\n"
+
+    def load(self) -> Executable:
+        file = f"<tracer graph {next(_serial)}>"
+        exec(compile(self.source, file, "exec"), self.namespace)
+        run: Executable = self.namespace.pop("run")
+        linecache.cache[file] = (len(self.source), None, self.source.splitlines(keepends=True), file)
+        weakref.finalize(run, linecache.cache.pop, file, None)
+        return run
+
+    def _write(self, node: Node, dead: list[Value], indent: str) -> None:
+        expression = self._expression(node, dead)
+        self._buffers.define(node)
+        # A variable is reused once its value is dead, which also frees that value.
+        self._release([value for value in dead if value not in node.outputs])
+        for value in node.outputs:
+            self._variables[value] = self._free.pop() if self._free else f"v{next(self._count)}"
+        names = [self._variables[value] for value in node.outputs]
+        targets = f"({', '.join(names)},) = " if node.op.multiple and names else "".join(f"{n} = " for n in names)
+        origin = f"  # {_comment(str(node.source))}" if node.source else ""
+        self._lines.append(f"{indent}{targets}{expression}{origin}")
+        large = [
+            self._variables[v] for v in dead if _is_large(v) and (v in node.outputs or self._variables[v] not in names)
+        ]
+        self._release([value for value in dead if value in node.outputs])
+        if large:
+            self._lines.append(f"{indent}del {', '.join(large)}")
+
+    def _release(self, values: list[Value]) -> None:
+        for value in values:
+            self._buffers.drop(value)
+            self._free.append(self._variables[value])
+
+    def _expression(self, node: Node, dead: list[Value]) -> str:
+        op, first = node.op, node.inputs[0] if node.inputs else None
+        if op.ufunc is not None and not op.multiple and node.outputs[0].shape:
+            args = [self._operand(value, node) for value in node.inputs]
+            out = node.outputs[0]
+            for value in dead if _is_large(out) else ():
+                if (value.shape, value.dtype) == (out.shape, out.dtype) and self._buffers.is_exclusive(value):
+                    return f"{self._bind(op.ufunc, op.name)}({', '.join(args)}, out={self._variables[value]})"
+        else:
+            args = list(map(self._name, node.inputs))
+        if code := node.asked(op.code):
+            return str(code).format(*args, **{key: self._bind(attr, "attr") for key, attr in node.attrs.items()})
+        kernel = op.kernel
+        if (
+            op.in_place
+            and first in dead
+            and first.shape
+            and self._buffers.is_exclusive(first)
+            and first not in node.inputs[1:]
+        ):
+            kernel = op.in_place
+        if node.attrs:
+            kernel = functools.partial(kernel, **node.attrs)
+        return f"{self._bind(kernel, op.name)}({', '.join(args)})"
+
+    def _operand(self, value: Value, node: Node) -> str:
+        """A ufunc takes a 0-d array faster than a scalar, which it would convert on every call."""
+        if isinstance(value, Constant) and not value.shape and value.dtype.kind == "f" and node.op.name != "power":
+            dtype = node.outputs[0].dtype
+            if all(x is value or (x.dtype == dtype and not x.weak) for x in node.inputs) and dtype.kind == "f":
+                with np.errstate(over="ignore"):
+                    return self._bind(np.array(value.data, dtype), "c")
+        return self._name(value)
+
+    def _name(self, value: Value) -> str:
+        return self._bind(value.data, "c") if isinstance(value, Constant) else self._variables[value]
+
+    def _result(self, value: Value) -> str:
+        name = self._name(value)
+        if self._buffers.give_away(value) or value.weak:
+            return name
+        return f"copy({name})" if value.shape else f"{name}[()]"
+
+    def _bind(self, thing: Any, hint: str) -> str:
+        if id(thing) not in self._bound:
+            stem = hint if hint.isascii() and hint.isidentifier() else "op"
+            name = self._bound[id(thing)] = f"{stem}_{len(self._bound)}"
+            self.namespace[name] = thing
+        return self._bound[id(thing)]
+
+
+def _is_large(value: Value) -> bool:
+    return bool(value.shape) and value.size * value.dtype.itemsize >= _WORTH_REUSING
+
+
+@functools.lru_cache(maxsize=1024)
+def _comment(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in text)

@@ -1,0 +1,101 @@
+"""What an engine is, which ones there are, and which one is chosen."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from tracer import plugins
+from tracer.graph import Graph
+from tracer.settings import config, validators
+from tracer.spec import Array
+
+Executable = Callable[..., Sequence[Array]]
+
+
+class Engine:
+    """A way to run graphs. Subclass it, set `name`, write `compile`, and call `register_engine`.
+
+    Attributes
+    ----------
+    name : str
+    interface_version : int
+        The version of this interface that the engine was written for.
+    traces : bool
+        If false, `function` calls the Python and makes no graph.
+    repeatable : bool
+        If true, even a function's first call is answered by the engine, so that all calls agree to
+        the last bit. If false, it is answered with the values that tracing computed.
+    takes_device_arrays : bool
+        If true, JAX arrays are passed to the executable as they are.
+    """
+
+    name: str
+    interface_version = plugins.INTERFACE_VERSION
+    traces = True
+    repeatable = True
+    takes_device_arrays = False
+
+    def compile(self, graph: Graph) -> Executable:
+        """Return a function from the graph's parameters to the sequence of its results.
+
+        The function must not change its arguments, and must raise if a guard or a kernel would.
+        The arrays that it returns are writable, and share memory with nothing else.
+        """
+        raise NotImplementedError
+
+
+_engines: dict[str, Engine] = {}
+_chosen: ContextVar[str | None] = ContextVar("engine", default=None)
+
+
+def register_engine(engine: Engine | type[Engine]) -> None:
+    """Make an engine available by its name. Raises `TypeError` if it lacks part of the interface."""
+    engine = engine() if isinstance(engine, type) else engine
+    what = f"engine {getattr(engine, 'name', type(engine).__name__)!r}"
+    members = ("name", "interface_version", "traces", "repeatable", "takes_device_arrays", "compile")
+    missing = [m for m in members if not hasattr(engine, m) or getattr(type(engine), m, None) is Engine.compile]
+    if missing:
+        raise TypeError(f"{what} lacks {', '.join(missing)}; see tracer.Engine")
+    plugins.check_version(what, engine.interface_version)
+    if engine.name in _engines:
+        raise ValueError(f"there is already an engine named {engine.name!r}")
+    _engines[engine.name] = engine
+
+
+def engine_named(name: str) -> Engine:
+    if name not in _engines:
+        plugins.load("tracer.engines", lambda _, engine: register_engine(engine))
+        if name not in _engines:
+            raise ValueError(f"unknown engine {name!r}; the known ones are {', '.join(sorted(_engines))}")
+    return _engines[name]
+
+
+def current_engine(preferred: str | None = None) -> Engine:
+    name = preferred or _chosen.get() or config.engine
+    return _engines.get(name) or engine_named(name)
+
+
+@contextlib.contextmanager
+def use_engine(name: str) -> Iterator[None]:
+    """Run functions on the named engine within a block, in this thread or task only."""
+    token = _chosen.set(engine_named(name).name)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def executable(graph: Graph, engine: Engine | str) -> Executable:
+    """`graph` compiled for `engine`, once."""
+    chosen = engine_named(engine) if isinstance(engine, str) else engine
+    return graph.derived(chosen, lambda: chosen.compile(graph))
+
+
+def _known_engine(name: Any) -> str:
+    return engine_named(name).name
+
+
+validators["engine"] = _known_engine

@@ -1,0 +1,115 @@
+"""From a graph to JAX calls. JAX only executes: dtypes and derivatives are settled in our graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.graph import Constant, Graph, Node, Value
+from tracer.guard import guard
+from tracer.lazy import jax, jnp
+from tracer.op import Checked
+from tracer.passes import optimise
+from tracer.snapshots import compact
+from tracer.spec import PYTHON_TYPES, Array
+
+
+class Lowered(NamedTuple):
+    results: list[Array]
+    failures: list[tuple[Node, Array]]
+    """For each node that can fail, in order, a scalar that says whether it did."""
+
+
+def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | None = None) -> Lowered:
+    """Apply the lowering of each node to JAX values. `placed` holds constants that are on the device."""
+    values: dict[Value, Array] = {**dict(zip(graph.parameters, args, strict=True)), **(placed or {})}
+    failures = []
+
+    def read(value: Value) -> Array:
+        if value in values or not isinstance(value, Constant):
+            return values[value]
+        data = np.asarray(value.data, value.dtype)
+        core = compact(data)
+        return data if core is data else jnp.broadcast_to(core, data.shape)
+
+    for node in graph.nodes:
+        result = _lower_node(node, [read(value) for value in node.inputs])
+        if isinstance(result, Checked):
+            failures.append((node, jnp.any(result.failed)))
+            result = result.value
+        for value, array in zip(node.outputs, result if node.op.multiple else (result,), strict=True):
+            values[value] = _cast(array, value.dtype)
+            if value.dtype.kind in "fc" and node.traps_floats:
+                failures.append((node, ~jnp.all(jnp.isfinite(array))))
+    return Lowered([jnp.asarray(read(value)) for value in graph.results], failures)
+
+
+def lower_body(graph: Graph, args: Sequence[Array]) -> tuple[list[Array], Array]:
+    """Lower a subgraph. Returns its results, and whether anything in it failed."""
+    results, failures = lower(graph.derived("for xla", lambda: optimise(graph, "xla")), args)
+    return results, jnp.any(jnp.stack([flag for _, flag in failures])) if failures else np.False_
+
+
+def failure_code(failures: Sequence[tuple[Node, Array]]) -> Array:
+    """0 if nothing failed; else, for the first failure, 1 + the number of a guard, or -1."""
+    codes = np.array([node.attrs["number"] + 1 if node.op is guard else -1 for node, _ in failures], np.int32)
+    flags = jnp.stack([flag for _, flag in failures])
+    return jnp.where(jnp.any(flags), jnp.asarray(codes)[jnp.argmax(flags)], np.int32(0))
+
+
+def _cast(array: Array, dtype: Any) -> Array:
+    exact = isinstance(array, jax.Array) and array.dtype == dtype and not jax.typeof(array).weak_type
+    return array if exact else jnp.asarray(array, dtype)
+
+
+def _lower_node(node: Node, args: list[Array]) -> Any:
+    operands = args if node.op.ufunc is None else _in_loop_dtypes(node, args)
+    result = NotImplemented if node.op.xla is None else node.op.xla(*operands, **node.attrs)
+    if result is NotImplemented:
+        return _call_back(node, args)
+    if node.outputs and node.outputs[0].weak and node.may_raise:
+        # Where NumPy gives infinity or NaN, Python's own arithmetic raises.
+        value, failed = result if isinstance(result, Checked) else (result, False)
+        return Checked(value, failed | ~jnp.isfinite(value))
+    return result
+
+
+def _in_loop_dtypes(node: Node, args: list[Array]) -> list[Array]:
+    """Cast the operands of a ufunc as NumPy would, since JAX promotes differently."""
+    ufunc = node.op.ufunc
+    if all(value.weak for value in node.inputs) and node.outputs[0].weak and node.outputs[0].dtype != bool:
+        dtypes = [node.outputs[0].dtype] * len(args)
+    else:
+        kinds = (PYTHON_TYPES[v.dtype.kind] if v.weak and v.dtype != bool else v.dtype for v in node.inputs)
+        dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))[: ufunc.nin]
+        if node.outputs[0].dtype == bool and all(dtype.kind in "iuO" for dtype in dtypes):
+            # NumPy compares with a Python int exactly, even one that the array's dtype cannot hold.
+            dtypes = [v.dtype if v.weak or d.kind == "O" else d for v, d in zip(node.inputs, dtypes, strict=True)]
+    with np.errstate(over="ignore"):
+        return [arg if arg.dtype == dtype else arg.astype(dtype) for arg, dtype in zip(args, dtypes, strict=True)]
+
+
+def _call_back(node: Node, args: list[Array]) -> Checked:
+    """Run the NumPy kernel on the host. An exception becomes a failure, to be raised by the rerun.
+
+    Values cross as bytes, because JAX narrows 64-bit values in a thread where they are not enabled.
+    """
+
+    def on_host(*raw: Array) -> tuple[Array, ...]:
+        arrays = (np.array(x).reshape(-1).view(v.dtype).reshape(v.shape) for x, v in zip(raw, node.inputs, strict=True))
+        try:
+            inputs = [x.item() if v.weak else x[()] for x, v in zip(arrays, node.inputs, strict=True)]
+            result = node.op.kernel(*inputs, **node.attrs)
+            results = zip(result if node.op.multiple else (result,), node.outputs, strict=True)
+            flat = [np.array(x, v.dtype).reshape(v.size).view(np.uint8) for x, v in results]
+        except Exception:
+            return np.array(True), *(np.zeros(shape.shape, np.uint8) for shape in shapes)
+        return np.array(False), *flat
+
+    shapes = [jax.ShapeDtypeStruct((v.size * v.dtype.itemsize,), np.uint8) for v in node.outputs]
+    raw = (jnp.ravel(x).view(np.uint8) for x in args)
+    failed, *flat = jax.pure_callback(on_host, (jax.ShapeDtypeStruct((), bool), *shapes), *raw)
+    results = tuple(x.view(v.dtype).reshape(v.shape) for x, v in zip(flat, node.outputs, strict=True))
+    return Checked(results if node.op.multiple else results[0], failed)

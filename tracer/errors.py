@@ -1,0 +1,103 @@
+"""Errors and warnings, and the line of the user's code that they point to."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+
+_HERE = os.path.dirname(__file__)
+# In a checkout the three subpackages lie beside the core; in a wheel, inside it.
+_OWN_FOLDERS = tuple(os.path.realpath(os.path.join(_HERE, part)) + os.sep for part in ("", "ops", "grads", "functions"))
+_NUMPY_FOLDER = os.path.dirname(np.__file__) + os.sep
+_PASSED_THROUGH = tuple(f"{os.sep}{name}{os.sep}" for name in ("scipy", "optree", "jax"))
+
+
+class Source(NamedTuple):
+    """A line of the user's code. `backward` marks work done for that line's derivative."""
+
+    file: str
+    line: int
+    backward: bool = False
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def quoted(self) -> str:
+        return f"  {self}   {self.text}".rstrip()
+
+
+blamed: ContextVar[Source | None] = ContextVar("blamed", default=None)
+"""The line that answers for the current op when it is not on the stack: replays and backward passes."""
+
+
+@functools.lru_cache(maxsize=4096)
+def is_own_file(file: str) -> bool:
+    return file.startswith("<tracer") or os.path.realpath(file).startswith(_OWN_FOLDERS)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_users_file(file: str) -> bool:
+    if "-packages" in file and any(part in file.partition("-packages")[2] for part in _PASSED_THROUGH):
+        return False
+    return not (is_own_file(file) or file.startswith(_NUMPY_FOLDER) or file.endswith("contextlib.py"))
+
+
+def user_source() -> Source | None:
+    """The innermost line of the user's code that led here."""
+    if (source := blamed.get()) is not None:
+        return source
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_users_file(frame.f_code.co_filename):
+            return Source(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def library_caller() -> str | None:
+    """The name of the library function that the user's code called, if one lies between it and here."""
+    name = None
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users_file(frame.f_code.co_filename):
+        if not is_own_file(frame.f_code.co_filename):
+            name = f"`{frame.f_globals.get('__name__', '').split('._')[0]}.{frame.f_code.co_name}`"
+        frame = frame.f_back
+    return name
+
+
+def describe(cause: str, source: Source | None, remedy: str = "") -> str:
+    return "\n".join(part for part in (cause, source.quoted() if source else "", remedy) if part)
+
+
+class TracerError(Exception):
+    """Base of every refusal. The message gives the cause, the user's line and a remedy."""
+
+    def __init__(self, cause: str, remedy: str = "", source: Source | None = None) -> None:
+        self.cause, self.remedy, self.source = cause, remedy, source or user_source()
+        super().__init__(cause, remedy, self.source)
+
+    def __str__(self) -> str:
+        return describe(self.cause, self.source, self.remedy)
+
+
+class TracerTypeError(TracerError, TypeError):
+    """A refusal of an argument's or a result's type or structure."""
+
+
+class TracerValueError(TracerError, ValueError):
+    """A refusal of a shape, a size or a name."""
+
+
+class FallbackWarning(UserWarning):
+    """A function could not be replayed from a trace, so its Python ran instead."""

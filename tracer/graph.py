@@ -1,0 +1,191 @@
+"""Function graphs: parameters, nodes in the order they run, and results."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from tracer import trees
+from tracer.context import Attrs, dispatch
+from tracer.errors import Source, TracerValueError, blamed
+from tracer.guard import GuardFailed, guard
+from tracer.op import Op
+from tracer.settings import config
+from tracer.sizes import Size, evaluate
+from tracer.spec import Array, Shaped, shape_of, shaped
+
+T = TypeVar("T")
+
+
+class Value(Shaped):
+    """A parameter, or a result of a node."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, spec: Shaped, name: str) -> None:
+        self.shape, self.dtype, self.weak, self.name = spec.shape, spec.dtype, spec.weak, name
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self}"
+
+
+class Constant(Value):
+    """A value fixed at tracing: an array that no one else holds, a scalar or a symbolic size."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, data: Array) -> None:
+        super().__init__(shaped(data), "constant")
+        self.data = data
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One use of an op. `errstate` holds what `np.errstate` had changed around it."""
+
+    name: str
+    op: Op
+    inputs: tuple[Value, ...]
+    attrs: Attrs
+    outputs: tuple[Value, ...]
+    source: Source | None = None
+    errstate: dict[str, Any] | None = None
+
+    @property
+    def may_raise(self) -> bool:
+        return self.traps_floats or bool(self.asked(self.op.raises))
+
+    @property
+    def traps_floats(self) -> bool:
+        return self.errstate is not None and "raise" in self.errstate.values()
+
+    def asked(self, trait: Any) -> Any:
+        """A trait of the op, as it is for this node."""
+        return trait(*self.inputs, **self.attrs) if callable(trait) else trait
+
+    def replace(self, **changes: Any) -> Node:
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """A traced function. Call it like the original, differentiate it, or use it in another trace.
+
+    `in_structure` is the pytree structure of the tuple of arguments, and `out_structure` that of
+    the result. `statics` holds, by leaf position, the arguments that were fixed at tracing.
+    """
+
+    parameters: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    results: tuple[Value, ...]
+    name: str = "graph"
+    in_structure: trees.Structure | None = None
+    out_structure: trees.Structure | None = None
+    statics: Mapping[int, Any] = field(default_factory=dict)
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    caller: ClassVar[Callable[..., Any]]  # set by tracer.functions, which knows engines and transforms
+
+    def __call__(self, *args: Any) -> Any:
+        return Graph.caller(self, *args)
+
+    def replace(self, **changes: Any) -> Graph:
+        return dataclasses.replace(self, **changes)
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something made from this graph, such as its gradient or its executable, kept for reuse."""
+        key = (key, config.epoch)
+        found: T | None = self._derived.get(key)
+        if found is None:
+            if len(self._derived) >= config.cache_size:
+                self._derived.clear()
+            found = self._derived[key] = make()
+        return found
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, including those of subgraphs."""
+        for node in self.nodes:
+            yield node
+            for attr in node.attrs.values():
+                if isinstance(attr, Graph):
+                    yield from attr.walk()
+
+    def interpret(self, args: Sequence[Array], lengths: Mapping[str, Any] | None = None) -> list[Array]:
+        """Dispatch each op in turn on flat arguments, which may be tensors of any context.
+        `lengths` gives values to symbolic sizes."""
+        values: dict[Value, Array] = dict(zip(self.parameters, args, strict=True))
+
+        def read(value: Value) -> Array:
+            if type(value) is not Constant:
+                return values[value]
+            if type(value.data) is not Size:
+                return value.data
+            length = evaluate(value.data, lengths or {})
+            return length.as_tensor() if type(length) is Size else length
+
+        last_uses = self.derived("last uses", self.last_uses)
+        outer = blamed.get()
+        try:
+            for node, dead in zip(self.nodes, last_uses, strict=True):
+                blamed.set(_inherit(node.source, outer))
+                attrs = {k: _sized(v, lengths) for k, v in node.attrs.items()} if lengths else node.attrs
+                inputs = [read(value) for value in node.inputs]
+                if node.errstate:
+                    with np.errstate(**node.errstate):
+                        result = dispatch(node.op, inputs, attrs)
+                else:
+                    result = dispatch(node.op, inputs, attrs)
+                values.update(zip(node.outputs, result if node.op.multiple else (result,), strict=True))
+                if lengths:
+                    _check_assumed_shapes(node, values, lengths)
+                for value in dead:
+                    del values[value]
+        except GuardFailed as failure:
+            raise GuardFailed(node.attrs["number"] if node.op is guard else failure.number) from None
+        finally:
+            blamed.set(outer)
+        return [read(value) for value in self.results]
+
+    def last_uses(self) -> list[list[Value]]:
+        """For each node, the values that are not needed after it."""
+        seen = set(self.results)
+        dying: list[list[Value]] = []
+        for node in reversed(self.nodes):
+            used = dict.fromkeys((*node.inputs, *node.outputs))
+            dying.append([value for value in used if value not in seen and type(value) is not Constant])
+            seen.update(used)
+        return dying[::-1]
+
+    def __str__(self) -> str:
+        from tracer.display.text import as_text
+
+        return as_text(self)
+
+    __repr__ = __str__
+
+
+def _check_assumed_shapes(node: Node, values: Mapping[Value, Array], lengths: Mapping[str, Any]) -> None:
+    """Shape rules take a symbolic size to be large: `x[:2]` has two elements."""
+    for value in node.outputs:
+        if evaluate(value.shape, lengths) != shape_of(values[value]):
+            raise TracerValueError(
+                f"this line was traced to give shape {value.shape}, but with sizes {dict(lengths)} "
+                f"it gives {shape_of(values[value])}.",
+                "Trace with fixed sizes for arguments this small.",
+            )
+
+
+def _inherit(source: Source | None, outer: Source | None) -> Source | None:
+    return source._replace(backward=True) if source and outer and outer.backward else source or outer
+
+
+def _sized(attr: Any, lengths: Mapping[str, Any]) -> Any:
+    if not isinstance(attr, Graph):
+        return evaluate(attr, lengths)
+    from tracer.tracing import specialise
+
+    return specialise(attr, lengths)

@@ -1,0 +1,192 @@
+"""Which NumPy and SciPy callables have a traced form, and how a call reaches it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracer.context import Attrs
+from tracer.errors import TracerError
+from tracer.plain import adopt, arrays_in, call_on_values, foreign_write
+from tracer.sizes import Size
+from tracer.spec import Array
+from tracer.tensor import Tensor, detach, is_traced
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Unsupported(TracerError):
+    """Raised by a traced form, before it has written anything, for a use that it cannot honour."""
+
+
+@dataclass
+class Override:
+    """The traced form of one callable."""
+
+    name: str
+    form: Callable[..., Any]
+    view: bool
+
+    @functools.cached_property
+    def accepted(self) -> tuple[int, frozenset[str] | None]:
+        """How many positional arguments the form takes, and which keywords (`None` for any)."""
+        parameters = inspect.signature(self.form).parameters.values()
+        kinds = [p.kind for p in parameters]
+        positional = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+        return (
+            sys.maxsize if inspect.Parameter.VAR_POSITIONAL in kinds else positional,
+            None if inspect.Parameter.VAR_KEYWORD in kinds else frozenset(p.name for p in parameters),
+        )
+
+
+OVERRIDES: dict[str, Override] = {}
+"""By dotted name."""
+
+_by_callable: dict[Any, Override] = {}
+_awaiting_import: dict[str, list[Override]] = {}
+
+
+def implements(*names: str, view: bool = False) -> Callable[[F], F]:
+    """Register the traced form of the callables with these dotted names, such as `"numpy.sum"`.
+
+    The form has the original's signature, less the parameters that it does not honour and less
+    `out`; the parameters after one that is left out are keyword-only. Its result is a new array
+    unless `view` says that, as in NumPy, it may be an argument or a view of one.
+    Nothing is imported: a name takes effect once the user has imported its module.
+    """
+
+    def register(form: F) -> F:
+        for name in names:
+            if name in OVERRIDES:
+                raise ValueError(f"{name} already has a traced form")
+            OVERRIDES[name] = Override(name, form, view)
+            _awaiting_import.setdefault(name.rpartition(".")[0], []).append(OVERRIDES[name])
+        return form
+
+    return register
+
+
+def override_for(function: Any) -> Override | None:
+    if function not in _by_callable:
+        for path in list(_awaiting_import):
+            if (owner := _imported(path)) is not None:
+                for override in _awaiting_import.get(path, ()):
+                    # A name that this release of the library lacks needs no traced form.
+                    _by_callable[getattr(owner, override.name.rpartition(".")[2], override.name)] = override
+                _awaiting_import.pop(path, None)
+    return _by_callable.get(function)
+
+
+def _imported(path: str) -> Any:
+    """The module with this name, or the object of this name in a module, if it is fully imported."""
+    parent, _, name = path.rpartition(".")
+    module = sys.modules.get(path) or sys.modules.get(parent)
+    if module is None or getattr(module.__spec__, "_initializing", False):
+        return None
+    return module if path in sys.modules else vars(module).get(name)
+
+
+def name_of(function: Any) -> str:
+    module = str(getattr(function, "__module__", None) or "").split("._")[0]
+    return f"{module}.{getattr(function, '__name__', type(function).__name__)}".lstrip(".")
+
+
+def any_traced(args: Sequence[Any]) -> bool:
+    """Whether any argument holds a traced value or a symbolic size."""
+    for arg in args:
+        if type(arg) is Tensor:
+            if is_traced(arg):
+                return True
+        elif type(arg) is Size or (isinstance(arg, list | tuple) and _any_nested(arg)):
+            return True
+    return False
+
+
+def _any_nested(parts: Sequence[Any]) -> bool:
+    return Size in map(type, parts) or any(map(is_traced, arrays_in(parts)))
+
+
+def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> Any:
+    """Call a library function on arguments that may hold tensors."""
+    if not (any_traced(args) or (kwargs and any_traced(list(kwargs.values())))):
+        return call_on_values(function, args, kwargs, "")
+    override = override_for(function)
+    if override is None:
+        return call_on_values(function, args, kwargs, f"`{name_of(function)}`, which has no traced form")
+    try:
+        return _call_form(override, function, args, kwargs)
+    except Unsupported as refusal:
+        try:
+            return call_on_values(function, args, kwargs, f"`{override.name}`")
+        except TracerError:
+            raise refusal from None
+
+
+def _call_form(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) -> Any:
+    positional, keywords = override.accepted
+    out = None
+    if len(args) > positional or (keywords is not None and not keywords.issuperset(kwargs)):
+        args, kwargs, out = _fit(override, function, args, kwargs)
+    result = override.form(*args, **kwargs)
+    if out is not None:
+        return store(result, out)
+    return result if override.view else _unaliased(result, args)
+
+
+def _fit(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) -> tuple[Sequence[Any], Attrs, Any]:
+    """Take out `out`, and the arguments that the form lacks, provided they are at their defaults."""
+    positional, keywords = override.accepted
+    try:
+        parameters = dict(inspect.signature(function).parameters)
+    except ValueError:  # a C function that states no signature
+        parameters = {}
+    else:
+        inspect.signature(function).bind(*args, **kwargs)
+    if len(args) > max(positional, len(parameters)):
+        raise Unsupported(f"`{override.name}` is traced with at most {positional} positional arguments.")
+    named = dict(zip(list(parameters)[positional:], args[positional:], strict=False)) | kwargs
+    out = named.pop("out", None) if keywords is not None and "out" not in keywords else None
+    for key in [key for key in named if keywords is not None and key not in keywords]:
+        value, default = named.pop(key), parameters[key].default if key in parameters else None
+        if not (value is default or (isinstance(value, str | int) and value == default)):
+            raise Unsupported(
+                f"`{override.name}` cannot honour `{key}={value!r}` for traced values.", "Leave the argument out."
+            )
+    return args[:positional], named, out
+
+
+def _unaliased(result: Any, args: Sequence[Any]) -> Any:
+    """A form may pass an argument through, or slice it, where NumPy returns a new array."""
+    if type(result) is Tensor:
+        result = detach(result)
+    if type(result) is np.ndarray:
+        return adopt(np.array(result))
+    if isinstance(result, list | tuple):
+        parts = [_unaliased(part, args) for part in result]
+        return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
+    return result
+
+
+def store(result: Array, out: Array, casting: Any = "same_kind") -> Array:
+    """Write a result into the `out=` argument of its call."""
+    if not np.can_cast(result.dtype, out.dtype, casting):
+        raise TypeError(f"Cannot cast output from {result.dtype!r} to {out.dtype!r} with casting rule {casting!r}")
+    write(out, ..., result)
+    return out
+
+
+def write(target: Array, index: Any, value: Array) -> None:
+    """`target[index] = value`, where the target may be a real ndarray that cannot hold a traced value."""
+    if type(target) is Tensor:
+        target[index] = value
+        return
+    try:
+        call_on_values(target.__setitem__, (index, value), {}, "an array made outside the traced code")
+    except TracerError:
+        raise foreign_write() from None

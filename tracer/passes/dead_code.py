@@ -1,0 +1,19 @@
+"""Drop the nodes that no result needs and that cannot raise."""
+
+from __future__ import annotations
+
+from tracer.graph import Graph
+from tracer.passes.pipeline import register_pass
+
+
+def remove_dead_code(graph: Graph) -> Graph:
+    needed = set(graph.results)
+    kept = []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs) or node.may_raise:
+            needed.update(node.inputs)
+            kept.append(node)
+    return graph.replace(nodes=tuple(reversed(kept)))
+
+
+register_pass("dead_code", remove_dead_code, order=70)

@@ -1,0 +1,152 @@
+"""Plain handles: tensors that wrap a real ndarray, so that traced values can be written into it.
+
+Until that happens NumPy itself does all their work, in their own memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracer.context import Attrs, Context, Handle, active
+from tracer.errors import TracerError
+from tracer.spec import Array, Shaped
+from tracer.tensor import Tensor, is_plain, reveal
+from tracer.views import View
+
+if TYPE_CHECKING:
+    from tracer.op import Op
+
+
+class PlainContext(Context):
+    """The context below all others, which just runs the kernel."""
+
+    def __init__(self, owner: bool) -> None:
+        self.level, self.closed, self.owner = 0, False, owner
+
+    def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
+        values = [arg._data if type(arg) is Tensor else arg for arg in args]
+        result = op.kernel(*values, **attrs)
+        return adopt(result) if op.fresh is True else _relate(result, list(args))
+
+    def reveal(self, tensor: Handle, escape: str | None) -> Array:
+        return tensor._data
+
+    def before_write(self, tensor: Handle) -> None:
+        if not tensor._data.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        if not self.owner:
+            raise foreign_write()
+
+
+_OWNED, _BORROWED = PlainContext(owner=True), PlainContext(owner=False)
+
+
+def foreign_write() -> TracerError:
+    return TracerError(
+        "a traced value cannot be written into an array that was made outside the traced code.",
+        "Write into a copy made inside the function (`out = out.copy()`), or use `a = a + b` for `a += b`.",
+    )
+
+
+def adopt(value: Any) -> Any:
+    """A handle on a numeric array that nothing else refers to, if any transform is running."""
+    if type(value) is np.ndarray and value.dtype.kind in "fciub" and active.get():
+        return Tensor(_OWNED, value, Shaped(value.shape, value.dtype))
+    return value
+
+
+def borrow(array: Array) -> Tensor:
+    """A handle on someone else's array, which refuses traced writes."""
+    return Tensor(_BORROWED, array, Shaped(array.shape, array.dtype))
+
+
+def arrays_in(value: Any) -> Iterator[Array]:
+    """The tensors and ndarrays in an argument of a NumPy call."""
+    if isinstance(value, Tensor | np.ndarray):
+        yield value
+    elif isinstance(value, list | tuple):
+        if not _NUMBERS.issuperset(map(type, value)):
+            for part in value:
+                yield from arrays_in(part)
+    elif type(value) is slice:
+        yield from arrays_in((value.start, value.stop, value.step))
+
+
+_NUMBERS = frozenset({int, float, bool, complex, np.float64})
+
+
+def _revealed(value: Any, escape: str) -> Any:
+    if type(value) is Tensor:
+        return value._data if is_plain(value) else _lent(reveal(value, escape))
+    if type(value) in (list, tuple) and Tensor in map(type, arrays_in(value)):
+        return type(value)(_revealed(part, escape) for part in value)
+    if type(value) is slice:
+        return slice(*_revealed((value.start, value.stop, value.step), escape))
+    return value
+
+
+def _lent(value: Any) -> Any:
+    """An immutable value's array must not be written to, by anyone."""
+    return np.broadcast_to(value, value.shape) if type(value) is np.ndarray else value
+
+
+def call_on_values(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs, escape: str) -> Any:
+    """Call `function` on real arrays. Arrays that it makes, and views of handles, become handles."""
+    result = function(*_revealed(tuple(args), escape), **{k: _revealed(v, escape) for k, v in kwargs.items()})
+    return _relate(result, list(arrays_in([*args, *kwargs.values(), getattr(function, "__self__", None)])))
+
+
+def _relate(result: Any, sources: list[Array]) -> Any:
+    if type(result) in (list, tuple) and np.ndarray in map(type, result):
+        return type(result)(_relate(part, sources) for part in result)
+    if type(result) is not np.ndarray:
+        return result
+    for source in sources:
+        if type(source) is not Tensor:
+            if isinstance(source, np.ndarray) and (result is source or np.may_share_memory(result, source)):
+                return result
+        elif is_plain(source):
+            if result is source._data:
+                return source
+            if result.base is not None and np.may_share_memory(result, source._data):
+                root = source._view.root if source._view else source
+                view = Tensor(root._context, result, Shaped(result.shape, result.dtype))
+                view._view = View(root, _Window(root._data, result))
+                return view
+    return adopt(result)
+
+
+class _Window:
+    """Any view that NumPy made of a plain handle, described by where it lies in memory."""
+
+    def __init__(self, base: Array, view: Array) -> None:
+        self.base, self.view = base, view
+
+    def positions(self) -> Array:
+        """The index into the flattened base of each element of the view."""
+        if self.base.dtype != self.view.dtype:
+            raise TracerError(
+                "a traced value was written into an array that is also viewed with another dtype.",
+                "Build the new array from its parts, as in `re + 1j * im`.",
+            )
+        addresses = _addresses(self.base).ravel()
+        order = np.argsort(addresses)
+        return order[np.searchsorted(addresses, _addresses(self.view), sorter=order)]
+
+    def read(self, base: Array) -> Array:
+        return base.reshape(-1)[self.positions()]
+
+    def write(self, base: Array, value: Array) -> Array:
+        if not self.view.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        flat = base.flatten()
+        flat[self.positions()] = value
+        return flat.reshape(base.shape)
+
+
+def _addresses(array: Array) -> Array:
+    offsets = (i * stride for i, stride in zip(np.indices(array.shape, sparse=True), array.strides, strict=True))
+    return np.asarray(array.ctypes.data + sum(offsets))

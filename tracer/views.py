@@ -1,0 +1,64 @@
+"""Views: tensors that follow their base when it changes, and change it when written to.
+
+Values are immutable, so a view remembers how it was made from its root. It is made again when the
+root has been rebound, and a write undoes the steps to give the root its new value.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from tracer.context import Handle
+from tracer.spec import Array
+
+
+class Step(Protocol):
+    """One way to look at a base."""
+
+    def read(self, base: Array) -> Array: ...
+
+    def write(self, base: Array, value: Array) -> Array:
+        """A new base, in which this step reads `value`."""
+
+
+class View:
+    __slots__ = ("parent", "root", "seen", "step")
+
+    def __init__(self, base: Handle, step: Step) -> None:
+        self.parent, self.step = base._view, step
+        self.root: Handle = base._view.root if base._view else base
+        self.seen: Any = self.root._spec  # every value has its own spec, so this is a version
+
+    def steps(self) -> list[Step]:
+        steps, view = [self.step], self.parent
+        while view is not None:
+            steps.append(view.step)
+            view = view.parent
+        return steps[::-1]
+
+    def refresh(self, tensor: Handle) -> None:
+        if self.seen is not self.root._spec:
+            value: Array = self.root
+            for step in self.steps():
+                value = step.read(value)
+            _rebind(tensor, value)
+            self.seen = self.root._spec
+
+
+def _rebind(tensor: Handle, value: Handle) -> None:
+    tensor._context, tensor._data, tensor._spec = value._context, value._data, value._spec
+
+
+def assign(tensor: Handle, value: Handle) -> None:
+    """Make `tensor`, and all that aliases it, hold `value`, which has its shape and dtype."""
+    view = tensor._view
+    root = view.root if view else tensor
+    root._context.before_write(root)
+    if view is not None:
+        steps = view.steps()
+        bases: list[Array] = [root]
+        for step in steps[:-1]:
+            bases.append(step.read(bases[-1]))
+        for step, base in zip(reversed(steps), reversed(bases), strict=True):
+            value = step.write(base, value)
+    _rebind(root, value)
