@@ -1,0 +1,123 @@
+"""Ops that change how a value is held but not what it is, and the conversion of arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.errors import TracerTypeError
+from tracer.lazy import jnp
+from tracer.op import Checked, primitive
+from tracer.ops.families import elementwise
+from tracer.ops.shapes import stack_op
+from tracer.overrides import any_traced
+from tracer.sizes import Size
+from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Spec, is_weak, result_type, shaped
+from tracer.tensor import Tensor, is_plain
+from tracer.tracing import as_operand
+
+
+def _astype(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    return dtype.type(x) if type(x) in PYTHON_DTYPES else x.astype(dtype)
+
+
+def _lower_astype(x: Array, *, dtype: np.dtype[Any]) -> Any:
+    if x.dtype.kind == "f" and dtype.kind in "iu":  # XLA saturates where NumPy gives what the CPU does
+        limits = np.iinfo(dtype)
+        wide = x.astype(float)
+        return Checked(x.astype(dtype), ~((wide > limits.min - 1.0) & (wide < limits.max + 1.0)))
+    return x.astype(dtype)
+
+
+astype_op = elementwise("astype", _astype, xla=_lower_astype)
+
+copy_op = primitive(
+    "copy",
+    lambda x, *, order: np.array(x, order=order),
+    infer=lambda x, *, order: Spec(x.shape, x.dtype),
+    batch=lambda op, _, x, *, order: op(x, order=order),
+    xla=lambda x, *, order: x,
+    fresh=True,
+)
+
+# A 0-d array as the Python scalar that `float()` or `.item()` makes of it.
+item_op = primitive(
+    "item",
+    lambda x: x.item(),
+    infer=lambda x: Spec((), PYTHON_TYPES[x.dtype.kind], weak=True),
+    batch=lambda _op, _, x: cast(x, PYTHON_TYPES[x.dtype.kind]),
+    xla=lambda x: x,
+    fresh=True,
+)
+
+stop_gradient_op = primitive(
+    "stop_gradient",
+    lambda x: x,
+    infer=lambda x: x.spec,
+    batch=lambda op, _, x: op(x),
+    xla=lambda x: x,
+    code="{0}",
+)
+
+real_op = elementwise("real", np.real, xla=lambda x: jnp.real(x), fresh=False)
+imag_op = elementwise("imag", np.imag, xla=lambda x: jnp.imag(x), fresh=False)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    """`x` as a NumPy value of `dtype`. Going from complex to real keeps the real part."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "fciub":
+        raise TracerTypeError(f"a traced value cannot become an array of dtype {dtype}.", "Use a numeric dtype.")
+    if is_weak(x):
+        x = strong(x)
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = real_op(x)
+    return x if x.dtype == dtype else astype_op(x, dtype=dtype.newbyteorder("="))
+
+
+def strong(x: Array) -> Array:
+    """A Python scalar as the NumPy scalar of its default dtype; anything else as it is."""
+    if not is_weak(x):
+        return x
+    return astype_op(x.as_tensor() if type(x) is Size else x, dtype=shaped(x).dtype)
+
+
+def operand(x: Any) -> Array:
+    """An argument of a NumPy call as something that ops take. Python scalars stay weak."""
+    kind = type(x)
+    if kind is Tensor or kind in PYTHON_DTYPES or (kind is np.ndarray and x.dtype.isnative and x.dtype.kind in "fciub"):
+        return x
+    if kind is Size:
+        return x.as_tensor()
+    if isinstance(x, list | tuple) and any_traced(x):
+        return stack_op(*promoted([asarray(part) for part in x]), axis=0)
+    return as_operand(x)
+
+
+def asarray(x: Any) -> Array:
+    """An argument of a NumPy call as `np.asarray` would see it: with a shape and a firm dtype."""
+    if type(x) is Tensor and not x._spec.weak:
+        return x
+    return strong(operand(x))
+
+
+def as_inexact(x: Any) -> Array:
+    """Like `asarray`, with integers and booleans converted to float64."""
+    x = asarray(x)
+    return x if x.dtype.kind in "fc" else cast(x, float)
+
+
+def promoted(operands: Sequence[Array]) -> list[Array]:
+    """The operands, cast to their common dtype."""
+    dtypes = {shaped(x).dtype for x in operands}
+    dtype = dtypes.pop() if len(dtypes) == 1 else result_type(*operands)
+    return [cast(x, dtype) for x in operands]
+
+
+def known(x: Array) -> Any:
+    """The NumPy value of something that is not traced, else `None`. For shortcuts on constants."""
+    if type(x) is not Tensor:
+        return x
+    return x._data if is_plain(x) else None

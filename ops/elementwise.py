@@ -1,0 +1,210 @@
+"""NumPy's elementwise ufuncs, and `where`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.lazy import jnp, lax
+from tracer.op import Checked, Op
+from tracer.ops.casts import cast, imag_op, operand, real_op, strong
+from tracer.ops.families import LazyUfunc, elementwise
+from tracer.ops.ufuncs import implements_ufunc
+from tracer.overrides import implements
+from tracer.spec import Array, Shaped, is_weak, result_type
+
+UFUNCS: dict[Any, Op] = {}
+"""The op of each NumPy ufunc that has one."""
+
+
+def ufunc_op(path: str, kernel: Callable[..., Any] | None = None, **traits: Any) -> Op:
+    """The op for the ufunc with this dotted name. It lowers to its namesake in `jax.numpy` by default."""
+    module, _, name = path.rpartition(".")
+    ufunc = getattr(np, name) if module == "numpy" else LazyUfunc(path)
+    traits.setdefault("xla", lambda *args: getattr(jnp, name)(*args))
+    op = elementwise(name, kernel or ufunc, ufunc=ufunc, **traits)
+    implements_ufunc(path)(lambda *args: call_ufunc(op, args))
+    if module == "numpy":
+        UFUNCS[ufunc] = op
+    return op
+
+
+def call_ufunc(op: Op, args: Any) -> Any:
+    """An operator on Python scalars gives a Python scalar, but its ufunc never does."""
+    if op.code is not None and is_weak(args[0]) and all(map(is_weak, args)):
+        args = [cast(x, result_type(*args)) for x in args]
+    return op(*args)
+
+
+def _python_may_raise(*specs: Shaped) -> bool:
+    return all(spec.weak for spec in specs)
+
+
+def _divisions(name: str) -> Callable[[Array, Array], Any]:
+    def lower(x: Array, y: Array) -> Any:
+        result = getattr(jnp, name)(x, y)
+        if x.dtype.kind in "iu":
+            return Checked(result, y == 0)
+        if name == "remainder":  # NumPy gives a zero the divisor's sign
+            result = jnp.where(result == 0, jnp.copysign(result, y), result)
+        return Checked(result, (y == 0) | ~jnp.isfinite(result)) if name == "floor_divide" else result
+
+    return lower
+
+
+def _lower_power(x: Array, y: Array) -> Any:
+    if isinstance(y, np.ndarray) and y.ndim == 0 and y.dtype.kind != "c":
+        if y == 0.5:
+            return jnp.sqrt(x)
+        if -8 * (y.dtype.kind == "f") <= y <= 8 and y == int(y):
+            return lax.integer_pow(x, int(y))
+    if x.dtype.kind in "iu":  # JAX reads only the low six bits of an exponent, and NumPy refuses a negative one
+        return Checked(jnp.power(x, y), (y < 0) | (y > 63))
+    result = jnp.power(x, y)
+    return Checked(result, x == 0) if x.dtype.kind == "c" else result
+
+
+def _floats_only(name: str, kinds: str = "fc") -> Callable[..., Any]:
+    return lambda *args: getattr(jnp, name)(*args) if args[0].dtype.kind in kinds else NotImplemented
+
+
+def _operator(name: str, kernel: Callable[..., Any], code: str, **traits: Any) -> Op:
+    """The kernel is Python's operator, which keeps Python scalars as they are and is quick on NumPy's."""
+    return ufunc_op(f"numpy.{name}", kernel, code=code, **traits)
+
+
+add = _operator("add", operator.add, "{0} + {1}")
+subtract = _operator("subtract", operator.sub, "{0} - {1}")
+multiply = _operator("multiply", operator.mul, "{0} * {1}")
+divide = _operator("divide", operator.truediv, "{0} / {1}", raises=_python_may_raise)
+floor_divide = _operator(
+    "floor_divide", operator.floordiv, "{0} // {1}", raises=_python_may_raise, xla=_divisions("floor_divide")
+)
+remainder = _operator("remainder", operator.mod, "{0} % {1}", raises=_python_may_raise, xla=_divisions("remainder"))
+power = _operator(
+    "power",
+    operator.pow,
+    "{0} ** {1}",
+    raises=lambda x, y: _python_may_raise(x, y) or result_type(x, y).kind == "i",
+    xla=_lower_power,
+)
+negative = _operator("negative", operator.neg, "-{0}")
+positive = _operator("positive", operator.pos, "+{0}")
+absolute = _operator("absolute", operator.abs, "abs({0})")
+invert = _operator("invert", operator.invert, "~{0}")
+bitwise_and = _operator("bitwise_and", operator.and_, "{0} & {1}")
+bitwise_or = _operator("bitwise_or", operator.or_, "{0} | {1}")
+bitwise_xor = _operator("bitwise_xor", operator.xor, "{0} ^ {1}")
+left_shift = _operator("left_shift", operator.lshift, "{0} << {1}")
+right_shift = _operator("right_shift", operator.rshift, "{0} >> {1}")
+less = _operator("less", operator.lt, "{0} < {1}")
+less_equal = _operator("less_equal", operator.le, "{0} <= {1}")
+greater = _operator("greater", operator.gt, "{0} > {1}")
+greater_equal = _operator("greater_equal", operator.ge, "{0} >= {1}")
+equal = _operator("equal", operator.eq, "{0} == {1}")
+not_equal = _operator("not_equal", operator.ne, "{0} != {1}")
+
+for _name in """
+    exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sqrt cbrt square
+    sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh
+    deg2rad rad2deg degrees radians floor ceil trunc rint sign signbit copysign heaviside nextafter
+    fabs conjugate maximum minimum fmax fmin isfinite isinf isnan
+    logical_and logical_or logical_xor logical_not gcd lcm bitwise_count
+    """.split():
+    ufunc_op(f"numpy.{_name}")
+ufunc_op("numpy.reciprocal", xla=_floats_only("reciprocal"))
+ufunc_op("numpy.float_power", xla=_lower_power)
+ufunc_op("numpy.fmod", xla=_divisions("fmod"))
+ufunc_op("numpy.spacing", xla=None)  # its results are often subnormal
+ufunc_op("numpy.ldexp", xla=None)
+frexp_op = elementwise("frexp", np.frexp, multiple=True)
+
+# Both branches have one dtype.
+where_op = elementwise("where", np.where, xla=lambda condition, x, y: jnp.where(condition, x, y))
+
+
+def select(condition: Array, x: Array, y: Array) -> Array:
+    """`np.where`, for operands."""
+    dtype = result_type(x, y)
+    return where_op(strong(condition), cast(x, dtype), cast(y, dtype))
+
+
+def _keep(x: Array, live: Array) -> Array:
+    return np.where(live, x, x.dtype.type(0))[()]
+
+
+keep_op = elementwise("keep", _keep, xla=lambda x, live: jnp.where(live, x, np.zeros((), x.dtype)))
+"""`x` where `live`, and exactly zero elsewhere, even if `x` is infinite or NaN there."""
+
+
+def _divide_or_zero(x: Array, y: Array) -> Array:
+    return _keep(np.divide(x, np.where(y == 0, 1, y)), y != 0)
+
+
+divide_or_zero = elementwise("divide_or_zero", _divide_or_zero, xla=lambda x, y: jnp.where(y == 0, 0, x / y))
+"""The slope of a norm, `x / norm`, which is zero at the origin. Its own derivative there is not finite."""
+
+abs_slope = elementwise("abs_slope", np.sign, xla=lambda x: jnp.sign(x), ufunc=np.sign)
+"""`sign`, as the slope of `abs`: its own derivative at zero is NaN."""
+
+
+def _tanh_slope(x: Array) -> Array:
+    with np.errstate(over="ignore"):
+        slope = np.cosh(x)
+    if not slope.shape:
+        return (1 / slope) ** 2
+    return np.square(np.reciprocal(slope, out=slope), out=slope)
+
+
+def _lower_tanh_slope(x: Array) -> Array:
+    decay = jnp.exp(-2 * jnp.where(x.real < 0, -x, x))
+    return 4 * decay / (1 + decay) ** 2
+
+
+tanh_slope = elementwise("tanh_slope", _tanh_slope, xla=_lower_tanh_slope)
+"""`1 - tanh(x)**2`, without the cancellation that makes it zero in the tails."""
+
+implements_ufunc("numpy.frexp")(frexp_op)
+
+
+@implements_ufunc("numpy.divmod")
+def _divmod(x: Array, y: Array) -> tuple[Array, Array]:
+    return np.floor_divide(x, y), np.remainder(x, y)
+
+
+@implements_ufunc("numpy.modf")
+def _modf(x: Array) -> tuple[Array, Array]:
+    x = cast(x, np.modf(np.ones(1, strong(x).dtype))[0].dtype)
+    whole = np.trunc(x)
+    finite = keep_op(x, ~np.isinf(x))
+    return finite - np.trunc(finite), whole
+
+
+@implements("numpy.where")
+def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
+    if x is None and y is None:
+        return np.nonzero(condition)
+    if x is None or y is None:
+        raise ValueError("either both or neither of x and y should be given")
+    return select(cast(operand(condition), bool), operand(x), operand(y))
+
+
+@implements("numpy.clip")
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
+    result = strong(operand(a))
+    for bound, limit in ((np.maximum, a_min if min is None else min), (np.minimum, a_max if max is None else max)):
+        if type(limit) is int and result.dtype.kind in "iu":  # NumPy accepts bounds that the dtype cannot hold
+            limit = int(np.clip(limit, np.iinfo(result.dtype).min, np.iinfo(result.dtype).max))
+        if limit is not None:
+            result = bound(result, operand(limit))
+    return result
+
+
+@implements("numpy.angle")
+def _angle(z: Any, deg: bool = False) -> Array:
+    z = strong(operand(z))
+    angle = np.arctan2(imag_op(z), real_op(z)) if z.dtype.kind == "c" else np.arctan2(0, z)
+    return angle * (180 / np.pi) if deg else angle

@@ -1,0 +1,217 @@
+"""The ops that read, replace and add to the part of an array that an index selects."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.graph import Constant
+from tracer.lazy import jnp
+from tracer.op import Checked, Op, primitive
+from tracer.ops.shapes import Batched, all_batched, broadcast, move_axis, reshape, with_rank
+from tracer.ops.subscripts import ARRAY, Index, filled_in, selection
+from tracer.sizes import Size
+from tracer.spec import Array, Shaped, Spec, broadcast_shapes, shape_of
+
+_EVERYTHING = slice(None)
+
+# The operand only ties the op to a trace, since `size` may be symbolic.
+iota_op = primitive(
+    "iota",
+    lambda _, *, size: np.arange(size),
+    infer=lambda _, *, size: Spec((size,), np.intp),
+    xla=lambda _, *, size: jnp.arange(size),
+    fresh=True,
+)
+
+
+def iota(size: Any) -> Array:
+    """`np.arange(size)`, for a symbolic size too."""
+    return iota_op(size.as_tensor(), size=size) if type(size) is Size else np.arange(size)
+
+
+def _getitem(x: Array, *arrays: Array, index: Index) -> Array:
+    return x[filled_in(index, arrays) if arrays else index]
+
+
+def _set(x: Array, value: Array, *arrays: Array, index: Index) -> Array:
+    x[filled_in(index, arrays) if arrays else index] = value
+    return x
+
+
+def _add(x: Array, value: Array, *arrays: Array, index: Index) -> Array:
+    if any(map(shape_of, arrays)):
+        np.add.at(x, filled_in(index, arrays), value)
+    else:
+        x[filled_in(index, arrays) if arrays else index] += value
+    return x
+
+
+def _on_a_copy(update: Callable[..., Array]) -> Callable[..., Array]:
+    def kernel(x: Array, *rest: Array, index: Index) -> Array:
+        # A copy keeps the layout, on which later reshapes depend; a broadcast has none to keep.
+        return update(np.array(x, order="C" if 0 in x.strides else "K"), *rest, index=index)
+
+    return kernel
+
+
+def _infer_getitem(x: Shaped, *arrays: Shaped, index: Index) -> Spec:
+    selected = selection(x.shape, index, [array.shape for array in arrays])
+    for array, length in zip(arrays, selected.bounds, strict=True):
+        if array.dtype.kind not in "iu":
+            raise IndexError("arrays used as indices must be of integer (or boolean) type")
+        if (
+            isinstance(array, Constant)
+            and Size not in (type(length), type(array.data))
+            and math.prod(selected.gathered)
+        ):
+            np.broadcast_to(False, length)[array.data]  # raises NumPy's own error
+    return Spec(selected.shape, x.dtype)
+
+
+def _infer_update(x: Shaped, value: Shaped, *arrays: Shaped, index: Index) -> Spec:
+    shape = _infer_getitem(x, *arrays, index=index).shape
+    if broadcast_shapes(value.shape, shape) != shape:
+        raise ValueError(f"could not broadcast input array from shape {value.shape} into shape {shape}")
+    return Spec(x.shape, x.dtype)
+
+
+def _with_batch_index(
+    x: Array, arrays: Sequence[Array], batched: Batched, index: Index
+) -> tuple[list[Array], Index, Any]:
+    """Index a batched `x` along its batch axis too. The gathered axes then come right after that axis;
+    the third result holds where they are, and where they belong."""
+    shapes = [shape_of(array)[has:] for array, has in zip(arrays, batched, strict=True)]
+    selected = selection(x.shape[1:], index, shapes)
+    rank = len(selected.gathered)
+    aligned = [with_rank(array, rank) if has else array for array, has in zip(arrays, batched, strict=True)]
+    places = tuple(range(1, 1 + rank)), tuple(range(1 + selected.position, 1 + selected.position + rank))
+    return [with_rank(iota(x.shape[0]), rank), *aligned], (ARRAY, *index), places
+
+
+def _batch_getitem(op: Op, batched: Batched, x: Array, *arrays: Array, index: Index) -> Array:
+    if not arrays:
+        return op(x, index=(_EVERYTHING, *index))
+    x = all_batched(batched, (x, *arrays))[0]
+    aligned, index, (found, wanted) = _with_batch_index(x, arrays, batched[1:], index)
+    return move_axis(op(x, *aligned, index=index), found, wanted)
+
+
+def _batch_update(op: Op, batched: Batched, x: Array, value: Array, *arrays: Array, index: Index) -> Array:
+    x, value, *_ = all_batched(batched, (x, value, *arrays))
+    shapes = [shape_of(array)[has:] for array, has in zip(arrays, batched[2:], strict=True)]
+    value = with_rank(value, len(selection(x.shape[1:], index, shapes).shape))
+    if not arrays:
+        return op(x, value, index=(_EVERYTHING, *index))
+    aligned, index, (found, wanted) = _with_batch_index(x, arrays, batched[2:], index)
+    return op(x, move_axis(value, wanted, found), *aligned, index=index)
+
+
+def _in_bounds(lowering: Callable[..., Array], operands: int) -> Callable[..., Any]:
+    """XLA clamps a read and drops a write that is out of bounds, where NumPy raises."""
+
+    def lower(*args: Array, index: Index) -> Any:
+        arrays = [array.astype(np.int64) for array in args[operands:]]
+        bounds = selection(args[0].shape, index, [array.shape for array in arrays]).bounds
+        if 0 in bounds:
+            return NotImplemented
+        result = lowering(jnp.asarray(args[0]), *args[1:operands], filled_in(index, arrays))
+        outside = [((i < -n) | (i >= n)).any() for i, n in zip(arrays, bounds, strict=True)]
+        outside = [flag for flag in outside if flag is not np.False_]
+        return Checked(result, jnp.stack(outside)) if outside else result
+
+    return lower
+
+
+def _lower_set(x: Array, value: Array, index: Index) -> Array:
+    arrays = [part for part in index if shape_of(part)]
+    if arrays and not (all(isinstance(array, np.ndarray) for array in arrays) and _distinct(x.shape, index)):
+        # In NumPy the last write to an element wins. XLA keeps no order, so all must write that value.
+        shape = x[index].shape
+        order = jnp.arange(math.prod(shape)).reshape(shape)
+        value = jnp.broadcast_to(value, shape).ravel()[jnp.zeros(x.shape, order.dtype).at[index].max(order)[index]]
+    return x.at[index].set(value)
+
+
+def _distinct(shape: tuple[int, ...], index: Index) -> bool:
+    if not all(isinstance(part, np.ndarray) or not hasattr(part, "shape") for part in index):
+        return False
+    hit = np.zeros(shape, bool)
+    hit[index] = True
+    return bool(hit.sum() == hit[index].size)
+
+
+def _lower_add(x: Array, value: Array, index: Index) -> Array:
+    if x.dtype == bool:
+        return x.at[index].max(value)
+    if all(type(part) is slice and part.step in (None, 1) for part in index):
+        # Padding fuses with the ops around it, and a scatter does not.
+        spans = [range(*part.indices(n)) for part, n in zip(index, x.shape, strict=False)]
+        spans += map(range, x.shape[len(index) :])
+        widths = [(span.start, n - span.start - len(span)) for span, n in zip(spans, x.shape, strict=True)]
+        return x + jnp.pad(jnp.broadcast_to(value, tuple(map(len, spans))), widths) if spans else x + value
+    return x.at[index].add(value)
+
+
+def _has_traced_index(*arrays: Shaped) -> bool:
+    return not all(isinstance(array, Constant) for array in arrays)
+
+
+def _gives_a_copy(x: Shaped, *arrays: Shaped, index: Index) -> bool:
+    one_element = len(index) == x.ndim and all(type(part) in (int, str) for part in index)
+    return one_element or any(array.shape for array in arrays)
+
+
+getitem_op = primitive(
+    "getitem",
+    _getitem,
+    infer=_infer_getitem,
+    batch=_batch_getitem,
+    xla=_in_bounds(lambda x, index: x[index], 1),
+    raises=lambda x, *arrays, index: _has_traced_index(*arrays),
+    fresh=_gives_a_copy,
+    code=lambda x, *arrays, index: None if arrays else "{0}[{index}]",
+)
+
+
+def _update(name: str, in_place: Callable[..., Array], lowering: Callable[..., Array]) -> Op:
+    """The value has the dtype of `x`, and broadcasts to the selected shape."""
+    return primitive(
+        name,
+        _on_a_copy(in_place),
+        infer=_infer_update,
+        batch=_batch_update,
+        xla=_in_bounds(lowering, 2),
+        raises=lambda x, value, *arrays, index: _has_traced_index(*arrays),
+        fresh=True,
+        in_place=in_place,
+    )
+
+
+setitem_op = _update("setitem", _set, _lower_set)
+add_at_op = _update("add_at", _add, _lower_add)
+
+
+def _flatnonzero(mask: Array, *, size: int) -> Array:
+    return np.flatnonzero(mask)
+
+
+# A guard on the count comes first, so `size` is right.
+flatnonzero_op = primitive(
+    "flatnonzero",
+    _flatnonzero,
+    infer=lambda mask, *, size: Spec((size,), np.intp),
+    xla=lambda mask, *, size: jnp.flatnonzero(mask, size=size),
+    fresh=True,
+)
+
+
+def last_writes(x: Shaped, arrays: Sequence[Array], index: Index) -> Array:
+    """Which of the elements that an assignment writes are not overwritten by it again."""
+    shape = selection(x.shape, index, list(map(shape_of, arrays))).shape
+    order = reshape(iota(math.prod(shape)), shape)
+    written = setitem_op(broadcast(np.intp(-1), x.shape), order, *arrays, index=index)
+    return getitem_op(written, *arrays, index=index) == order

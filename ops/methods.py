@@ -1,0 +1,193 @@
+"""The methods and attributes of ndarray, on tensors. Most are the NumPy function of the same name."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer import overrides
+from tracer.ops.casts import copy_op, item_op, strong
+from tracer.ops.shapes import reshape
+from tracer.plain import call_on_values
+from tracer.spec import Array
+from tracer.tensor import Tensor, detach, is_plain, is_scalar, is_traced
+
+METHODS: dict[str, Callable[..., Any]] = {}
+"""The traced form of each ndarray method."""
+
+
+def method(form: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
+    """Make `form` a method of tensors. NumPy's own method still serves where nothing is traced."""
+    name = name or form.__name__.lstrip("_")
+    METHODS[name] = form
+
+    def bound(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if is_traced(self) or overrides.any_traced((*args, *kwargs.values())):
+            return form(self, *args, **kwargs)
+        return call_on_values(lambda x, *a, **k: getattr(x, name)(*a, **k), (self, *args), kwargs, "")
+
+    setattr(Tensor, name, bound)
+    return form
+
+
+def _as_function(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return overrides.call(function, args, kwargs)
+
+
+for _name in """
+    all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod put
+    ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    """.split():
+    method(functools.partial(_as_function, getattr(np, _name)), _name)
+method(np.conjugate, "conj")
+method(np.conjugate, "conjugate")
+
+
+@method
+def _reshape(x: Array, *shape: Any, **kwargs: Any) -> Array:
+    return _as_function(np.reshape, x, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+
+@method
+def _transpose(x: Array, *axes: Any) -> Array:
+    return np.transpose(x, axes[0] if len(axes) == 1 else axes or None)
+
+
+@method
+def _copy(x: Array, order: str = "C") -> Array:
+    return detach(x) if is_scalar(x) else copy_op(x, order=order)
+
+
+@method
+def _flatten(x: Array, order: Any = "C") -> Array:
+    return copy_op(np.ravel(x, order), order="C")
+
+
+@method
+def _astype(
+    x: Array, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+) -> Array:
+    if not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast array data from {x.dtype!r} to {np.dtype(dtype)!r} by the rule {casting!r}")
+    result = _as_function(np.astype, x, dtype, copy=copy)
+    return result if order in "KA" else copy_op(result, order=order)
+
+
+@method
+def _clip(x: Array, min: Any = None, max: Any = None, out: Any = None) -> Array:
+    return _as_function(np.clip, x, min, max, out=out)
+
+
+@method
+def _compress(x: Array, condition: Any, *args: Any, **kwargs: Any) -> Array:
+    return _as_function(np.compress, condition, x, *args, **kwargs)
+
+
+@method
+def _fill(x: Array, value: Any) -> None:
+    overrides.write(x, ..., value)
+
+
+@method
+def _sort(x: Array, *args: Any, **kwargs: Any) -> None:
+    overrides.write(x, ..., np.sort(x, *args, **kwargs))
+
+
+@method
+def _partition(x: Array, *args: Any, **kwargs: Any) -> None:
+    overrides.write(x, ..., np.partition(x, *args, **kwargs))
+
+
+@method
+def _view(x: Array, *args: Any, **kwargs: Any) -> Array:
+    if args or kwargs:
+        return call_on_values(np.ndarray.view, (x, *args), kwargs, "a view with another dtype")
+    return x[...]
+
+
+@method
+def _item(x: Array, *index: Any) -> Array:
+    if index:
+        x = x[index] if len(index) > 1 else x[index[0]] if isinstance(index[0], tuple) else np.ravel(x)[index[0]]
+    if x.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    return item_op(reshape(strong(x), ()))
+
+
+@method
+def _tolist(x: Array) -> Any:
+    return [_tolist(row) for row in x] if x.shape else _item(x)
+
+
+def _rounding(ufunc: np.ufunc) -> Callable[[Tensor], int]:
+    return lambda self: int(ufunc(self))
+
+
+def _round(self: Tensor, ndigits: int | None = None) -> Array:
+    if ndigits is None:
+        return int(np.rint(self))
+    # Python rounds the exact decimal expansion, which NumPy does not.
+    return call_on_values(round, (self, ndigits), {}, "`round`") if self.weak else np.round(self, ndigits)
+
+
+class _Flat:
+    """`x.flat`."""
+
+    def __init__(self, base: Tensor) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return int(self.base.size)
+
+    def __iter__(self) -> Any:
+        return (self.base[index] for index in np.ndindex(self.base.shape))
+
+    def __getitem__(self, index: Any) -> Array:
+        return self.base.flatten()[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        flat = self.base.flatten()
+        shape = np.shape(flat[index])
+        flat[index] = np.resize(value, shape) if np.ndim(value) and np.shape(value) != shape else value
+        overrides.write(self.base, ..., flat.reshape(self.base.shape))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.base, dtype).ravel()
+
+
+def _part(function: Callable[..., Array]) -> property:
+    return property(function, lambda self, value: overrides.write(function(self), ..., value))
+
+
+def _other_attribute(self: Tensor, name: str) -> Any:
+    """What is left of ndarray and of Python's numbers is about a value or its memory, so needs the value."""
+    owner = float if self.weak else np.ndarray
+    if name.startswith("_") or not hasattr(owner, name):
+        raise AttributeError(f"'{owner.__name__}' object has no attribute {name!r}")
+    if is_plain(self):
+        return getattr(self._data, name)
+    return call_on_values(getattr, (self, name), {}, f"`.{name}`")
+
+
+_ATTRIBUTES: dict[str, Any] = {
+    "T": property(np.transpose),
+    "mT": property(np.matrix_transpose),
+    "real": _part(np.real),
+    "imag": _part(np.imag),
+    "flat": property(_Flat, lambda self, value: _Flat(self).__setitem__(slice(None), value)),
+    "itemsize": property(lambda self: self.dtype.itemsize),
+    "nbytes": property(lambda self: self.dtype.itemsize * self.size),
+    "device": "cpu",
+    "__copy__": lambda self: self.copy("K"),
+    "__deepcopy__": lambda self, memo: self.copy("K"),
+    "__round__": _round,
+    "__floor__": _rounding(np.floor),
+    "__ceil__": _rounding(np.ceil),
+    "__trunc__": _rounding(np.trunc),
+    "__getattr__": _other_attribute,
+}
+for _name, _attribute in _ATTRIBUTES.items():
+    setattr(Tensor, _name, _attribute)

@@ -1,0 +1,153 @@
+"""Python's operators and NumPy's two protocols, on tensors."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer import overrides
+from tracer.context import dispatch
+from tracer.op import Op
+from tracer.ops import elementwise as ew
+from tracer.ops.casts import operand
+from tracer.ops.matmul import matmul_op
+from tracer.ops.subscripting import getitem, setitem
+from tracer.plain import call_on_values
+from tracer.sizes import Size
+from tracer.spec import Array
+from tracer.tensor import Tensor, is_plain, is_scalar
+from tracer.views import assign
+
+_READY = frozenset({Tensor, float, int, bool, complex, np.float64, np.float32, np.int64})
+_NO_ATTRS: dict[str, Any] = {}
+
+
+def _is_ready(x: Any) -> bool:
+    return type(x) in _READY or (type(x) is np.ndarray and x.dtype.isnative and x.dtype.kind in "fciub")
+
+
+def _is_numeric(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic | list | tuple | range | Size | int | float | complex) or (
+        hasattr(x, "__array__") and getattr(x, "__array_ufunc__", True) is not None
+    )
+
+
+def _with_stranger(op: Op, tensor: Tensor, other: Any, reflected: bool) -> Array:
+    """An operator whose other operand needs converting, or has arithmetic of its own."""
+    if is_plain(tensor) and not overrides.any_traced([other]):
+        return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, "")
+    if isinstance(other, list | tuple | str) and tensor.weak:  # `[0.0] * n` repeats, with a traced int too
+        return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, "a sequence")
+    if not _is_numeric(other):
+        return NotImplemented
+    return op(operand(other), tensor) if reflected else op(tensor, operand(other))
+
+
+def _binary(op: Op) -> Callable[[Tensor, Any], Array]:
+    def method(self: Tensor, other: Any) -> Array:
+        if type(other) in _READY or _is_ready(other):
+            return dispatch(op, (self, other), _NO_ATTRS)
+        return _with_stranger(op, self, other, reflected=False)
+
+    return method
+
+
+def _reflected(op: Op) -> Callable[[Tensor, Any], Array]:
+    def method(self: Tensor, other: Any) -> Array:
+        if type(other) in _READY or _is_ready(other):
+            return dispatch(op, (other, self), _NO_ATTRS)
+        return _with_stranger(op, self, other, reflected=True)
+
+    return method
+
+
+def _in_place(op: Op, native: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], Array]:
+    pure = _binary(op)
+
+    def method(self: Tensor, other: Any) -> Array:
+        if is_scalar(self):
+            return pure(self, other)
+        if is_plain(self) and not overrides.any_traced([other]):
+            return call_on_values(native, (self, other), {}, "")
+        result = pure(self, other)
+        if result is NotImplemented:
+            return result
+        if result.shape != self.shape:
+            raise ValueError(
+                f"non-broadcastable output operand with shape {self.shape} "
+                f"doesn't match the broadcast shape {result.shape}"
+            )
+        if result.dtype != self.dtype or not self.shape or type(result) is not Tensor or is_plain(result):
+            return overrides.store(result, self)
+        assign(self, result)
+        return self
+
+    return method
+
+
+def _unary(op: Op) -> Callable[[Tensor], Array]:
+    return lambda self: dispatch(op, (self,), _NO_ATTRS)
+
+
+def _array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if method != "__call__":
+        return _ufunc_method(ufunc, method, inputs, kwargs)
+    op = ew.UFUNCS.get(ufunc)
+    if op is None or kwargs or not (len(inputs) == 1 or all(map(_is_ready, inputs))):
+        return overrides.call(ufunc, inputs, kwargs)
+    return dispatch(op, inputs, _NO_ATTRS) if op.code is None else ew.call_ufunc(op, inputs)
+
+
+def _ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if "out" in kwargs:
+        (kwargs["out"],) = kwargs["out"]
+    return overrides.call(getattr(np.ufunc, method), (ufunc, *inputs), kwargs)
+
+
+def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return overrides.call(function, args, kwargs)
+
+
+_ARITHMETIC = {
+    "add": ew.add,
+    "sub": ew.subtract,
+    "mul": ew.multiply,
+    "truediv": ew.divide,
+    "floordiv": ew.floor_divide,
+    "mod": ew.remainder,
+    "pow": ew.power,
+    "matmul": matmul_op,
+    "and": ew.bitwise_and,
+    "or": ew.bitwise_or,
+    "xor": ew.bitwise_xor,
+    "lshift": ew.left_shift,
+    "rshift": ew.right_shift,
+}
+_COMPARISONS = {
+    "lt": ew.less,
+    "le": ew.less_equal,
+    "gt": ew.greater,
+    "ge": ew.greater_equal,
+    "eq": ew.equal,
+    "ne": ew.not_equal,
+}
+_UNARY = {"neg": ew.negative, "pos": ew.positive, "abs": ew.absolute, "invert": ew.invert}
+
+_SPECIAL_METHODS: dict[str, Any] = {
+    **{name: _binary(op) for name, op in (_ARITHMETIC | _COMPARISONS).items()},
+    **{f"r{name}": _reflected(op) for name, op in _ARITHMETIC.items()},
+    **{f"i{name}": _in_place(op, getattr(operator, f"i{name}")) for name, op in _ARITHMETIC.items()},
+    **{name: _unary(op) for name, op in _UNARY.items()},
+    "divmod": lambda self, other: (self // other, self % other),
+    "rdivmod": lambda self, other: (other // self, other % self),
+    "getitem": getitem,
+    "setitem": setitem,
+    "contains": lambda self, item: bool(np.any(self == item)),
+    "array_ufunc": _array_ufunc,
+    "array_function": _array_function,
+}
+for _name, _method in _SPECIAL_METHODS.items():
+    setattr(Tensor, f"__{_name}__", _method)

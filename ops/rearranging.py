@@ -1,0 +1,221 @@
+"""The basic NumPy calls that reshape, transpose, join and convert arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.ops.aliasing import broadcast_view, linked, reshaped_view, transposed_view
+from tracer.ops.axes import all_axes, as_shape, one_axis
+from tracer.ops.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op
+from tracer.ops.shapes import broadcast, concatenate_op, moved_axes, reshape, stack_op, zeros_for
+from tracer.overrides import Unsupported, implements
+from tracer.plain import adopt
+from tracer.spec import Array, Shape, shape_of
+from tracer.tensor import Tensor, contexts_of, is_scalar, peek
+
+
+def _resolved(shape: Shape, size: Any) -> Shape:
+    """`shape` with its -1 worked out."""
+    unknown = [i for i, n in enumerate(shape) if type(n) is int and n < 0]
+    if not unknown:
+        return shape
+    if len(unknown) > 1:
+        raise ValueError("can only specify one unknown dimension")
+    rest = math.prod(n for i, n in enumerate(shape) if i != unknown[0])
+    if rest == 0 or (type(size) is type(rest) is int and size % rest):
+        raise ValueError(f"cannot reshape array of size {size} into shape {shape}")
+    return (*shape[: unknown[0]], size // rest, *shape[unknown[0] + 1 :])
+
+
+def _is_fortran(x: Array, order: Any) -> bool:
+    """Whether `order` reads `x` with its first axis fastest."""
+    order = str(order or "C").upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    if order in "CF" or x.ndim < 2:
+        return bool(order == "F")
+    example = peek(x)
+    if example is None or not (order == "A" or example.flags.c_contiguous or example.flags.f_contiguous):
+        raise Unsupported(f"order={order!r} depends on a layout in memory that is not known here.", "Use 'C' or 'F'.")
+    for context in contexts_of(x):
+        context.on_layout_use()
+    return bool(example.flags.fnc)
+
+
+@implements("numpy.reshape", view=True)
+def _reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
+    x = asarray(a)
+    shape = _resolved(as_shape(shape), x.size)
+    result = _transpose(reshaped_view(_transpose(x), shape[::-1])) if _is_fortran(x, order) else reshaped_view(x, shape)
+    return _copy(result) if copy else result
+
+
+@implements("numpy.ravel", view=True)
+def _ravel(a: Any, order: Any = "C") -> Array:
+    x = asarray(a)
+    return reshaped_view(_transpose(x) if _is_fortran(x, order) else x, (x.size,), contiguous=True)
+
+
+@implements("numpy.transpose", view=True)
+def _transpose(a: Any, axes: Any = None) -> Array:
+    x = asarray(a)
+    return transposed_view(x, range(x.ndim)[::-1] if axes is None else all_axes(axes, x.ndim))
+
+
+@implements("numpy.swapaxes", view=True)
+def _swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+    x = asarray(a)
+    order, i, j = list(range(x.ndim)), one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
+    order[i], order[j] = j, i
+    return transposed_view(x, order)
+
+
+@implements("numpy.matrix_transpose", "numpy.linalg.matrix_transpose", view=True)
+def _matrix_transpose(x: Any, /) -> Array:
+    if asarray(x).ndim < 2:
+        raise ValueError("Input array must be at least 2-dimensional")
+    return _swapaxes(x, -1, -2)
+
+
+@implements("numpy.moveaxis", view=True)
+def _moveaxis(a: Any, source: Any, destination: Any) -> Array:
+    x = asarray(a)
+    return transposed_view(x, moved_axes(x.ndim, source, destination))
+
+
+@implements("numpy.expand_dims", view=True)
+def _expand_dims(a: Any, axis: Any) -> Array:
+    x = asarray(a)
+    ndim = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    added, lengths = all_axes(axis, ndim), iter(x.shape)
+    return reshaped_view(x, tuple(1 if i in added else next(lengths) for i in range(ndim)))
+
+
+@implements("numpy.squeeze", view=True)
+def _squeeze(a: Any, axis: Any = None) -> Array:
+    x = asarray(a)
+    removed = [i for i, n in enumerate(x.shape) if int(n) == 1] if axis is None else all_axes(axis, x.ndim)
+    if any(x.shape[i] != 1 for i in removed):
+        raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return reshaped_view(x, tuple(n for i, n in enumerate(x.shape) if i not in removed))
+
+
+@implements("numpy.broadcast_to", view=True)
+def _broadcast_to(array: Any, shape: Any) -> Array:
+    x, shape = asarray(array), as_shape(shape)
+    return broadcast_view(x, shape) if known(x) is None else broadcast(x, shape)
+
+
+def _joined(arrays: Any, dtype: Any, casting: Any) -> list[Array]:
+    parts = [asarray(part) for part in arrays]
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    if dtype is None:
+        return promoted(parts)
+    for part in parts:
+        if not np.can_cast(part.dtype, dtype, casting):
+            raise TypeError(
+                f"Cannot cast array data from {part.dtype!r} to {np.dtype(dtype)!r} by the rule {casting!r}"
+            )
+    return [cast(part, dtype) for part in parts]
+
+
+@implements("numpy.concatenate")
+def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    parts = _joined(arrays, dtype, casting)
+    if axis is None:
+        return concatenate_op(*(reshape(part, (part.size,)) for part in parts), axis=0)
+    if not parts[0].ndim:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    return concatenate_op(*parts, axis=one_axis(axis, parts[0].ndim))
+
+
+@implements("numpy.stack")
+def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    parts = _joined(arrays, dtype, casting)
+    return stack_op(*parts, axis=one_axis(axis, parts[0].ndim + 1))
+
+
+@implements("numpy.copy")
+def _copy(a: Any, order: Any = "K", subok: bool = False) -> Array:
+    return copy_op(asarray(a), order=order)
+
+
+@implements("numpy.array", view=True)
+def _array(
+    object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+) -> Array:
+    x = asarray(object)
+    converted = x if dtype is None else cast(x, dtype)
+    example = peek(converted)
+    laid_out = order not in ("C", "F") or (example is not None and np.asarray(example).flags[order])
+    if not laid_out or (copy and converted is object) or (type(x) is Tensor and is_scalar(converted)):
+        converted = copy_op(converted, order=order or "K")
+    return reshaped_view(converted, (*(1,) * (ndmin - x.ndim), *x.shape)) if ndmin > x.ndim else converted
+
+
+@implements("numpy.asarray", "numpy.asanyarray", view=True)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Array:
+    return _array(a, dtype, copy=copy, order=order)
+
+
+@implements("numpy.ascontiguousarray", view=True)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements("numpy.asfortranarray", view=True)
+def _asfortranarray(a: Any, dtype: Any = None) -> Array:
+    return _array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements("numpy.astype", view=True)
+def _astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Array:
+    result = cast(asarray(x), dtype)
+    return copy_op(x, order="K") if copy and result is x else adopt(result)
+
+
+class _Part:
+    """The real or the imaginary part, as a view."""
+
+    def __init__(self, imaginary: bool) -> None:
+        self.imaginary = imaginary
+
+    def read(self, base: Array) -> Array:
+        return imag_op(base) if self.imaginary else real_op(base)
+
+    def write(self, base: Array, value: Array) -> Array:
+        real, imag = (real_op(base), value) if self.imaginary else (value, imag_op(base))
+        return real + 1j * imag
+
+
+@implements("numpy.real", view=True)
+def _real(val: Any) -> Array:
+    x = operand(val)
+    return linked(real_op(x), x, _Part(imaginary=False)) if x.dtype.kind == "c" else x
+
+
+@implements("numpy.imag", view=True)
+def _imag(val: Any) -> Array:
+    x = operand(val)
+    return linked(imag_op(x), x, _Part(imaginary=True)) if x.dtype.kind == "c" else zeros_for(x)
+
+
+@implements("numpy.shape")
+def _shape(a: Any) -> Sequence[Any]:
+    return shape_of(operand(a))
+
+
+@implements("numpy.ndim")
+def _ndim(a: Any) -> int:
+    return len(_shape(a))
+
+
+@implements("numpy.size")
+def _size(a: Any, axis: Any = None) -> Any:
+    shape = _shape(a)
+    return math.prod(shape[i] for i in all_axes(axis, len(shape)))

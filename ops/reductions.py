@@ -1,0 +1,152 @@
+"""Sums, extremes and logical reductions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer.lazy import jnp
+from tracer.op import Op, primitive
+from tracer.ops.axes import all_axes, one_axis, reduced_shape
+from tracer.ops.casts import asarray, cast, operand
+from tracer.ops.elementwise import select
+from tracer.ops.families import reduction
+from tracer.ops.shapes import batch_leading, broadcast, reshape
+from tracer.overrides import implements
+from tracer.spec import Array, Shape, Shaped, Spec, shape_of
+
+sum_op = reduction("sum", np.add, "sum")
+prod_op = reduction("prod", np.multiply, "prod")
+max_op = reduction("max", np.maximum, "max")
+min_op = reduction("min", np.minimum, "min")
+any_op = reduction("any", np.logical_or, "any")
+all_op = reduction("all", np.logical_and, "all")
+
+
+def _position_of(name: str) -> Op:
+    def infer(x: Shaped, *, axis: int) -> Spec:
+        if x.shape[axis] == 0:
+            raise ValueError(f"attempt to get {name} of an empty sequence")
+        return Spec(reduced_shape(x.shape, (axis,), False), np.intp)
+
+    def xla(x: Array, *, axis: int) -> Array:
+        return NotImplemented if x.dtype.kind == "c" else getattr(jnp, name)(x, axis)
+
+    return primitive(
+        name, lambda x, *, axis: getattr(x, name)(axis), infer=infer, batch=batch_leading, xla=xla, fresh=True
+    )
+
+
+argmax_op, argmin_op = _position_of("argmax"), _position_of("argmin")
+
+
+def reduce_to(x: Array, shape: Shape, op: Op = sum_op) -> Array:
+    """Undo the broadcasting of `shape` to the shape of `x`."""
+    actual = shape_of(x)
+    if actual == shape:
+        return x
+    extra = len(actual) - len(shape)
+    stretched = [extra + i for i, n in enumerate(shape) if n == 1 and actual[extra + i] != 1]
+    return reshape(op(x, axis=(*range(extra), *stretched), keepdims=bool(stretched)), shape)
+
+
+def _reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    return () if ndim == 0 and axis in (0, -1) else all_axes(axis, ndim)
+
+
+def reduce(
+    op: Op, ufunc: np.ufunc, a: Any, axis: Any, dtype: Any, keepdims: Any, initial: Any = None, where: Any = True
+) -> Array:
+    """A reduction with NumPy's keywords."""
+    x = asarray(a) if dtype is None else cast(asarray(a), dtype)
+    axes = _reduced_axes(axis, x.ndim)
+    if where is not True:
+        if ufunc.identity is None and initial is None:
+            raise ValueError(
+                f"reduction operation '{ufunc.__name__}' does not have an identity, "
+                "so to use a where mask one has to specify 'initial'"
+            )
+        neutral = initial if ufunc.identity is None else ufunc.identity
+        x = select(broadcast(asarray(where), x.shape), x, cast(operand(neutral), x.dtype))
+    if initial is not None and ufunc.identity is None and any(x.shape[i] == 0 for i in axes):
+        return broadcast(cast(operand(initial), x.dtype), reduced_shape(x.shape, axes, keepdims))
+    result = op(x, axis=axes, keepdims=bool(keepdims))
+    if initial is not None:
+        result = ufunc(result, cast(operand(initial), result.dtype))
+    return result if dtype is None else cast(result, dtype)
+
+
+@implements("numpy.sum")
+def _sum(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Array:
+    return reduce(sum_op, np.add, a, axis, dtype, keepdims, initial, where)
+
+
+@implements("numpy.prod")
+def _prod(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Array:
+    return reduce(prod_op, np.multiply, a, axis, dtype, keepdims, initial, where)
+
+
+@implements("numpy.max", "numpy.amax")
+def _max(a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True) -> Array:
+    return reduce(max_op, np.maximum, a, axis, None, keepdims, initial, where)
+
+
+@implements("numpy.min", "numpy.amin")
+def _min(a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True) -> Array:
+    return reduce(min_op, np.minimum, a, axis, None, keepdims, initial, where)
+
+
+@implements("numpy.any")
+def _any(a: Any, axis: Any = None, *, keepdims: Any = False, where: Any = True) -> Array:
+    return reduce(any_op, np.logical_or, a, axis, bool, keepdims, None, where)
+
+
+@implements("numpy.all")
+def _all(a: Any, axis: Any = None, *, keepdims: Any = False, where: Any = True) -> Array:
+    return reduce(all_op, np.logical_and, a, axis, bool, keepdims, None, where)
+
+
+def count_reduced(x: Array, axis: Any, keepdims: Any, where: Any) -> Array:
+    """How many elements a reduction takes in for each of its results."""
+    if where is True:
+        return math.prod([x.shape[i] for i in _reduced_axes(axis, x.ndim)])
+    return _sum(broadcast(asarray(where), x.shape), axis, keepdims=keepdims)
+
+
+@implements("numpy.mean")
+def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True) -> Array:
+    x = asarray(a)
+    result_dtype = dtype or (x.dtype if x.dtype.kind in "fc" else np.float64)
+    working = dtype or (np.float32 if x.dtype == np.float16 else result_dtype)
+    total = reduce(sum_op, np.add, x, axis, working, keepdims, None, where)
+    return cast(total / count_reduced(x, axis, keepdims, where), result_dtype)
+
+
+@implements("numpy.count_nonzero")
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return _sum(cast(asarray(a), bool), axis, keepdims=keepdims)
+
+
+def _position(op: Op, a: Any, axis: Any, keepdims: Any) -> Array:
+    x = asarray(a)
+    if axis is None or x.ndim == 0:
+        position = op(reshape(x, (x.size,)), axis=0)
+    else:
+        position = op(x, axis=one_axis(axis, x.ndim))
+    return reshape(position, reduced_shape(x.shape, _reduced_axes(axis, x.ndim), True)) if keepdims else position
+
+
+@implements("numpy.argmax")
+def _argmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return _position(argmax_op, a, axis, keepdims)
+
+
+@implements("numpy.argmin")
+def _argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return _position(argmin_op, a, axis, keepdims)
