@@ -1,0 +1,199 @@
+"""Families of gradients. An op's author writes its VJP; its family does the rest.
+
+A rule is a function `(g, out, *inputs, **attrs)`, written in NumPy calls, that gives the cotangent of
+one input. `None` in place of a rule marks an input that has no derivative. A parameter whose name
+starts with an underscore receives only a shape and a dtype, so that the tape need not keep its value.
+
+Rules never conjugate: a cotangent `g` stands for the linear map `dz -> Re(g * dz)`.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.context import Attrs
+from tracer.grads.cotangents import Masked, masked, only, split
+from tracer.op import Op
+from tracer.ops.casts import cast
+from tracer.ops.reductions import any_op, reduce_to
+from tracer.ops.shapes import broadcast, filled, zeros_for
+from tracer.spec import Array, Shaped, shaped
+
+Rule = Callable[..., Any]
+
+
+class Slot(Shaped):
+    """A value on a tape. `fragile` says that some op behind it would care which cotangents are dead."""
+
+    __slots__ = ("fragile",)
+
+    def __init__(self, shape: Any, dtype: Any, weak: bool, fragile: bool) -> None:
+        self.shape, self.dtype, self.weak, self.fragile = shape, dtype, weak, fragile
+
+
+Parents = Sequence[tuple[int, Slot]]
+"""The position and the slot of each input that needs a cotangent."""
+
+
+class Gradient:
+    """The gradient of an op in no other family. Forward mode transposes its VJP.
+
+    Parameters
+    ----------
+    *rules
+        One rule for each input.
+    joint
+        Instead, one rule that gives the cotangents of all inputs.
+    jvp
+        `(tangents, out, *inputs, **attrs)`, where transposing is slow or wrong. A zero tangent is `None`.
+
+    For an op with several results `g` and `out` are tuples, and a zero cotangent in `g` is `None`.
+    """
+
+    fragile = False
+    """Whether a zero cotangent can become NaN here, so that masks should be built for this op."""
+    passes_masks = False
+
+    def __init__(self, *rules: Rule | None, joint: Rule | None = None, jvp: Rule | None = None) -> None:
+        self.rules, self.joint, self.jvp = rules, joint, jvp
+
+    @functools.cached_property
+    def needs(self) -> Callable[[int], int | None]:
+        """For an input's position, a bit set of the values that its rule reads: `out`, then the inputs.
+        `None` if the input has no derivative."""
+        if self.joint is not None:
+            bits = _values_read(self.joint)
+            return lambda _: bits
+        return {i: _values_read(rule) for i, rule in enumerate(self.rules) if rule is not None}.get
+
+    def apply(self, g: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
+        if self.joint is not None:
+            results = self.joint(g, out, *inputs, **attrs)
+            return [results[i] for i, _ in parents]
+        return [self.rules[i](g, out, *inputs, **attrs) for i, _ in parents]  # type: ignore[misc]
+
+    def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
+        """The cotangent of each parent, given `g`, the cotangent of the result in `slot`."""
+        g = tuple(map(dense, g, slot)) if type(slot) is tuple else dense(g, slot)
+        return self.apply(g, out, inputs, attrs, parents)
+
+    def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        """The tangent of the result."""
+        if self.jvp is not None:
+            return self.jvp(tangents, out, *inputs, **attrs)
+        from tracer.grads.tape import transposed
+
+        return transposed(self, op, tangents, out, inputs, attrs)
+
+
+class Elementwise(Gradient):
+    """Each rule is `g * partial`, which serves forward mode too. It may return `only(...)`."""
+
+    fragile = passes_masks = True
+
+    def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
+        live = None
+        if type(g) is Masked:
+            g, live = g
+        results = []
+        for i, parent in parents:
+            result = self.rules[i](g, out, *inputs, **attrs)  # type: ignore[misc]
+            if live is not None:
+                result = self._masked(result, live)
+            if parent.shape != slot.shape:
+                result = _unbroadcast(result, slot, parent)
+            results.append(result)
+        return results
+
+    def _masked(self, result: Any, live: Array) -> Any:
+        value, own = split(result)
+        if self.fragile:
+            value = split(only(value, live))[0]
+        return Masked(value, live if own is None else live & own)
+
+    def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        pairs = zip(self.rules, tangents, strict=False)
+        terms = [split(rule(t, out, *inputs, **attrs))[0] for rule, t in pairs if rule and t is not None]
+        return functools.reduce(np.add, terms)
+
+
+class Additive(Elementwise):
+    """An elementwise op whose slopes are finite constants, so that zero stays zero."""
+
+    fragile = False
+
+
+class Linear(Gradient):
+    """The rules are the transpose, and forward mode is the op itself."""
+
+    def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        operands = (
+            x if self.needs(i) is None else zeros_for(shaped(x)) if t is None else t
+            for i, (x, t) in enumerate(zip(inputs, tangents, strict=True))
+        )
+        return op(*operands, **attrs)
+
+
+class Structural(Linear):
+    """A linear op that only moves or sums elements, so its transpose also transposes a mask.
+
+    Its rules are applied to boolean arrays too. `discards` says that the op can drop elements.
+    With `lazy`, rules accept a cotangent that has yet to be broadcast.
+    """
+
+    passes_masks = True
+
+    def __init__(
+        self, *rules: Rule | None, joint: Rule | None = None, discards: bool = False, lazy: bool = False
+    ) -> None:
+        super().__init__(*rules, joint=joint)
+        self.discards, self.lazy = discards, lazy
+
+    def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
+        g, live = split(g)
+        results = self.apply(g if self.lazy else broadcast(g, slot.shape), out, inputs, attrs, parents)
+        if (live is None and not self.discards) or not any(parent.fragile for _, parent in parents):
+            return results
+        live = filled(slot.shape, True, bool) if live is None else broadcast(live, slot.shape)
+        masks = self.apply(live, out, inputs, attrs, parents)
+        return [masked(result, cast(mask, bool)) for result, mask in zip(results, masks, strict=True)]
+
+
+class Multilinear(Gradient):
+    """An op that is linear in each input. Forward mode substitutes each tangent in turn."""
+
+    def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        terms = (op(*inputs[:i], t, *inputs[i + 1 :], **attrs) for i, t in enumerate(tangents) if t is not None)
+        return functools.reduce(np.add, terms)
+
+
+FLAT = Gradient()
+"""The gradient of an op that is constant between its steps, such as `floor`."""
+
+
+def dense(cotangent: Any, slot: Shaped) -> Array:
+    """A cotangent as an array of its primal's shape, or `None`."""
+    return None if cotangent is None else broadcast(split(cotangent)[0], slot.shape)
+
+
+def _unbroadcast(cotangent: Any, slot: Slot, parent: Slot) -> Any:
+    value, live = split(cotangent)
+    value = reduce_to(broadcast(value, slot.shape), parent.shape)
+    if live is None or not parent.fragile:
+        return value
+    return masked(value, reduce_to(broadcast(live, slot.shape), parent.shape, any_op))
+
+
+def _values_read(rule: Rule) -> int:
+    bits = 0
+    for i, parameter in enumerate(list(inspect.signature(rule).parameters.values())):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return bits if parameter.name.startswith("_") else bits | -1 << max(i - 1, 0)
+        if i and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD and not parameter.name.startswith("_"):
+            bits |= 1 << i - 1
+    return bits

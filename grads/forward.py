@@ -1,0 +1,65 @@
+"""Forward mode: each value carries its tangent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.context import Attrs, Context, Handle, dispatch
+from tracer.grads.registry import gradients_in_force, lost_derivative, missing_rule
+from tracer.op import Op
+from tracer.ops.casts import cast
+from tracer.ops.shapes import broadcast
+from tracer.plain import adopt
+from tracer.spec import Array, Shaped, shaped
+from tracer.tensor import Tensor, detach
+
+
+class _Dual(Shaped):
+    __slots__ = ("tangent",)
+    tangent: Array
+
+
+class ForwardContext(Context):
+    def __init__(self) -> None:
+        super().__init__()
+        self._gradients = gradients_in_force()
+
+    def pair(self, value: Array, tangent: Array | None) -> Array:
+        """`value` with a tangent. Where that is zero, there is nothing to follow."""
+        value = detach(value)
+        spec = shaped(value)
+        if tangent is None or spec.dtype.kind not in "fc":
+            return adopt(value.copy("K")) if type(value) is np.ndarray else value
+        dual = _Dual(spec.shape, spec.dtype, spec.weak)
+        dual.tangent = detach(broadcast(cast(tangent, spec.dtype), spec.shape))
+        return Tensor(self, value, dual)
+
+    def split(self, value: Array) -> tuple[Array, Array | None]:
+        """A value and its tangent."""
+        if type(value) is Tensor and value._view is not None:
+            value._view.refresh(value)
+        return (value._data, value._spec.tangent) if self.owns(value) else (detach(value), None)
+
+    def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
+        values, tangents = zip(*map(self.split, args), strict=True)
+        out = dispatch(op, values, attrs)
+        outs = out if op.multiple else (out,)
+        gradient = self._gradients.get(op)
+        pushed = [None] * len(outs)
+        if any(shaped(part).dtype.kind in "fc" for part in outs):
+            if gradient is None:
+                raise missing_rule(op)
+            if any(t is not None and gradient.needs(i) is not None for i, t in enumerate(tangents)):
+                with np.errstate(all="ignore"):
+                    tangent = gradient.push(op, tangents, out, values, attrs)
+                pushed = tangent if op.multiple else [tangent]
+        results = tuple(map(self.pair, outs, pushed))
+        return results if op.multiple else results[0]
+
+    def reveal(self, tensor: Handle, escape: str | None) -> Array:
+        if escape is not None:
+            raise lost_derivative(escape)
+        return tensor._data

@@ -1,0 +1,154 @@
+"""Gradients of NumPy's ufuncs. An input may be a Python scalar, so `g` comes first in a quotient."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.grads.cotangents import only
+from tracer.grads.families import FLAT, Additive, Elementwise, Gradient
+from tracer.grads.registry import define
+from tracer.ops.casts import as_inexact, known
+from tracer.ops.elementwise import abs_slope, divide_or_zero, select, tanh_slope
+from tracer.spec import Array, shape_of, shaped
+
+_LN2, _LN10 = math.log(2), math.log(10)
+
+
+def _power_base(g: Array, _out: Array, x: Array, y: Array) -> Array:
+    exponent = None if shape_of(y) else known(y)
+    if exponent is not None and shaped(y).dtype.kind != "c":
+        n = float(exponent)
+        if n in (0, 1, 2):
+            return g * n * x if n == 2 else g if n == 1 else only(g, np.False_)
+        return g * n * np.power(x, n - 1)
+    y = as_inexact(y) if shaped(y).dtype.kind not in "fc" else y
+    # x**0 is flat at zero too, where y * x**(y - 1) would be 0 * inf.
+    return g * y * np.power(x, select((y == 0) & (x == 0), 1, y - 1))
+
+
+def _power_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
+    base = select((x == 0) & (np.real(y) > 0), 1, x)
+    return g * out * np.log(base + 0j if shaped(out).dtype.kind == "c" else as_inexact(base))
+
+
+def _absolute(g: Array, out: Array, x: Array) -> Array:
+    return g * (divide_or_zero(np.conjugate(x), out) if shaped(x).dtype.kind == "c" else abs_slope(x))
+
+
+def _sign(g: Array, out: Array, x: Array) -> Array:
+    """Flat for reals. For complex numbers it is `z / |z|`, which is not holomorphic."""
+    if shaped(x).dtype.kind != "c":
+        return None
+    return 1j * np.imag(g * out) / x
+
+
+def _sign_tangent(tangents: Any, out: Array, x: Array) -> Array:
+    return 1j * out * np.imag(tangents[0] / x) if out.dtype.kind == "c" else None
+
+
+def _extreme(loses: Callable[[Array, Array], Array]) -> Elementwise:
+    """Ties share equally."""
+
+    def share(g: Array, mine: Array, other: Array) -> Any:
+        return only(select(mine == other, 0.5 * g, g), np.logical_not(loses(mine, other)))
+
+    return Elementwise(lambda g, _out, x, y: share(g, x, y), lambda g, _out, x, y: share(g, y, x))
+
+
+def _log_sum(exp: np.ufunc) -> Elementwise:
+    def weight(g: Array, mine: Array, other: Array) -> Array:
+        # Not exp(mine - out), which cancels when the inputs are large.
+        return g * exp(-log_add(0, other - mine))
+
+    log_add = np.logaddexp if exp is np.exp else np.logaddexp2
+    return Elementwise(lambda g, _out, x, y: weight(g, x, y), lambda g, _out, x, y: weight(g, y, x))
+
+
+def _over_radius(g: Array, top: Array, x: Array, y: Array) -> Array:
+    radius = np.hypot(x, y)
+    return g * (top / radius) / radius
+
+
+_SLOPES: dict[str, Callable[..., Any]] = {
+    "exp": lambda g, out, _x: g * out,
+    "exp2": lambda g, out, _x: g * out * _LN2,
+    "expm1": lambda g, _out, x: g * np.exp(x),
+    "log": lambda g, _out, x: g / x,
+    "log2": lambda g, _out, x: g / x / _LN2,
+    "log10": lambda g, _out, x: g / x / _LN10,
+    "log1p": lambda g, _out, x: g / (1 + x),
+    "sqrt": lambda g, out, _x: g * 0.5 / out,
+    "cbrt": lambda g, out, _x: g / (3 * out * out),
+    "square": lambda g, _out, x: g * 2 * x,
+    "reciprocal": lambda g, out, _x: -g * out * out,
+    "sin": lambda g, _out, x: g * np.cos(x),
+    "cos": lambda g, _out, x: -g * np.sin(x),
+    "tan": lambda g, out, _x: g * (1 + out * out),
+    "arcsin": lambda g, _out, x: g / np.sqrt((1 - x) * (1 + x)),
+    "arccos": lambda g, _out, x: -g / np.sqrt((1 - x) * (1 + x)),
+    "arctan": lambda g, _out, x: g / (1 + x * x),
+    "sinh": lambda g, _out, x: g * np.cosh(x),
+    "cosh": lambda g, _out, x: g * np.sinh(x),
+    "tanh": lambda g, _out, x: g * tanh_slope(x),
+    "tanh_slope": lambda g, out, x: g * -2 * out * np.tanh(x),
+    "arcsinh": lambda g, out, _x: g / np.cosh(out),
+    "arccosh": lambda g, _out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "arctanh": lambda g, _out, x: g / ((1 - x) * (1 + x)),
+    "absolute": _absolute,
+    "fabs": _absolute,
+    "abs_slope": lambda g, _out, x: g * select(x == 0, np.nan, 0.0),
+}
+for _name, _rule in _SLOPES.items():
+    define(_name, Elementwise(_rule))
+
+for _name, _factor in {
+    "deg2rad": np.pi / 180,
+    "radians": np.pi / 180,
+    "rad2deg": 180 / np.pi,
+    "degrees": 180 / np.pi,
+}.items():
+    define(_name, Additive(lambda g, _out, _x, *, factor=_factor: g * factor))
+
+for _name in ("floor", "ceil", "trunc", "rint", "floor_divide", "spacing", "stop_gradient"):
+    define(_name, FLAT)
+
+define("add", Additive(lambda g, *_: g, lambda g, *_: g))
+define("subtract", Additive(lambda g, *_: g, lambda g, *_: -g))
+define("negative", Additive(lambda g, *_: -g))
+define("conjugate", Additive(lambda g, *_: np.conjugate(g)))
+define("imag", Additive(lambda g, *_: g * -1j))
+for _name in ("positive", "real", "astype", "copy", "item", "nextafter"):
+    define(_name, Additive(lambda g, *_, **__: g))
+
+define("multiply", Elementwise(lambda g, _out, _x, y: g * y, lambda g, _out, x, _y: g * x))
+for _name in ("divide", "divide_or_zero"):
+    define(_name, Elementwise(lambda g, _out, _x, y: g / y, lambda g, out, _x, y: -g * out / y))
+for _name in ("power", "float_power"):
+    define(_name, Elementwise(_power_base, _power_exponent))
+define("remainder", Elementwise(lambda g, *_: g, lambda g, _out, x, y: -g * np.floor_divide(x, y)))
+define("fmod", Elementwise(lambda g, *_: g, lambda g, out, x, y: -g * np.rint((x - out) / y)))
+define("logaddexp", _log_sum(np.exp))
+define("logaddexp2", _log_sum(np.exp2))
+define(
+    "arctan2",
+    Elementwise(lambda g, _out, y, x: _over_radius(g, x, x, y), lambda g, _out, y, x: _over_radius(g, -y, x, y)),
+)
+define(
+    "hypot",
+    Elementwise(lambda g, out, x, _y: g * divide_or_zero(x, out), lambda g, out, _x, y: g * divide_or_zero(y, out)),
+)
+define("copysign", Elementwise(lambda g, _out, x, y: g * abs_slope(x) * np.copysign(1, y), None))
+define("heaviside", Additive(None, lambda g, _out, x, _y: only(g, x == 0)))
+define("ldexp", Elementwise(lambda g, _out, _x, n: np.ldexp(g, n), None))
+define("frexp", Gradient(lambda g, out, _x: np.ldexp(g[0], -out[1])))
+define("maximum", _extreme(np.less))
+define("minimum", _extreme(np.greater))
+define("fmax", _extreme(lambda mine, other: np.less(mine, other) | (np.isnan(mine) & ~np.isnan(other))))
+define("fmin", _extreme(lambda mine, other: np.greater(mine, other) | (np.isnan(mine) & ~np.isnan(other))))
+define("where", Additive(None, lambda g, _out, c, *_: only(g, c), lambda g, _out, c, *_: only(g, np.logical_not(c))))
+define("keep", Additive(lambda g, _out, _x, live: only(g, live), None))
+define("sign", Gradient(_sign, jvp=_sign_tangent))

@@ -1,0 +1,230 @@
+"""Reverse mode: a flat list of the ops that ran, walked backwards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.context import Attrs, Context, Handle, dispatch
+from tracer.errors import Source, blamed, user_source
+from tracer.grads.cotangents import Masked, Scattered, masked, split
+from tracer.grads.families import Gradient, Parents, Slot, dense
+from tracer.grads.registry import gradients_in_force, lost_derivative, missing_rule
+from tracer.op import Op
+from tracer.ops.casts import cast
+from tracer.ops.indexing import add_at_op
+from tracer.ops.shapes import broadcast, filled, zeros_for
+from tracer.plain import adopt
+from tracer.snapshots import Snapshots
+from tracer.spec import Array, shaped
+from tracer.tensor import Tensor, current, detach
+
+Record = tuple[Op, Gradient | None, Any, Any, list[Array], Attrs, Parents, Source | None]
+
+
+class TapeContext(Context):
+    """Runs each op on the values below, and notes what its rules will need.
+
+    Those values may be tensors of other contexts, which then see both passes.
+    """
+
+    def __init__(self, keep_all: bool = False) -> None:
+        super().__init__()
+        self._always_needed = -1 if keep_all else 0
+        self.records: list[Record] = []
+        self._gradients = gradients_in_force()
+        self._snapshots = Snapshots()
+
+    def follow(self, value: Array, fragile: bool = False) -> Tensor:
+        """Start to follow a value that no one will overwrite."""
+        spec = shaped(value)
+        return Tensor(self, value, Slot(spec.shape, spec.dtype, spec.weak, fragile))
+
+    def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
+        gradient = self._gradients.get(op)
+        values = list(args)
+        parents = []
+        needs, fragile = self._always_needed, False
+        for i, arg in enumerate(args):
+            if type(arg) is Tensor and arg._context is self:
+                values[i] = arg._data
+                bits = 0 if gradient is None else gradient.needs(i)
+                if bits is not None:
+                    needs |= bits
+                    fragile |= arg._spec.fragile
+                    parents.append((i, arg._spec))
+        out = dispatch(op, values, attrs)
+        if gradient is not None:
+            fragile = gradient.fragile or (fragile and gradient.passes_masks)
+        if op.multiple:
+            out = tuple(map(detach, out))
+            result: Any = tuple(self._result(part, parents, fragile) for part in out)
+            slot: Any = tuple(part._spec if self.owns(part) else shaped(part) for part in result)
+            if not any(map(self.owns, result)):
+                return result
+        else:
+            if type(out) is np.ndarray or type(out) is np.float64:
+                slot = Slot(out.shape, out.dtype, False, fragile)
+                result = Tensor(self, out, slot) if parents and out.dtype.kind in "fc" else None
+            else:
+                result = None
+            if result is None:
+                result = self._result(out := detach(out), parents, fragile)
+                if not self.owns(result):
+                    return result
+                slot = result._spec
+
+        for i, arg in enumerate(args):
+            kind = type(arg)
+            if kind is Tensor:
+                if not needs >> i + 1 & 1:
+                    values[i] = arg._spec
+                elif arg._context is not self:
+                    values[i] = self._kept(detach(arg))
+            elif kind is np.ndarray:
+                values[i] = self._snapshots.take(arg) if needs >> i + 1 & 1 else shaped(arg)
+        traced = op.multiple or gradient is None or type(out) is Tensor
+        source = user_source() if traced else None
+        self.records.append((op, gradient, slot, out if needs & 1 else slot, values, attrs, parents, source))
+        return result
+
+    def _result(self, out: Array, parents: Parents, fragile: bool) -> Array:
+        if parents and shaped(out).dtype.kind in "fc":
+            return self.follow(out, fragile)
+        # It may be a view of a value on the tape, and the user is now free to write to it.
+        return adopt(out.copy("K")) if type(out) is np.ndarray else detach(out)
+
+    def _kept(self, value: Array) -> Array:
+        return self._snapshots.take(value) if type(value) is np.ndarray else value
+
+    def reveal(self, tensor: Handle, escape: str | None) -> Array:
+        if escape is not None:
+            raise lost_derivative(escape)
+        return tensor._data
+
+    def backward(
+        self, outputs: Sequence[Array], cotangents: Sequence[Any], inputs: Sequence[Slot], keep: bool
+    ) -> list[Any]:
+        """The cotangent of each input slot: an array of its shape, a `Masked` one, or `None`.
+        Unless `keep`, values are freed as the pass goes by them."""
+        totals = _Totals()
+        for output, cotangent in zip(outputs, cotangents, strict=True):
+            if type(output) is Tensor and output._view is not None:
+                output._view.refresh(output)
+            if cotangent is not None and self.owns(output):
+                totals.add(output._spec, cotangent)
+        records = self.records.copy() if keep else self.records
+        wanted, pending, outer = set(inputs), totals.pending, blamed.get()
+        found: dict[Slot, Any] = {}
+        try:
+            # Dead elements compute NaN before they are zeroed, which is nothing to warn about.
+            with np.errstate(all="ignore"):
+                while records:
+                    op, gradient, slot, out, values, attrs, parents, source = records.pop()
+                    if type(slot) is tuple:
+                        g: Any = tuple(pending.pop(part, None) for part in slot)
+                        found.update((part, c) for part, c in zip(slot, g, strict=True) if part in wanted)
+                        if all(part is None for part in g):
+                            continue
+                    elif (g := pending.pop(slot, None)) is None:
+                        continue
+                    elif slot in wanted:
+                        found[slot] = g
+                    if gradient is None:
+                        raise missing_rule(op, source)
+                    if source is not None:
+                        blamed.set(Source(source.file, source.line, True))
+                    for (_, parent), result in zip(parents, gradient.pull(g, slot, out, values, attrs, parents)):  # noqa: B905
+                        if result is not None:
+                            totals.add(parent, result)
+        finally:
+            blamed.set(outer)
+        return [_in_full(found.get(slot, pending.get(slot)), slot) for slot in inputs]
+
+    def forward(self, inputs: Sequence[Slot], tangents: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
+        """The tangent of each output, or `None`, without running the function again. Needs `keep_all`."""
+        pushed = dict(zip(inputs, tangents, strict=True))
+        with np.errstate(all="ignore"):
+            for op, gradient, slot, out, values, attrs, parents, source in self.records:
+                incoming = {i: pushed[parent] for i, parent in parents if pushed.get(parent) is not None}
+                if not incoming:
+                    continue
+                if gradient is None:
+                    raise missing_rule(op, source)
+                result = gradient.push(op, [incoming.get(i) for i in range(len(values))], out, values, attrs)
+                for part, tangent in zip(slot, result, strict=True) if op.multiple else [(slot, result)]:
+                    if tangent is not None and type(part) is Slot:
+                        pushed[part] = broadcast(cast(tangent, part.dtype), part.shape)
+        return [pushed.get(output._spec) if self.owns(output) else None for output in outputs]
+
+
+class _Totals:
+    """The sum so far of each slot's cotangents."""
+
+    def __init__(self) -> None:
+        self.pending: dict[Slot, Any] = {}
+        self._allocated: dict[tuple[Slot, Any], int] = {}  # the arrays made here, which can be added to in place
+
+    def add(self, slot: Slot, cotangent: Any) -> None:
+        total = self.pending.get(slot)
+        kind = type(cotangent)
+        if kind is Scattered:
+            self.pending[slot] = self._scatter(slot, total, cotangent)
+            return
+        value, live = cotangent if kind is Masked else (cotangent, None)
+        if value.dtype is not slot.dtype and value.dtype != slot.dtype:
+            value = cast(value, slot.dtype)
+        if type(total) is Masked:
+            value, live = total.value + value, None if live is None else total.live | live
+        elif total is not None:
+            value, live = total + value, None
+        self.pending[slot] = value if live is None or not slot.fragile else masked(value, live)
+        if self._allocated:
+            self._allocated.pop((slot, slot.dtype), None)
+            self._allocated.pop((slot, bool), None)
+
+    def _scatter(self, slot: Slot, total: Any, piece: Scattered) -> Any:
+        value, live = (zeros_for(slot), filled(slot.shape, False, bool)) if total is None else split(total)
+        value = self._add_at(slot, slot.dtype, value, piece.value, piece)
+        if live is None or not slot.fragile:
+            return value
+        return Masked(value, self._add_at(slot, bool, live, np.True_ if piece.live is None else piece.live, piece))
+
+    def _add_at(self, slot: Slot, part: Any, total: Array, value: Array, piece: Scattered) -> Array:
+        operands = (broadcast(total, slot.shape), value, *piece.arrays)
+        if self._allocated.get((slot, part)) == id(total) and Tensor not in map(type, operands):
+            return add_at_op.in_place(*operands, index=piece.at)  # type: ignore[misc]
+        total = add_at_op(*operands, index=piece.at)
+        self._allocated[slot, part] = id(total)
+        return total
+
+
+def _in_full(cotangent: Any, slot: Slot) -> Any:
+    if cotangent is None:
+        return None
+    live = split(cotangent)[1]
+    return masked(dense(cotangent, slot), None if live is None else broadcast(live, slot.shape))
+
+
+def transposed(
+    gradient: Gradient, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs
+) -> Any:
+    """A JVP from a VJP. The VJP is linear in its cotangent, so its own VJP is the map that it transposes."""
+    outs = [shaped(part) for part in (out if op.multiple else (out,))]
+    specs = map(shaped, inputs)
+    parents = [
+        (i, Slot(spec.shape, spec.dtype, spec.weak, False))
+        for i, spec in enumerate(specs)
+        if tangents[i] is not None and gradient.needs(i) is not None
+    ]
+    with TapeContext() as tape, np.errstate(all="ignore"):
+        seeds = [tape.follow(zeros_for(spec)) if spec.dtype.kind in "fc" else None for spec in outs]
+        g, slot = (tuple(seeds), tuple(outs)) if op.multiple else (seeds[0], outs[0])
+        pulled = gradient.pull(g, slot, out, inputs, attrs, parents)
+        pulled = [None if c is None else cast(dense(c, s), s.dtype) for c, (_, s) in zip(pulled, parents, strict=True)]
+    slots = [Slot((), None, False, False) if seed is None else seed._spec for seed in seeds]
+    results = tape.backward(pulled, [tangents[i] for i, _ in parents], slots, keep=False)
+    results = [current(split(result)[0]) for result in results]
+    return tuple(results) if op.multiple else results[0]
