@@ -1,0 +1,105 @@
+"""Values as they enter and leave a transform."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracer import trees
+from tracer.errors import TracerTypeError
+from tracer.plain import adopt
+from tracer.spec import Array, shaped
+from tracer.tensor import Tensor, detach
+from tracer.tracing import as_operand
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def wraps(function: Any, transform: str) -> Callable[[F], F]:
+    """`functools.wraps`, after checking that there is a function to wrap."""
+    if not callable(function):
+        raise TracerTypeError(f"{transform} takes a function, not {type(function).__name__}.")
+    return functools.wraps(function, updated=())  # type: ignore[return-value]
+
+
+def number(leaf: Any, what: str) -> Array:
+    """A leaf as an operand under a handle of its own."""
+    try:
+        return as_operand(detach(leaf))
+    except TracerTypeError as error:
+        raise TracerTypeError(f"{what}: {error.cause}", error.remedy) from None
+
+
+def differentiable(leaf: Any, what: str) -> Array:
+    """A private copy of a leaf that a derivative is taken with respect to."""
+    value = number(leaf, what)
+    if (dtype := shaped(value).dtype).kind not in "fc":
+        raise TracerTypeError(
+            f"{what} has dtype {dtype}, but only floating-point and complex values can be differentiated.",
+            "Convert it to floats (write 3.0 for 3), or choose other arguments with argnums.",
+        )
+    return value.copy("K") if type(value) is np.ndarray else value
+
+
+def exported(values: Iterable[Any], held: Sequence[Any] = ()) -> list[Any]:
+    """Results as their caller should get them: writable, and sharing memory with nothing else.
+    `held` lists values that someone else goes on using."""
+    taken = set(map(id, held))
+    results = []
+    for value in values:
+        if type(value) is Tensor:
+            value = detach(value)
+        if type(value) is np.ndarray:
+            if value.base is not None or not value.flags.writeable or id(value) in taken:
+                value = np.array(value)
+            taken.add(id(value))
+            value = adopt(value)
+        results.append(value)
+    return results
+
+
+def exported_tree(tree: Any) -> Any:
+    """A pytree with the tensors in it exported. Its other leaves are left as they are."""
+
+    def export(leaf: Any) -> Any:
+        return exported([leaf], [detach(leaf)])[0] if type(leaf) is Tensor else leaf
+
+    return trees.map_leaves(export, tree)
+
+
+def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    if not has_aux:
+        return result, None
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TracerTypeError("with has_aux=True the function must return a pair, (result, aux).")
+    return result[0], result[1]
+
+
+def with_arguments(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: int | Sequence[int]
+) -> tuple[Callable[[Any], Any], Any]:
+    """`function` as a function of the chosen arguments alone, and their present value."""
+    several = isinstance(argnums, tuple | list | range)
+    positions: Any = argnums if several else (argnums,)
+    if not all(isinstance(i, int | np.integer) and -len(args) <= i < len(args) for i in positions):
+        raise TracerTypeError(
+            f"argnums={argnums} does not fit a call with {len(args)} positional arguments.",
+            "Pass by position the arguments to differentiate.",
+        )
+    if several and len({i % len(args) for i in positions}) < len(positions):
+        raise TracerTypeError(f"argnums={argnums} names an argument twice.")
+
+    def partial(chosen: Any) -> Any:
+        complete = list(args)
+        for i, value in zip(positions, chosen if several else (chosen,), strict=True):
+            complete[i] = value
+        return function(*complete, **kwargs)
+
+    return partial, tuple(args[i] for i in positions) if several else args[positions[0]]

@@ -1,0 +1,78 @@
+"""Python's own functions, where they would lose a traced value or tell it from the real thing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.ops.casts import cast, item_op, strong
+from tracer.ops.shapes import reshape
+from tracer.sizes import Size
+from tracer.spec import PYTHON_TYPES
+from tracer.tensor import Tensor, is_scalar, is_traced
+
+
+def apparent_type(value: Any) -> type:
+    """The type that `value` would have if nothing were traced."""
+    if type(value) is Size:
+        return int
+    if type(value) is not Tensor:
+        return type(value)
+    if value.weak:
+        return PYTHON_TYPES[value.dtype.kind]
+    return value.dtype.type if is_scalar(value) else np.ndarray
+
+
+def _isinstance(value: Any, kinds: Any, /) -> bool:
+    return isinstance(value, kinds) or (type(value) in (Tensor, Size) and issubclass(apparent_type(value), kinds))
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return apparent_type(args[0]) if len(args) == 1 else type(*args, **kwargs)
+
+
+def _float(value: Any = 0.0, /) -> Any:
+    if type(value) is Size:
+        value = value.as_tensor()
+    if not is_traced(value):
+        return float(value)
+    float(np.broadcast_to(value.dtype.type(0), value.shape))  # NumPy's own errors and warnings
+    return item_op(reshape(cast(value, float), ()))
+
+
+def _complex(*args: Any, **kwargs: Any) -> Any:
+    if not any(map(is_traced, (*args, *kwargs.values()))):
+        return complex(*args, **kwargs)
+    parts = {"real": 0.0, "imag": 0.0} | dict(zip(("real", "imag"), args, strict=False)) | kwargs
+    return item_op(reshape(cast(parts["real"], complex) + 1j * strong(parts["imag"]), ()))
+
+
+def _len(value: Any, /) -> Any:
+    return value.shape[0] if type(value) is Tensor and value.shape else len(value)
+
+
+def _hasattr(value: Any, name: str, /) -> bool:
+    return hasattr(apparent_type(value) if type(value) is Tensor else value, name)
+
+
+def _isscalar(element: Any) -> bool:
+    return is_scalar(element) if type(element) is Tensor else np.isscalar(element)
+
+
+def _scalar_type(kind: type) -> Callable[..., Any]:
+    """`np.float64(x)` and the like."""
+    return lambda *args: np.astype(strong(args[0]), kind) if len(args) == 1 and is_traced(args[0]) else kind(*args)
+
+
+BUILTINS: dict[Any, Callable[..., Any]] = {
+    isinstance: _isinstance,
+    type: _type,
+    float: _float,
+    complex: _complex,
+    len: _len,
+    hasattr: _hasattr,
+    np.isscalar: _isscalar,
+    **{np.dtype(code).type: _scalar_type(np.dtype(code).type) for code in "?bhilqBHILQefdFD"},
+}

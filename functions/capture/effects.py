@@ -1,0 +1,65 @@
+"""Which library calls do more than compute a result from their arguments."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NamedTuple
+
+from tracer.errors import Source
+from tracer.functions.capture.libraries import module_of, package_of
+
+
+class Obstacle(NamedTuple):
+    """Why a function cannot be replayed, in words that follow "because"."""
+
+    cause: str
+    source: Source | None
+
+
+# A call into any other library is taken to have an effect.
+PURE_PACKAGES = frozenset(
+    """
+    tracer numpy scipy pandas sklearn xarray sympy mpmath optree
+    abc array bisect builtins cmath collections contextlib copy dataclasses decimal enum fractions functools heapq
+    itertools json math numbers operator re statistics string struct textwrap types typing
+    """.split()
+)
+_IMPURE_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "pandas.io", "pandas.plotting")
+_IMPURE_NAMES = frozenset(
+    """
+    print input open exec eval breakpoint globals id
+    load loadtxt genfromtxt fromfile fromregex memmap save savetxt savez savez_compressed tofile dump
+    seterr seterrcall set_printoptions to_csv to_json to_pickle to_parquet to_excel to_hdf now today
+    """.split()
+)
+_HARMLESS = frozenset({"catch_warnings", "simplefilter", "filterwarnings"})
+
+
+def is_pure_module(name: str) -> bool:
+    return package_of(name).lstrip("_") in PURE_PACKAGES and not name.startswith(_IMPURE_MODULES)
+
+
+def has_effect(function: Any) -> bool:
+    """Whether a library callable reads or changes the world outside its arguments."""
+    name, module = getattr(function, "__name__", ""), module_of(function)
+    if module.startswith("numpy.random"):
+        shared = sys.modules["numpy.random"].mtrand._rand
+        return name == "seed" or getattr(function, "__self__", None) is shared
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return False
+    return name not in _HARMLESS and (name in _IMPURE_NAMES or not is_pure_module(module))
+
+
+def makes_generator(function: Any) -> bool:
+    """Whether a callable makes a random generator, which reads the system's entropy unless it is seeded."""
+    is_factory = isinstance(function, type) or getattr(function, "__name__", "") == "default_rng"
+    return is_factory and module_of(function).startswith("numpy.random")
+
+
+def random_state() -> Any:
+    """The state of NumPy's global generator, which libraries draw from too."""
+    module = sys.modules.get("numpy.random")
+    if module is None:
+        return None
+    state = module.get_state(legacy=False)
+    return repr({**state, "state": None}), [getattr(x, "tobytes", x.__repr__)() for x in state["state"].values()]

@@ -1,0 +1,37 @@
+"""How routed code reports to the traces that are running."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+
+class Observer:
+    def on_effect(self, cause: str) -> None:
+        """The code is about to do something that a graph would not repeat."""
+
+    def on_call(self, function: Any, routed: bool) -> None:
+        """One of the user's functions is about to run."""
+
+    def on_read(self, owner: Any, name: str, value: Any) -> Any:
+        """What to use for `value`, an attribute of `owner` or, if that is `None`, a variable."""
+        return value
+
+
+observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+
+
+@contextlib.contextmanager
+def observed_by(observer: Observer) -> Iterator[None]:
+    token = observers.set((*observers.get(), observer))
+    try:
+        yield
+    finally:
+        observers.reset(token)
+
+
+def report_effect(cause: str) -> None:
+    for observer in observers.get():
+        observer.on_effect(cause)

@@ -1,0 +1,201 @@
+"""`route`: swap a callable for its traced form, recurse into the user's code, leave the rest alone.
+
+Nothing is patched. A routed function is a new function object with the original's globals and cells.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer import overrides
+from tracer.context import active
+from tracer.functions.capture.builtins import BUILTINS
+from tracer.functions.capture.comparing import read_cell
+from tracer.functions.capture.effects import has_effect, makes_generator
+from tracer.functions.capture.libraries import is_users_class, is_users_function, module_of, package_of
+from tracer.functions.capture.observing import observers, report_effect
+from tracer.functions.capture.recompiling import nested_code, recompile
+from tracer.ops.elementwise import UFUNCS
+from tracer.ops.methods import METHODS
+from tracer.plain import borrow, call_on_values
+from tracer.tensor import Tensor
+
+_routed_code: dict[int, types.CodeType | None] = {}
+"""By the id of a code object that is still alive: its routed form, or `None` if it has no source."""
+_already_routed: set[int] = set()
+_library_routes: dict[Any, Callable[..., Any]] = dict(BUILTINS)
+
+_TAKES_CALLBACKS = frozenset({map, filter, sorted, min, max, functools.reduce})
+_LONG_LIVED = (np.ufunc, type(np.sum), type, types.BuiltinFunctionType, types.FunctionType)
+
+
+def route(function: Any) -> Any:
+    """What to call in place of `function` so that traced values survive."""
+    kind = type(function)
+    if kind in _LONG_LIVED and (known := _library_routes.get(function)) is not None:
+        return known
+    if kind is types.FunctionType and is_users_function(function):
+        return _route_users(function)
+    if (
+        kind is types.MethodType
+        and type(function.__func__) is types.FunctionType
+        and is_users_function(function.__func__)
+    ):
+        return types.MethodType(_route_users(function.__func__), function.__self__)
+    if kind is functools.partial:
+        return functools.partial(route(function.func), *function.args, **function.keywords)
+    if isinstance(function, type):
+        if is_users_class(function):
+            return _route_class(function)
+    elif call := users_method(kind, "__call__"):
+        return types.MethodType(call, function)
+    return _route_library(function) if callable(function) else function
+
+
+def users_method(kind: type, name: str) -> Any:
+    """The routed form of a method, if the user wrote it."""
+    method = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+    return _route_users(method) if type(method) is types.FunctionType and is_users_function(method) else None
+
+
+def routed_code(function: types.FunctionType) -> types.CodeType | None:
+    code = function.__code__
+    if id(code) in _already_routed:
+        return code
+    if id(code) not in _routed_code:
+        routed = recompile(code, function.__globals__, importlib.import_module("tracer.functions.capture.hooks"))
+        for part in nested_code(routed) if routed else ():
+            _already_routed.add(id(part))
+            weakref.finalize(part, _already_routed.discard, id(part))
+        _routed_code[id(code)] = routed
+        weakref.finalize(code, _routed_code.pop, id(code), None)
+    return _routed_code[id(code)]
+
+
+def _route_users(function: types.FunctionType) -> Any:
+    code = routed_code(function)
+    if code is function.__code__:
+        return function
+    for observer in observers.get():
+        observer.on_call(function, routed=code is not None)
+    return function if code is None else _with(function, code, function.__closure__)
+
+
+def _route_class(kind: type) -> Any:
+    generated = getattr(getattr(kind.__init__, "__code__", None), "co_filename", "") == "<string>"  # type: ignore[misc]
+    initialise = None if generated or type(kind).__call__ is not type.__call__ else users_method(kind, "__init__")
+    if initialise is None:
+        return kind
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        new: Any = kind.__new__
+        instance = new(kind) if new is object.__new__ else new(kind, *args, **kwargs)
+        if isinstance(instance, kind):
+            route(instance.__init__)(*args, **kwargs)  # type: ignore[misc]
+        return instance
+
+    return construct
+
+
+def _route_decorated(wrapper: types.FunctionType) -> Any:
+    """A library's wrapper, such as `np.errstate` makes, around the routed form of the user's function."""
+    inner = wrapper.__wrapped__  # type: ignore[attr-defined]
+    if type(original := inspect.unwrap(inner)) is not types.FunctionType or not is_users_function(original):
+        return None
+    if has_effect(wrapper):
+        report_effect(f"it calls a decorator from `{module_of(wrapper)}`")
+    cells = (
+        types.CellType(route(inner)) if read_cell(wrapper, i) is inner else cell
+        for i, cell in enumerate(wrapper.__closure__ or ())
+    )
+    return _with(wrapper, wrapper.__code__, tuple(cells))
+
+
+def _with(function: types.FunctionType, code: types.CodeType, closure: Any) -> types.FunctionType:
+    changed = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    changed.__kwdefaults__ = function.__kwdefaults__
+    return changed
+
+
+def _route_library(function: Any) -> Any:
+    owner = getattr(function, "__self__", None)
+    package = package_of(module_of(function))
+    if package != "tracer" and type(function) is types.FunctionType and hasattr(function, "__wrapped__"):
+        if (decorated := _route_decorated(function)) is not None:
+            return decorated
+    if has_effect(function):
+        report_effect(f"it calls `{overrides.name_of(function).removeprefix('builtins.')}`")
+        return functools.partial(_call_library, function) if package == "numpy" else function
+    routed: Any = function
+    if isinstance(owner, np.ufunc):
+        routed = functools.partial(_call_library, getattr(np.ufunc, function.__name__), owner)
+    elif type(owner) is np.ndarray:
+        routed = functools.partial(_call_method, function)
+    elif makes_generator(function):
+        routed = functools.partial(_make_generator, function)
+    elif type(function) is np.ufunc and function in UFUNCS:
+        routed = functools.partial(_call_ufunc, function)
+    elif package in ("numpy", "scipy") or (type(function) in _LONG_LIVED and overrides.override_for(function)):
+        routed = functools.partial(_call_library, function)
+    elif package in ("itertools", "optree") or (type(function) in _LONG_LIVED and function in _TAKES_CALLBACKS):
+        routed = functools.partial(_call_back, function)
+    is_global = isinstance(owner, types.ModuleType | None) and "<" not in getattr(function, "__qualname__", "")
+    if type(function) in _LONG_LIVED and is_global and not getattr(function, "__closure__", None):
+        _library_routes[function] = routed
+    return routed
+
+
+def _with_routed_callbacks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    def routed(value: Any) -> Any:
+        is_callback = isinstance(
+            value, types.FunctionType | types.MethodType | types.BuiltinFunctionType | functools.partial
+        )
+        return route(value) if is_callback else value
+
+    return list(map(routed, args)), {key: routed(value) for key, value in kwargs.items()}
+
+
+def _call_back(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function is map and args:
+        return map(route(args[0]), *args[1:], **kwargs)
+    positional, named = _with_routed_callbacks(args, kwargs)
+    return function(*positional, **named)
+
+
+def _call_ufunc(ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
+    if args and type(args[0]) is Tensor and not kwargs and len(args) == ufunc.nin:
+        return args[0].__array_ufunc__(ufunc, "__call__", *args)
+    return _call_library(ufunc, *args, **kwargs)
+
+
+def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not active.get():
+        return function(*args, **kwargs)
+    if function.__hash__ is not None and overrides.override_for(function):
+        return overrides.call(function, args, kwargs)
+    positional, named = _with_routed_callbacks(args, kwargs)
+    compiled = isinstance(function, np.ufunc | types.BuiltinFunctionType | types.MethodDescriptorType | type(np.sum))
+    if not compiled and overrides.any_traced([*positional, *named.values()]):
+        return function(*positional, **named)  # its own NumPy calls may well be traceable
+    return call_on_values(function, positional, named, f"`{overrides.name_of(function)}`")
+
+
+def _call_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a real ndarray, such as `plain.dot(traced)`."""
+    if method.__name__ in METHODS and overrides.any_traced([*args, *kwargs.values()]):
+        return METHODS[method.__name__](borrow(method.__self__), *args, **kwargs)
+    return call_on_values(method, args, kwargs, f"`ndarray.{method.__name__}`")
+
+
+def _make_generator(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if all(seed is None for seed in (*args, *kwargs.values())):
+        report_effect("it makes a random generator without a seed")
+    return call_on_values(function, args, kwargs, "a random generator")

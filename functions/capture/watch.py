@@ -1,0 +1,79 @@
+"""A list of places in a function's state, and what each held when the function was traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.errors import Source
+from tracer.spec import Array
+
+
+class Place(NamedTuple):
+    """`read(values[parent], key)` should be `expected`, or at least `same(it, expected)`."""
+
+    parent: int
+    read: Callable[[Any, Any], Any]
+    key: Any
+    same: Callable[[Any, Any], bool]
+    expected: Any
+    label: str
+
+
+def is_number(value: Any) -> bool:
+    """Whether a captured value could be a hidden input of the graph."""
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return bool(value.dtype.kind in "fciub" and value.dtype.isnative)
+    return type(value) in (float, complex) or (type(value) is int and abs(value) < 2**62)
+
+
+class Watch:
+    """Places are paths, not objects: each is read from the value of an earlier one. The first
+    two values are the list of fixed roots and the list of the call's object arguments."""
+
+    def __init__(self, origin: Source | None) -> None:
+        self.origin = origin
+        self.roots: list[Any] = []
+        self.places: list[Place] = []
+        self.lifted: list[int] = []
+        """The values that are inputs of the graph."""
+        self.aliases: list[tuple[int, int]] = []
+        """The pairs of values that are one object."""
+        self.distinct: list[int] = []
+
+    def check(self, objects: Sequence[Any]) -> Any:
+        """The list of lifted values if nothing has changed; otherwise the first place that has."""
+        values = [self.roots, objects]
+        for place in self.places:
+            parent, read, key, same, expected, _ = place
+            value = read(values[parent], key)
+            if value is not expected and not same(value, expected):
+                return place
+            values.append(value)
+        for first, again in self.aliases:
+            if values[first] is not values[again]:
+                return self.places[again - 2]
+        if len(self.distinct) > 1 and len({id(values[i]) for i in self.distinct}) < len(self.distinct):
+            return self.places[self.distinct[-1] - 2]
+        return [values[i] for i in self.lifted]
+
+    def read_all(self, objects: Sequence[Any]) -> Iterator[tuple[Place, Any, Any, bool]]:
+        """Each place that can still be reached, with its owner, its value, and whether that is as expected."""
+        values = {0: self.roots, 1: objects}
+        for index, place in enumerate(self.places, 2):
+            if place.parent in values:
+                value = place.read(values[place.parent], place.key)
+                holds = value is place.expected or place.same(value, place.expected)
+                if holds:
+                    values[index] = value
+                yield place, values[place.parent], value, holds
+
+    def changed_numbers(self, objects: Sequence[Any]) -> list[str]:
+        """The labels of the numbers and arrays that have changed, and so may be worth lifting."""
+        return [place.label for place, _, value, holds in self.read_all(objects) if not holds and is_number(value)]
+
+    def arrays(self, objects: Sequence[Any]) -> list[Array]:
+        """The captured arrays that the graph holds as constants."""
+        return [value for place, _, value, _ in self.read_all(objects) if type(place.expected) is np.ndarray]

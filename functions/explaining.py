@@ -1,0 +1,95 @@
+"""What a `function` has done so far, and why."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+from tracer import trees
+from tracer.engines import Engine
+from tracer.errors import Source
+from tracer.functions.capture.effects import Obstacle
+from tracer.functions.recording import Outcome, Trace
+from tracer.functions.signatures import describe
+from tracer.graph import Graph
+
+_REMEMBERED = 20
+
+
+class Explanation(str):
+    """The text of `explain()`, with its facts as attributes.
+
+    Attributes
+    ----------
+    engine : str or None
+        The engine of the latest call.
+    traces, replays, eager_calls : int
+    reasons : list of str
+        Why each of the latest traces was made.
+    fallback : str or None
+        Why the function last ran eagerly, if it ever had to.
+    graph : Graph or None
+        The graph of the latest call that had one.
+    """
+
+    engine: str | None
+    traces: int
+    replays: int
+    eager_calls: int
+    reasons: list[str]
+    fallback: str | None
+    graph: Graph | None
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class History:
+    def __init__(self) -> None:
+        self.engine: Engine | None = None
+        self.trace: Trace | None = None
+        self.obstacle: Obstacle | None = None
+        self.origin: Source | None = None
+        self.traces = self.replays = self.eager_calls = 0
+        self.reasons: collections.deque[str] = collections.deque(maxlen=_REMEMBERED)
+
+    def note_trace(self, reason: str, engine: Engine, outcome: Outcome) -> None:
+        self.traces += 1
+        self.reasons.append(reason)
+        self.engine, self.trace = engine, outcome.trace
+        if outcome.trace is not None:
+            self.origin = outcome.trace.watch.origin
+
+    def explain(self, name: str) -> Explanation:
+        engine = self.engine.name if self.engine else None
+        fallback = self.obstacle and f"{self.obstacle.cause} ({self.obstacle.source})"
+        lines = [
+            f"{name}: " + (f"engine {engine}" if engine else "not called yet"),
+            f"  traces: {self.traces}, replays: {self.replays}, eager calls: {self.eager_calls}",
+            *(f"  trace {n}: {reason}" for n, reason in enumerate(self.reasons, self.traces - len(self.reasons) + 1)),
+            *([f"  ran eagerly because {fallback}"] if fallback else []),
+        ]
+        if self.trace is not None and self.trace.run is not None and hasattr(self.trace.run[1], "explain"):
+            lines.append(f"  {self.trace.run[1].explain()}")
+        text = Explanation("\n".join(lines))
+        text.engine, text.fallback, text.reasons = engine, fallback, list(self.reasons)
+        text.traces, text.replays, text.eager_calls = self.traces, self.replays, self.eager_calls
+        text.graph = self.trace.graph if self.trace else None
+        return text
+
+
+def what_differs(old: Any, new: Any, names: Sequence[str]) -> str:
+    """How the key of a new signature differs from the one before."""
+    if old is None:
+        return "first call"
+    if old[1] != new[1]:
+        return f"the arguments changed from {trees.outline(old[1])} to {trees.outline(new[1])}"
+    changes = [
+        f"`{name}` changed from {describe(a)} to {describe(b)}"
+        for name, a, b in zip(names, old[0], new[0], strict=True)
+        if a != b
+    ]
+    return "; ".join(changes[:3]) or (
+        "the last trace could not be kept" if old == new else "a setting or a gradient changed"
+    )

@@ -1,0 +1,69 @@
+"""Forward-mode derivatives: `jvp` and `hvp`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer import trees
+from tracer.errors import TracerTypeError
+from tracer.functions.boundary import differentiable, exported, exported_tree, number, split_aux, wraps
+from tracer.functions.capture.routing import route
+from tracer.functions.reverse import grad, matching
+from tracer.grads.forward import ForwardContext
+from tracer.ops.shapes import zeros_for
+from tracer.spec import shaped
+
+
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Run `fun(*primals)`, and find how its result changes along `tangents`.
+
+    Parameters
+    ----------
+    fun : callable
+    primals, tangents : tuple
+        One pytree for each argument, alike in structure and shapes.
+    has_aux : bool
+        `fun` returns `(result, aux)`.
+
+    Returns
+    -------
+    result, tangent[, aux]
+    """
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TracerTypeError("jvp takes tuples of primals and tangents.", "Write jvp(f, (x,), (v,)).")
+    leaves, structure = trees.flatten(tuple(primals))
+    values = [differentiable(leaf, "a primal") for leaf in leaves]
+    directions = matching(tuple(tangents), structure, values, "the tangent")
+    with ForwardContext() as context:
+        result, aux = split_aux(route(fun)(*structure.unflatten(map(context.pair, values, directions))), has_aux)
+        outputs, out_structure = trees.flatten(result)
+        pairs = [context.split(number(leaf, "the function's result")) for leaf in outputs]
+    pushed = [zeros_for(shaped(value)) if tangent is None else tangent for value, tangent in pairs]
+    pushed = [t[()] if type(t) is np.ndarray and not t.shape else t for t in pushed]
+    results = exported([*(value for value, _ in pairs), *pushed], held=directions)
+    halves = (out_structure.unflatten(results[: len(pairs)]), out_structure.unflatten(results[len(pairs) :]))
+    return *halves, *([exported_tree(aux)] if has_aux else [])
+
+
+def hvp(fun: Callable[..., Any], primals: Any = None, tangents: Any = None) -> Any:
+    """The product of the Hessian of a scalar function with a vector, without forming the Hessian.
+
+    `hvp(fun)` is a function `(x, v, *args)`, as SciPy's `hessp` expects.
+    `hvp(fun, primals, tangents)` gives the product at once; its arguments are those of `jvp`.
+    """
+    if primals is not None:
+        if not isinstance(primals, tuple):
+            primals, tangents = (primals,), (tangents,)
+        return jvp(grad(fun, 0 if len(primals) == 1 else range(len(primals))), primals, tangents)[1]
+    gradient = grad(fun)
+
+    @wraps(fun, "hvp")
+    def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        return jvp(lambda point: gradient(point, *args, **kwargs), (x,), (v,))[1]
+
+    return product

@@ -1,0 +1,250 @@
+"""`function`: trace once, replay while the trace holds, and otherwise run the Python."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import importlib
+import threading
+import types
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+import numpy as np
+
+from tracer import trees
+from tracer.context import Attrs, active
+from tracer.engines import Engine, current_engine, engine_named, executable
+from tracer.errors import FallbackWarning, describe
+from tracer.functions.boundary import name_of, wraps
+from tracer.functions.capture.effects import Obstacle
+from tracer.functions.capture.routing import route
+from tracer.functions.explaining import Explanation, History, what_differs
+from tracer.functions.graphs import leaf_names
+from tracer.functions.recording import Trace, record
+from tracer.functions.running import run_graph
+from tracer.functions.signatures import Fixed, Signature
+from tracer.functions.subgraphs import is_being_traced
+from tracer.grads.registry import replacements
+from tracer.guard import GuardFailed
+from tracer.settings import config
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+_ATTEMPTS = 2  # a first run may only fill a cache, so an effect gets a second look
+_REPLAYS_PER_TRACE, _MISSES_PER_TRACE = 2, 64  # how tracing earns back its allowance
+_MISS = object()
+
+
+class _Entry:
+    """The traces for one signature, most recently used first."""
+
+    __slots__ = ("failures", "seen", "traces")
+
+    def __init__(self) -> None:
+        self.traces: tuple[Trace, ...] = ()
+        self.failures = self.seen = 0
+
+
+class _Miss:
+    """Why no trace could answer a call."""
+
+    reason: str | None = None
+    obstacle: Obstacle | None = None
+    raised = False
+
+
+class Function(Generic[P, R]):
+    """A function that is traced once and then run by an engine. Made by `tracer.function`."""
+
+    __wrapped__: Callable[P, R]
+    __qualname__: str
+
+    def __init__(self, f: Callable[P, R], engine: str | None = None) -> None:
+        wraps(f, "function")(self)
+        self.engine = engine and engine_named(engine).name
+        self._entries: collections.OrderedDict[Hashable, _Entry] = collections.OrderedDict()
+        self._lock = threading.Lock()
+        self._allowance = float(config.max_retraces)
+        self._int_changes: collections.Counter[int] = collections.Counter()
+        self._traced_ints: set[int] = set()
+        self._volatile: set[str] = set()
+        self._last_key: Any = None
+        self._history = History()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        engine = current_engine(self.engine)
+        if not engine.traces:
+            self._history.engine = engine
+            return self._run_python(args, kwargs)  # type: ignore[no-any-return]
+        leaves, structure = trees.flatten((args, kwargs) if kwargs else args)
+        signature = Signature(leaves, self._traced_ints)
+        key = (signature.key, structure, not kwargs, config.epoch, replacements.get())
+        entry = self._entries.get(key) or self._new_entry(key)
+        miss = _Miss()
+        result = self._replay(entry, signature, engine, miss)
+        if result is _MISS:
+            result = self._trace_or_run(entry, key, signature, engine, miss, args, kwargs)
+        return result  # type: ignore[no-any-return]
+
+    def _replay(self, entry: _Entry, signature: Signature, engine: Engine, miss: _Miss) -> Any:
+        ruled_out: list[list[Any]] = []
+        for trace in entry.traces:
+            if ruled_out and any(trace.path[: len(path)] == path for path in ruled_out):
+                continue
+            lifted = trace.watch.check(signature.objects)
+            if type(lifted) is not list:
+                if miss.reason is None:
+                    miss.reason = f"`{lifted.label}` changed"
+                    self._volatile.update(trace.watch.changed_numbers(signature.objects))
+                continue
+            inputs = signature.inputs + lifted if lifted else signature.inputs
+            if (trace.written or trace.layouts) and not trace.fits(inputs, signature.objects):
+                miss.reason = "the layout of an argument in memory changed"
+                miss.raised = trace.layouts is None
+                continue
+            try:
+                if signature.ordinary and not active.get():
+                    compiled = trace.run
+                    if compiled is None or compiled[0] is not engine:
+                        compiled = trace.run = engine, executable(trace.graph, engine)
+                    results = self._guarded(compiled[1], inputs)
+                else:
+                    results = self._guarded(lambda *xs: run_graph(trace.graph, xs, engine), inputs)  # noqa: B023
+            except GuardFailed as failure:
+                number = failure.number or 0
+                ruled_out.append(trace.path[: number + 1])
+                source = trace.path[number][0]
+                miss.reason = f"the data took another path at {source}"
+                if number in trace.escapes:
+                    miss.obstacle = Obstacle(f"a value that keeps changing leaves for {trace.escapes[number]}", source)
+                continue
+            if results is None:
+                miss.raised = True
+                break
+            if trace is not entry.traces[0]:
+                entry.traces = (trace, *(other for other in entry.traces if other is not trace))
+            history = self._history
+            history.replays += 1
+            history.engine, history.trace = engine, trace
+            if self._allowance < config.max_retraces:
+                self._allowance += 1 / _REPLAYS_PER_TRACE
+            return trace.deliver(results, inputs)
+        return _MISS
+
+    @staticmethod
+    def _guarded(run: Callable[..., Any], inputs: list[Any]) -> Any:
+        """`None` if a kernel raised. The Python then runs, to catch the error or raise it at the user's line."""
+        try:
+            return run(*inputs)
+        except GuardFailed:
+            raise
+        except Exception:
+            return None
+
+    def _trace_or_run(
+        self, entry: _Entry, key: Any, signature: Signature, engine: Engine, miss: _Miss, args: Any, kwargs: Attrs
+    ) -> Any:
+        entry.seen += 1
+        if miss.raised or entry.failures >= _ATTEMPTS:
+            return self._run_python(args, kwargs)
+        reason = miss.reason or self._note_new_signature(key, args, kwargs)
+        returning = entry.seen == 2 and not entry.traces
+        if (self._allowance < 1 and not returning) or (miss.obstacle and len(entry.traces) >= _ATTEMPTS):
+            self._allowance += 1 / _MISSES_PER_TRACE
+            self._warn(miss.obstacle or Obstacle(f"it keeps needing new traces ({reason})", self._history.origin))
+            return self._run_python(args, kwargs)
+        self._allowance = max(self._allowance - 1, 0)
+        outcome = record(self.__wrapped__, args, kwargs, signature, self._volatile)
+        self._history.note_trace(reason, engine, outcome)
+        trace = outcome.trace
+        if trace is None:
+            entry.failures += 1
+            outcome.commit()
+            if outcome.obstacle is not None:
+                self._warn(outcome.obstacle)
+            return outcome.result
+        entry.failures = 0
+        entry.traces = (trace, *entry.traces[: config.max_retraces - 1])
+        if (engine.repeatable or not signature.ordinary) and not is_being_traced(outcome.inputs):
+            try:
+                # NumPy has given its warnings once already.
+                with np.errstate(all="ignore"):
+                    return trace.deliver(run_graph(trace.graph, outcome.inputs, engine), outcome.inputs)
+            except GuardFailed:  # the engine rounds differently, right at a decision
+                pass
+        outcome.commit()
+        return outcome.result
+
+    def _run_python(self, args: Any, kwargs: Attrs) -> Any:
+        self._history.eager_calls += 1
+        return (route(self.__wrapped__) if active.get() else self.__wrapped__)(*args, **kwargs)
+
+    def _new_entry(self, key: Hashable) -> _Entry:
+        with self._lock:
+            while len(self._entries) >= config.cache_size:
+                self._entries.popitem(last=False)
+            return self._entries.setdefault(key, _Entry())
+
+    def _note_new_signature(self, key: Any, args: Any, kwargs: Attrs) -> str:
+        """Say what is new about a signature, and start tracing the ints that keep changing."""
+        last, self._last_key = self._last_key, key
+        if last is not None and last[1] == key[1]:
+            for position, (old, new) in enumerate(zip(last[0], key[0], strict=True)):
+                if type(old) is type(new) is Fixed and old[0] is new[0] is int and old != new:
+                    self._int_changes[position] += 1
+                    if self._int_changes[position] >= 2:
+                        self._traced_ints.add(position)
+        return what_differs(last, key, leaf_names(self.__wrapped__, args, kwargs))
+
+    def _warn(self, obstacle: Obstacle) -> None:
+        first, self._history.obstacle = self._history.obstacle is None, obstacle
+        if first:
+            cause = f"`{name_of(self)}` runs eagerly, because {obstacle.cause}."
+            warnings.warn(describe(cause, obstacle.source), FallbackWarning, stacklevel=4)
+
+    def explain(self) -> Explanation:
+        """Say which engine ran, how often the function was traced, and what changed each time."""
+        return self._history.explain(name_of(self))
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Function[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> Function[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name where the decorator replaced the function, else by content. Traces stay behind."""
+        found: Any = importlib.import_module(self.__module__)
+        for part in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, part, None)
+        return self.__qualname__ if found is self else (Function, (self.__wrapped__, self.engine))
+
+    def __repr__(self) -> str:
+        return f"<tracer.function {name_of(self)}>"
+
+
+@overload
+def function(f: Callable[P, R], *, engine: str | None = None) -> Function[P, R]: ...
+@overload
+def function(*, engine: str | None = None) -> Callable[[Callable[P, R]], Function[P, R]]: ...
+def function(f: Any = None, *, engine: str | None = None) -> Any:
+    """Trace `f` once for each kind of call, and run the graph on an engine from then on.
+
+    Arrays, NumPy scalars and Python floats are traced. Other arguments, and whatever `f` captures,
+    are checked on every call, so the result is always what `f` itself would give. What cannot be
+    replayed runs as plain Python, with one `FallbackWarning`.
+
+    Parameters
+    ----------
+    f : callable
+    engine : str, optional
+        Overrides `use_engine`, `config.engine` and `TRACER_ENGINE`.
+    """
+    return functools.partial(Function, engine=engine) if f is None else Function(f, engine)

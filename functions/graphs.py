@@ -1,0 +1,129 @@
+"""`trace`, and what happens when a `Graph` is called."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer import trees
+from tracer.engines import current_engine
+from tracer.engines.xla import is_device_array
+from tracer.errors import TracerError, TracerTypeError, TracerValueError
+from tracer.functions.boundary import exported, name_of, number
+from tracer.functions.capture.routing import route
+from tracer.functions.running import run_graph
+from tracer.functions.signatures import is_traceable
+from tracer.graph import Graph, Value
+from tracer.guard import GuardFailed, guard
+from tracer.ops.casts import cast, item_op
+from tracer.sizes import Size, evaluate, is_symbolic
+from tracer.spec import Array, Spec, shaped
+from tracer.tracing import TracingContext, specialise
+
+
+def leaf_names(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[str]:
+    """For each leaf of a call's arguments, the name of the parameter that it belongs to."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        parameters = {}.values()
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    named = [(names[i] if i < len(names) else "arg", arg) for i, arg in enumerate(args)] + list(kwargs.items())
+    return [name for name, tree in named for _ in trees.leaves(tree)]
+
+
+def trace(f: Callable[..., Any], *args: Any) -> Graph:
+    """Record what `f` does to `args` as a `Graph`.
+
+    Parameters
+    ----------
+    f : callable
+    *args
+        Pytrees whose leaves are example values or `Spec`s. Arrays and floats become parameters;
+        other leaves are fixed. With examples Python may branch on the data, and the graph guards the path.
+
+    Returns
+    -------
+    Graph
+        A snapshot: unlike `function`, it does not follow later changes to what `f` captures.
+    """
+    leaves, structure = trees.flatten(args)
+    statics = {i: leaf for i, leaf in enumerate(leaves) if not (isinstance(leaf, Spec) or is_traceable(leaf))}
+    names = leaf_names(f, args, {})
+    with TracingContext(name_of(f)) as context:
+        inputs = [leaf if i in statics else context.add_parameter(leaf, names[i]) for i, leaf in enumerate(leaves)]
+        result = route(f)(*structure.unflatten(inputs))
+        tensors = (tensor for i, tensor in enumerate(inputs) if i not in statics)
+        for tensor, parameter in zip(tensors, context.parameters, strict=True):
+            if tensor._spec is not parameter:
+                raise TracerError(
+                    f"`{context.name}` writes into its argument `{parameter.name}`, which a Graph cannot do.",
+                    "Copy the argument first and return the copy, or use tracer.function.",
+                )
+        return context.finalize(result).replace(in_structure=structure, statics=statics)
+
+
+def _call(graph: Graph, *args: Any) -> Any:
+    leaves = list(args)
+    if graph.in_structure is not None:
+        leaves = trees.flatten_like(graph.in_structure, args, f"the arguments of `{graph.name}`")
+    for position, fixed in graph.statics.items():
+        if type(leaves[position]) is not type(fixed) or leaves[position] != fixed:
+            raise TracerValueError(
+                f"`{graph.name}` was traced with {fixed!r} fixed, and cannot take {leaves[position]!r} in its place.",
+                "Trace it again, or trace with an array there.",
+            )
+    leaves = [leaf for i, leaf in enumerate(leaves) if i not in graph.statics]
+    if len(leaves) != len(graph.parameters):
+        raise TracerTypeError(f"`{graph.name}` takes {len(graph.parameters)} arguments, but got {len(leaves)}.")
+    inputs = list(map(_fitted, leaves, graph.parameters))
+    lengths = _lengths(graph, inputs)
+    try:
+        if any(isinstance(length, Size) for length in lengths.values()):
+            results = exported(graph.interpret(inputs, lengths))
+        else:
+            sized = graph.derived(tuple(lengths.items()), lambda: specialise(graph, lengths)) if lengths else graph
+            results = list(run_graph(sized, inputs, current_engine()))
+    except GuardFailed as failure:
+        guards = (node for node in graph.nodes if node.op is guard and node.attrs["number"] == failure.number)
+        raise GuardFailed(failure.number, next((node.source for node in guards), None)) from None
+    return results if graph.out_structure is None else graph.out_structure.unflatten(results)
+
+
+def _fitted(leaf: Any, parameter: Value) -> Array:
+    """An argument as its parameter's type. Python's numbers and lists convert; arrays must match."""
+    value = leaf if is_device_array(leaf) else number(leaf, f"`{parameter.name}`")
+    spec = shaped(value)
+    loose = (spec.weak or isinstance(leaf, list | tuple)) and np.can_cast(spec.dtype, parameter.dtype, "same_kind")
+    if spec.ndim != parameter.ndim or not (spec.dtype == parameter.dtype or loose):
+        raise TracerTypeError(
+            f"`{parameter.name}` was traced as {parameter}, but got {spec}.", "Convert it, or trace again."
+        )
+    if (spec.dtype, spec.weak) == (parameter.dtype, parameter.weak):
+        return value
+    return item_op(cast(value, parameter.dtype)) if parameter.weak else cast(value, parameter.dtype)
+
+
+def _lengths(graph: Graph, inputs: Sequence[Array]) -> dict[str, Any]:
+    """The length that each symbolic size has in this call."""
+    lengths: dict[str, Any] = {}
+    pairs = [(parameter, shaped(value).shape) for parameter, value in zip(graph.parameters, inputs, strict=True)]
+    for parameter, shape in pairs:
+        for size, length in zip(parameter.shape, shape, strict=True):
+            if isinstance(size, Size) and size.symbol is not None:
+                lengths.setdefault(size.symbol.name, length)
+    for parameter, shape in pairs:
+        expected = evaluate(parameter.shape, lengths)
+        if expected != shape:
+            here = f", here {expected}" if is_symbolic(parameter.shape) else ""
+            raise TracerValueError(
+                f"`{parameter.name}` was traced with shape {parameter.shape}{here}, but got shape {shape}.",
+                "Trace again, with None in a Spec for each length that varies.",
+            )
+    return lengths
+
+
+Graph.caller = _call

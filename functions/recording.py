@@ -1,0 +1,252 @@
+"""One traced run of a `function`: the real call, with its effects, that also leaves a graph if it can."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracer import overrides, trees
+from tracer.context import Attrs, Handle
+from tracer.errors import Source, TracerError, user_source
+from tracer.functions.boundary import name_of
+from tracer.functions.capture import observing
+from tracer.functions.capture.atoms import is_atom
+from tracer.functions.capture.effects import Obstacle, random_state
+from tracer.functions.capture.leaks import Containers, settle
+from tracer.functions.capture.reach import Survey
+from tracer.functions.capture.routing import route
+from tracer.functions.capture.watch import Watch
+from tracer.functions.graphs import leaf_names
+from tracer.functions.signatures import Fixed, Signature, Watched
+from tracer.graph import Graph
+from tracer.op import Op
+from tracer.spec import Array
+from tracer.tensor import Tensor, current, detach, is_traced, peek
+from tracer.tracing import TracingContext
+
+
+@dataclass(eq=False)
+class Trace:
+    """A graph, and all that must hold for it to stand in for the Python."""
+
+    graph: Graph
+    """Takes the traced arguments, then the watch's lifted values. Gives the results, then the written inputs."""
+    watch: Watch
+    path: list[tuple[Source | None, bytes]]
+    """Where each guard is, and what it expects."""
+    escapes: dict[int, str]
+    """For the guards on values that left for untraced code, where they went."""
+    layouts: list[Any] | None
+    """The strides of the inputs, if the result depends on them."""
+    written: list[int]
+    structure: trees.Structure
+    template: list[Any] | None
+    """The leaves of the result, with a `Slot` for each that the graph gives. `None` if it gives all."""
+    run: Any = None
+    """The latest engine, and its executable."""
+
+    def fits(self, inputs: Sequence[Array], objects: Sequence[Any]) -> bool:
+        if self.layouts is not None and self.layouts != layouts_of(inputs):
+            return False
+        return not any(write_refusal(i, inputs, self.watch.arrays(objects)) for i in self.written)
+
+    def deliver(self, results: Sequence[Array], inputs: Sequence[Array]) -> Any:
+        """Commit the writes, and build the function's result."""
+        for i, value in zip(self.written, results[len(results) - len(self.written) :], strict=True):
+            overrides.write(inputs[i], ..., value)
+        if self.template is None:
+            return self.structure.unflatten(results)
+        return self.structure.unflatten([x.fill(results, inputs) if type(x) is _Slot else x for x in self.template])
+
+
+@dataclass
+class _Slot:
+    position: int
+    kind: str  # "result", "0-d array" or "input"
+
+    def fill(self, results: Sequence[Array], inputs: Sequence[Array]) -> Array:
+        if self.kind == "input":
+            return inputs[self.position]
+        value = results[self.position]
+        return np.asarray(value) if self.kind == "0-d array" and isinstance(value, np.generic) else value
+
+
+def layouts_of(inputs: Sequence[Array]) -> list[Any]:
+    return [getattr(peek(x), "strides", None) for x in inputs]
+
+
+def write_refusal(position: int, inputs: Sequence[Array], captured: Sequence[Array]) -> Exception | None:
+    """Why the function's write to this input could not be passed on to the caller, if it could not."""
+    target = inputs[position]
+    if type(target) is not Tensor and not (isinstance(target, np.ndarray) and target.flags.writeable):
+        return ValueError("assignment destination is read-only")
+    if any(_overlap(target, other) for other in (*inputs[:position], *inputs[position + 1 :], *captured)):
+        return TracerError(
+            "this writes into an array that shares memory with another argument or a captured array.",
+            "Pass a copy of one of them.",
+        )
+    return None
+
+
+def _overlap(a: Array, b: Array) -> bool:
+    if is_traced(a) and is_traced(b):
+        return (a._view.root if a._view else a) is (b._view.root if b._view else b)
+    a, b = detach(a), detach(b)
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
+
+
+class CallContext(TracingContext, observing.Observer):
+    """A trace that never stops the call. What it cannot replay, it notes as an obstacle."""
+
+    def __init__(self, name: str, survey: Survey) -> None:
+        super().__init__(name)
+        self.survey = survey
+        self.inputs: list[Array] = []
+        self.lifted: list[Tensor] = []
+        self.obstacle: Obstacle | None = None
+        self.escapes: dict[int, str] = {}
+        self.uses_layout = False
+
+    def hinder(self, cause: str, source: Source | None = None) -> None:
+        self.obstacle = self.obstacle or Obstacle(cause, source or user_source())
+
+    def compute(self, op: Op, values: Sequence[Array], attrs: Attrs) -> Any:
+        try:
+            return super().compute(op, values, attrs)
+        except Exception as error:
+            self.hinder(f"it catches {type(error).__name__}")
+            raise
+
+    def on_escape(self, escape: str) -> None:
+        self.escapes[len(self.guards)] = escape
+
+    def on_print(self) -> None:
+        self.hinder("it turns a traced value into text")
+
+    def on_layout_use(self) -> None:
+        self.uses_layout = True
+
+    def before_write(self, tensor: Handle) -> None:
+        if not self.closed and tensor._spec in self.parameters:
+            position = self.parameters.index(tensor._spec)
+            if error := write_refusal(position, self.inputs, self.survey.watch.arrays(self.survey.objects)):
+                raise error
+
+    def on_effect(self, cause: str) -> None:
+        self.hinder(cause)
+
+    def on_call(self, function: Any, routed: bool) -> None:
+        self.survey.include(function, routed)
+        if not routed:
+            self.pin(self.lifted)
+
+    def on_read(self, owner: Any, name: str, value: Any) -> Any:
+        lift = self.survey.lifts.get((name, id(value)))
+        if lift is None:
+            return value
+        if lift.owner is owner:
+            return self.lifted[lift.position]
+        self.pin([self.lifted[lift.position]])  # it may have been copied from there
+        return value
+
+    def pin(self, tensors: Sequence[Tensor]) -> None:
+        """Guard lifted values that code may also read without our seeing it."""
+        for tensor in tensors:
+            if self.owns(tensor):
+                self.reveal(tensor, "code that is not routed")
+
+
+@dataclass
+class Outcome:
+    result: Any
+    """What the call returns, if it is not run again on the engine."""
+    trace: Trace | None
+    obstacle: Obstacle | None
+    inputs: list[Array]
+    commit: Callable[[], None]
+    """Passes the call's writes on to its arguments."""
+
+
+def record(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: Attrs, signature: Signature, volatile: Collection[str]
+) -> Outcome:
+    leaves, structure = trees.flatten((args, kwargs))
+    names = leaf_names(function, args, kwargs)
+    roles = [type(part) for part in signature.key]
+    survey = Survey(
+        function, signature.objects, [n for n, r in zip(names, roles, strict=True) if r is Watched], volatile
+    )
+    context = CallContext(name_of(function), survey)
+    context.inputs = [*signature.inputs, *survey.lifted_values]
+    stand_ins = [
+        leaf if role in (Fixed, Watched) else context.add_parameter(leaf, name)
+        for leaf, role, name in zip(leaves, roles, names, strict=True)
+    ]
+    context.lifted = [context.add_parameter(value, "captured") for value in survey.lifted_values]
+    tensors = [x for x, role in zip(stand_ins, roles, strict=True) if role not in (Fixed, Watched)] + context.lifted
+    call = structure.unflatten(stand_ins)
+    containers = Containers((args, kwargs), call)
+    originals = {
+        id(tensor): leaf for tensor, leaf in zip(tensors, context.inputs, strict=True)
+    } | containers.originals()
+
+    def written() -> list[int]:
+        return [i for i, tensor in enumerate(tensors) if tensor._spec is not context.parameters[i]]
+
+    def commit() -> None:
+        for i in written():
+            overrides.write(context.inputs[i], ..., detach(tensors[i]))
+        containers.pass_on_changes(originals)
+        for owner in survey.owners_of_changes():
+            settle(owner, originals)
+
+    before = random_state()
+    try:
+        with context, observing.observed_by(context):
+            result = route(function)(*call[0], **call[1])
+            trace = _conclude(context, result, tensors, written())
+    except BaseException:
+        commit()
+        raise
+    if containers.changed():
+        context.hinder("it changes a list or a dict among its arguments", survey.origin)
+    if before is not None and before != random_state():
+        context.hinder("it draws from NumPy's global random generator", survey.origin)
+    obstacle = context.obstacle or survey.obstacle_after_run()
+    replayable = obstacle is None and not context.captures and not survey.meets_traced
+    return Outcome(settle([result], originals)[0], trace if replayable else None, obstacle, context.inputs, commit)
+
+
+def _conclude(context: CallContext, result: Any, tensors: list[Tensor], written: list[int]) -> Trace:
+    leaves, structure = trees.flatten(result)
+    returned = {id(tensors[i]): i for i in written}
+    outputs: list[Array] = []
+    template = []
+    for leaf in leaves:
+        if id(leaf) in returned:
+            template.append(_Slot(returned[id(leaf)], "input"))
+        elif type(leaf) is Tensor or (type(leaf) is np.ndarray and leaf.dtype.kind in "fciub"):
+            zero_d = not leaf.shape and type(peek(leaf)) is np.ndarray
+            template.append(_Slot(len(outputs), "0-d array" if zero_d else "result"))
+            outputs.append(current(leaf))
+        else:
+            template.append(leaf)
+            if not is_atom(leaf):
+                context.hinder(
+                    f"it returns a {type(leaf).__name__}, which is not a pytree of arrays", context.survey.origin
+                )
+    graph = context.build([*outputs, *(tensors[i] for i in written)])
+    simple = not written and all(type(x) is _Slot and x.kind == "result" for x in template)
+    return Trace(
+        graph,
+        context.survey.watch,
+        [(node.source, np.asarray(node.inputs[1].data).tobytes()) for node in context.guards],  # type: ignore[attr-defined]
+        context.escapes,
+        layouts_of(context.inputs) if context.uses_layout else None,
+        written,
+        structure,
+        None if simple else template,
+    )

@@ -1,0 +1,47 @@
+"""Gradients and compiled speed for NumPy code as it is already written."""
+
+from tracer import ops
+from tracer.engines import Engine, register_engine, use_engine
+from tracer.errors import FallbackWarning, TracerError
+from tracer.functions.batching import vmap
+from tracer.functions.checking import check_grads
+from tracer.functions.forward import hvp, jvp
+from tracer.functions.function import Function, function
+from tracer.functions.graphs import trace
+from tracer.functions.jacobians import hessian, jacobian
+from tracer.functions.reverse import Tape, grad, stop_gradient, value_and_grad, vjp
+from tracer.graph import Graph
+from tracer.passes import register_pass
+from tracer.settings import config
+from tracer.spec import Spec
+from tracer.tensor import Tensor
+from tracer.tracing import TracingContext
+
+__all__ = [
+    "Engine",
+    "FallbackWarning",
+    "Function",
+    "Graph",
+    "Spec",
+    "Tape",
+    "Tensor",
+    "TracerError",
+    "TracingContext",
+    "check_grads",
+    "config",
+    "function",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "ops",
+    "register_engine",
+    "register_pass",
+    "stop_gradient",
+    "trace",
+    "use_engine",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
