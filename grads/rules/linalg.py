@@ -1,0 +1,99 @@
+"""Gradients of linear systems, inverses, determinants, the Cholesky factor and norms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.grads.families import Elementwise, Gradient
+from tracer.grads.registry import define
+from tracer.ops.cofactors import cofactors_op, cofactors_slope_op
+from tracer.ops.elementwise import divide_or_zero
+from tracer.ops.linalg import det_op, inv_op, solve_op
+from tracer.ops.matrices import adjoint, conjugate, folded_onto_triangle, half_triangle, hermitian_from, per_matrix
+from tracer.ops.reductions import reduce_to
+from tracer.ops.shapes import swap_last
+from tracer.spec import Array
+
+Tangents = Sequence[Array]
+
+
+def _paired(x: Array, y: Array) -> Array:
+    return np.sum(x * y, (-2, -1))
+
+
+def residual_tangent(da: Array | None, db: Array | None, x: Array) -> Array:
+    """The tangent of `b - a @ x` with `x` held still."""
+    return db if da is None else -(da @ x) if db is None else db - da @ x
+
+
+def _solve(g: Array, x: Array, a: Array, _b: Array) -> tuple[Array, Array]:
+    pulled = solve_op(swap_last(a), g)
+    return reduce_to(-pulled @ swap_last(x), a.shape), reduce_to(pulled, _b.shape)
+
+
+def _solve_tangent(tangents: Tangents, x: Array, a: Array, _b: Array) -> Array:
+    return solve_op(a, residual_tangent(tangents[0], tangents[1], x))
+
+
+def _slogdet(g: Any, out: Any, a: Array) -> Array:
+    g_sign, weight = g
+    if g_sign is not None and a.dtype.kind == "c":
+        turn = 1j * np.imag(g_sign * out[0])
+        weight = turn if weight is None else weight + turn
+    return None if weight is None else per_matrix(weight) * swap_last(inv_op(a))
+
+
+def _slogdet_tangent(tangents: Tangents, out: Any, a: Array) -> tuple[Array, Array]:
+    slope = _paired(swap_last(inv_op(a)), tangents[0])
+    return (1j * out[0] * np.imag(slope), np.real(slope)) if a.dtype.kind == "c" else (None, slope)
+
+
+def _det_third_derivative(g: Array, _out: Array, a: Array, direction: Array) -> Array:
+    """Unlike the first two, this one needs an invertible matrix."""
+    b = swap_last(inv_op(a))
+    p, q = b @ swap_last(direction), b @ swap_last(g)
+    p_trace, q_trace = per_matrix(_paired(b, direction)), per_matrix(_paired(b, g))
+    scale = p_trace * q_trace - per_matrix(_paired(p, swap_last(q)))
+    result = scale * b + (p @ q + q @ p - q_trace * p - p_trace * q) @ b
+    return reduce_to(per_matrix(det_op(a)) * result, a.shape)
+
+
+def _cholesky(g: Array, factor: Array, _a: Array) -> Array:
+    inverse = inv_op(factor)
+    return folded_onto_triangle(swap_last(inverse) @ half_triangle(swap_last(factor) @ g) @ conjugate(inverse))
+
+
+def _cholesky_tangent(tangents: Tangents, factor: Array, _a: Array) -> Array:
+    inverse = inv_op(factor)
+    return factor @ half_triangle(inverse @ hermitian_from(tangents[0]) @ adjoint(inverse))
+
+
+def _root(g: Array, out: Array, x: Array, *, degree: float) -> Array:
+    return g * (divide_or_zero(out.dtype.type(0.5), out) if degree == 2 else divide_or_zero(out, degree * x))
+
+
+define("solve", Gradient(joint=_solve, jvp=_solve_tangent))
+define(
+    "inv",
+    Gradient(lambda g, out, _a: -(swap_last(out) @ g @ swap_last(out)), jvp=lambda t, out, _a: -(out @ t[0] @ out)),
+)
+define("slogdet", Gradient(_slogdet, jvp=_slogdet_tangent))
+define(
+    "det",
+    Gradient(lambda g, _out, a: per_matrix(g) * cofactors_op(a), jvp=lambda t, _out, a: _paired(cofactors_op(a), t[0])),
+)
+define(
+    "cofactors",
+    Gradient(lambda g, _out, a: cofactors_slope_op(a, g), jvp=lambda t, _out, a: cofactors_slope_op(a, t[0])),
+)
+define(
+    "cofactors_slope",
+    Gradient(
+        _det_third_derivative, lambda g, _out, a, _direction: reduce_to(cofactors_slope_op(a, g), _direction.shape)
+    ),
+)
+define("cholesky", Gradient(_cholesky, jvp=_cholesky_tangent))
+define("root", Elementwise(_root))

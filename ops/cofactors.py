@@ -1,0 +1,59 @@
+"""The first two derivatives of the determinant, as ops that stay finite at singular matrices."""
+
+from __future__ import annotations
+
+import contextlib
+
+import numpy as np
+
+from tracer.lazy import jnp
+from tracer.ops.families import stacked
+from tracer.ops.matrices import adjoint, lapack_lowering
+from tracer.spec import Array
+
+
+def _products_of_others(x: Array) -> Array:
+    """For each element along the last axis, the product of the rest, without dividing."""
+    before, after = np.ones_like(x), np.ones_like(x)
+    before[..., 1:] = np.cumprod(x[..., :-1], -1)
+    after[..., :-1] = np.cumprod(x[..., :0:-1], -1)[..., ::-1]
+    return before * after
+
+
+def _diagonalised(a: Array) -> tuple[Array, Array, Array, Array]:
+    """The SVD, and the determinant of its two rotations: NaN for a matrix that is not finite."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(finite, a, 0))
+    return u, s, vh, np.where(finite, np.linalg.det(u @ vh)[..., None, None], np.nan)
+
+
+def _cofactors(a: Array) -> Array:
+    # However ill-conditioned the matrix, the errors of the two factors cancel.
+    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        determinant = np.linalg.det(a)[..., None, None]
+        result = determinant * np.linalg.inv(a).mT
+        if np.isfinite(result).all() and determinant.all():
+            return result
+    u, s, vh, phase = _diagonalised(a)
+    return phase * np.conjugate((u * _products_of_others(s)[..., None, :]) @ vh)
+
+
+def _lower_cofactors(a: Array) -> Array:
+    sign, logarithm = jnp.linalg.slogdet(a)
+    determinant = (sign * jnp.exp(logarithm))[..., None, None]
+    return jnp.where(determinant == 0, np.nan, determinant * jnp.linalg.inv(a).mT)
+
+
+def _cofactors_slope(a: Array, direction: Array) -> Array:
+    u, s, vh, phase = _diagonalised(a)
+    diagonal = np.eye(a.shape[-1], dtype=bool)
+    minors = np.where(diagonal, 0, _products_of_others(np.where(diagonal, 1, s[..., None, :])))
+    rotated = adjoint(u) @ direction @ adjoint(vh)
+    slope = np.where(diagonal, minors @ np.linalg.diagonal(rotated)[..., None], -minors * rotated.mT)
+    return phase * (np.conjugate(u) @ slope @ np.conjugate(vh))
+
+
+cofactors_op = stacked("cofactors", _cofactors, "(m,m)->(m,m)", xla=lapack_lowering(_lower_cofactors))
+
+cofactors_slope_op = stacked("cofactors_slope", _cofactors_slope, "(m,m),(m,m)->(m,m)")
+"""The Hessian of the determinant times a direction. It is symmetric, so it serves both modes."""

@@ -1,0 +1,116 @@
+"""What the ops on stacks of matrices share: argument checks, masks, and the way to XLA's LAPACK calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.lazy import jnp
+from tracer.op import Checked
+from tracer.ops.casts import asarray, cast
+from tracer.ops.elementwise import keep_op
+from tracer.ops.indexing import getitem_op, iota
+from tracer.ops.shapes import reshape, swap_last
+from tracer.ops.subscripts import ARRAY
+from tracer.sizes import unify
+from tracer.spec import Array
+
+
+def as_matrices(a: Any) -> Array:
+    x = asarray(a)
+    if x.ndim < 2:
+        raise np.linalg.LinAlgError(f"{x.ndim}-dimensional array given. Array must be at least two-dimensional")
+    return x
+
+
+def as_square(a: Any) -> Array:
+    x = as_matrices(a)
+    if not unify(*x.shape[-2:]):
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    return x
+
+
+def in_linalg_dtype(*arrays: Array) -> list[Array]:
+    """The arrays in the dtype that `numpy.linalg` answers in."""
+    if any(x.dtype == np.float16 for x in arrays):
+        raise TypeError("array type float16 is unsupported in linalg")
+    dtype = np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in arrays))
+    return [cast(x, dtype) for x in arrays]
+
+
+def lapack_lowering(lowering: Callable[..., Any]) -> Callable[..., Any]:
+    """Run in double precision, as NumPy does. Where NumPy would raise, XLA gives infinity or NaN."""
+
+    def lower(*args: Array, **attrs: Any) -> Any:
+        if any(x.size == 0 for x in args):
+            return NotImplemented
+        result = lowering(*(jnp.asarray(x, np.promote_types(x.dtype, float)) for x in args), **attrs)
+        parts = result if isinstance(result, tuple) else (result,)
+        return Checked(result, functools.reduce(jnp.logical_or, [~jnp.isfinite(part).all() for part in parts]))
+
+    return lower
+
+
+def conjugate(x: Array) -> Array:
+    return np.conjugate(x) if x.dtype.kind == "c" else x
+
+
+def adjoint(x: Array) -> Array:
+    return conjugate(swap_last(x))
+
+
+def as_column(x: Array) -> Array:
+    return reshape(x, (*x.shape, 1))
+
+
+def as_row(x: Array) -> Array:
+    return reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def per_matrix(x: Array) -> Array:
+    """One number for each matrix of a stack, shaped to broadcast against the stack."""
+    return reshape(x, (*x.shape, 1, 1)) if x.shape else x
+
+
+def on_diagonal(n: Any) -> Array:
+    return as_column(iota(n)) == iota(n)
+
+
+def diagonal_of(x: Array) -> Array:
+    """The diagonal of each square matrix."""
+    steps = iota(x.shape[-1])
+    return getitem_op(x, steps, steps, index=(..., ARRAY, ARRAY))
+
+
+def diagonal_matrix(x: Array) -> Array:
+    return keep_op(as_row(x), on_diagonal(x.shape[-1]))
+
+
+def triangle(x: Array, lower: bool = True, strict: bool = False) -> Array:
+    """One triangle of each matrix, and zeros in the rest."""
+    rows, columns = as_column(iota(x.shape[-2])), iota(x.shape[-1])
+    return keep_op(x, rows >= columns + strict if lower else rows + strict <= columns)
+
+
+def half_triangle(x: Array, lower: bool = True) -> Array:
+    """One triangle with its diagonal halved, so that a Hermitian matrix is this plus its adjoint."""
+    return triangle(x, lower) * (1 - cast(on_diagonal(x.shape[-1]), x.dtype) / 2)
+
+
+def hermitian_from(x: Array, lower: bool = True) -> Array:
+    """The Hermitian matrix that LAPACK sees when it reads one triangle of `x`."""
+    half = half_triangle(x, lower)
+    return half + adjoint(half)
+
+
+def folded_onto_triangle(g: Array, lower: bool = True) -> Array:
+    """The transpose of `hermitian_from`."""
+    return half_triangle(g + adjoint(g), lower)
+
+
+def nominal_length(length: Any) -> int:
+    """A length for weighing one order of products against another. A symbolic one is taken to be long."""
+    return length if isinstance(length, int) else 1000

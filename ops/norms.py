@@ -1,0 +1,98 @@
+"""Vector and matrix norms."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer.lazy import jnp
+from tracer.ops.axes import all_axes, one_axis, reduced_shape
+from tracer.ops.casts import as_inexact, cast, imag_op, real_op
+from tracer.ops.families import elementwise
+from tracer.ops.shapes import move_axis, reshape
+from tracer.overrides import implements
+from tracer.spec import Array
+
+root_op = elementwise(
+    "root",
+    lambda x, *, degree: np.sqrt(x) if degree == 2 else x ** (1 / degree),
+    xla=lambda x, *, degree: jnp.sqrt(x) if degree == 2 else x ** (1 / degree),
+)
+"""The last step of a norm. Unlike a power, its slope at zero is zero."""
+
+
+def _euclidean(x: Array, axes: tuple[int, ...]) -> Array:
+    parts = (real_op(x), imag_op(x)) if x.dtype.kind == "c" else (x,)
+    if len(axes) == x.ndim == 1:
+        squares = [part @ part for part in parts]
+    else:
+        squares = [np.sum(np.square(part), axes) for part in parts]
+    return root_op(sum(squares[1:], squares[0]), degree=2)
+
+
+def vector_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
+    if isinstance(order, str):
+        raise ValueError(f"Invalid norm order '{order}' for vectors")
+    if order is None or order == 2:
+        return _euclidean(x, axes)
+    size = np.abs(x)
+    if order == math.inf:
+        return _largest(size, axes)
+    if order == -math.inf:
+        return np.min(size, axes)
+    if order == 0:
+        return np.sum(cast(x != 0, size.dtype), axes)
+    if order == 1:
+        return np.sum(size, axes)
+    return root_op(np.sum(size ** float(order), axes), degree=float(order))
+
+
+def _largest(x: Array, axes: tuple[int, ...]) -> Array:
+    return np.sum(x, axes) if any(x.shape[i] == 0 for i in axes) else np.max(x, axes)
+
+
+def matrix_norm(x: Array, order: Any) -> Array:
+    """The norm over the last two axes."""
+    if order in (None, "fro", "f"):
+        return _euclidean(x, (x.ndim - 2, x.ndim - 1))
+    if order in (2, -2, "nuc"):
+        sizes = np.linalg.svdvals(x)
+    elif order in (1, -1, math.inf, -math.inf):
+        sizes = np.sum(np.abs(x), -2 if abs(order) == 1 else -1)
+    else:
+        raise ValueError("Invalid norm order for matrices.")
+    if order == "nuc":
+        return np.sum(sizes, -1)
+    return _largest(sizes, (-1,)) if order > 0 else np.min(sizes, -1)
+
+
+@implements("numpy.linalg.norm")
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = as_inexact(x)
+    named = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (int(axis),)
+    axes = tuple(one_axis(i, x.ndim) for i in named)
+    if axis is None and (ord is None or (x.ndim == 2 and ord in ("f", "fro"))):
+        result = _euclidean(reshape(x, (x.size,)), (0,))
+    elif len(axes) == 1:
+        result = vector_norm(x, ord, axes)
+    elif len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    elif axes[0] == axes[1]:
+        raise ValueError("Duplicate axes given.")
+    else:
+        result = matrix_norm(move_axis(x, axes, (-2, -1)), ord)
+    return reshape(result, reduced_shape(x.shape, axes, bool(keepdims)))
+
+
+@implements("numpy.linalg.vector_norm")
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    x = as_inexact(x)
+    axes = all_axes(axis, x.ndim)
+    return reshape(vector_norm(x, ord, axes), reduced_shape(x.shape, axes, bool(keepdims)))
+
+
+@implements("numpy.linalg.matrix_norm")
+def _matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    return _norm(x, ord, (-2, -1), keepdims)
