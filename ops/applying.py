@@ -1,0 +1,65 @@
+"""The NumPy calls that run a function of the user's. It is called on just what NumPy would give it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.ops.axes import one_axis
+from tracer.ops.casts import asarray, cast
+from tracer.ops.elementwise import select
+from tracer.ops.shapes import broadcast, filled, move_axis, reshape
+from tracer.ops.subscripting import getitem, set_at
+from tracer.overrides import implements
+from tracer.spec import Array
+
+
+@implements("numpy.apply_along_axis")
+def _apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
+    x = asarray(arr)
+    axis = one_axis(axis, x.ndim)
+    lines = np.moveaxis(x, axis, -1)
+    outer = lines.shape[:-1]
+    if 0 in outer:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    # Copied at once, since the function may return the same buffer each time.
+    results = [np.copy(asarray(func1d(lines[(*index, ...)], *args, **kwargs))) for index in np.ndindex(outer)]
+    inner, dtype = results[0].shape, results[0].dtype
+    stacked = reshape(np.stack([broadcast(cast(result, dtype), inner) for result in results]), (*outer, *inner))
+    return move_axis(stacked, range(len(outer), stacked.ndim), range(axis, axis + len(inner)))
+
+
+@implements("numpy.apply_over_axes")
+def _apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:
+    x = asarray(a)
+    for axis in [one_axis(axis, x.ndim) for axis in np.atleast_1d(axes)]:
+        result = asarray(func(x, axis))
+        if result.ndim not in (x.ndim, x.ndim - 1):
+            raise ValueError("function is not returning an array of the correct shape")
+        x = result if result.ndim == x.ndim else np.expand_dims(result, axis)
+    return x
+
+
+@implements("numpy.piecewise")
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+    x = asarray(x)
+    conditions = cast(asarray(condlist), bool)
+    if conditions.ndim == 0 or (conditions.ndim == 1 and x.ndim):
+        conditions = conditions[None]
+    masks = list(conditions)
+    if len(funclist) == len(masks) + 1:
+        masks.append(~np.any(conditions, axis=0))
+    elif len(funclist) != len(masks):
+        raise ValueError(
+            f"with {len(masks)} condition(s), either {len(masks)} or {len(masks) + 1} functions are expected"
+        )
+    result = filled(x.shape, 0, x.dtype)
+    for mask, piece in zip(masks, funclist, strict=True):
+        if not callable(piece) and np.ndim(piece) == 0 and mask.shape == x.shape:
+            result = select(mask, cast(asarray(piece), x.dtype), result)
+        elif (inside := getitem(x, mask)).size:
+            values = piece(inside, *args, **kw) if callable(piece) else piece
+            result = set_at(result, mask, values) if x.ndim else reshape(cast(asarray(values), x.dtype), ())
+    return result

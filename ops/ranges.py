@@ -1,0 +1,186 @@
+"""Evenly spaced values, and the grids made of them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracer.ops.axes import as_shape
+from tracer.ops.casts import asarray, cast, operand
+from tracer.ops.indexing import iota
+from tracer.ops.shapes import broadcast, move_axis, reshape
+from tracer.ops.subscripting import set_at
+from tracer.ops.validity import insist
+from tracer.overrides import implements
+from tracer.plain import adopt
+from tracer.sizes import Size, is_symbolic
+from tracer.spec import Array, broadcast_shapes, result_type, shape_of, shaped
+
+
+def along(x: Array, axis: int, ndim: int) -> Array:
+    """The elements of `x` laid along one of `ndim` axes, ready to broadcast over the others."""
+    return np.reshape(x, [x.size if i == axis else 1 for i in range(ndim)])
+
+
+def _count(start: Any, stop: Any, step: Any) -> Any:
+    """How many steps fit. Only this is guarded, so the ends of a range may move and carry derivatives."""
+    if is_symbolic((start, stop)) and type(step) is int:
+        return ((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step)
+    start, stop, step = (x if type(x) is int else cast(operand(x), float) for x in (start, stop, step))
+    if step == 0:
+        raise ZeroDivisionError("division by zero")
+    return max(math.ceil((stop - start) / step), 0)
+
+
+@implements("numpy.arange")
+def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, like: Any = None) -> Array:
+    start, stop = (0, start) if stop is None else (start, stop)
+    step = 1 if step is None else step
+    if dtype is None:
+        dtype = np.result_type(np.intp, *(asarray(x).dtype for x in (start, stop, step)))
+    first, second = cast(operand(start), dtype), cast(operand(start + step), dtype)
+    return first + cast(iota(_count(start, stop, step)), dtype) * (second - first)
+
+
+@implements("numpy.linspace")
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
+) -> Any:
+    (num,) = as_shape([num])
+    if type(num) is int and num < 0:
+        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    working = result_type(operand(start), operand(stop), 1.0)
+    start, stop = cast(operand(start), working), cast(operand(stop), working)
+    span, intervals = stop - start, num - 1 if endpoint else num
+    spaced = type(num) is Size or intervals > 0
+    step = span / intervals if spaced else np.nan
+    points = along(cast(iota(num), working), 0, span.ndim + 1) * (step if spaced else span) + start
+    if endpoint and spaced:
+        points = set_at(points, -1, stop)
+    points = move_axis(points, 0, axis)
+    if dtype is not None:
+        points = cast(np.floor(points) if np.dtype(dtype).kind in "iu" else points, dtype)
+    return (points, step) if retstep else points
+
+
+@implements("numpy.logspace")
+def _logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
+) -> Array:
+    base = operand(base)
+    if shape_of(base):
+        shape = broadcast_shapes(base.shape, asarray(start).shape, asarray(stop).shape)
+        start, stop, base = (broadcast(asarray(x), shape) for x in (start, stop, base))
+        base = np.expand_dims(base, axis)
+    points = np.power(base, linspace(start, stop, num, endpoint, axis=axis))
+    return points if dtype is None else cast(points, dtype)
+
+
+@implements("numpy.geomspace")
+def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Array:
+    start, stop, num = asarray(start), asarray(stop), operator.index(num)
+    insist((start != 0) & (stop != 0), "Geometric sequence cannot include zero")
+    working = np.result_type(start.dtype, stop.dtype, np.dtype(dtype), 1.0)
+    start, stop = cast(start, working), cast(stop, working)
+    direction = np.sign(start)
+    points = direction * _logspace(np.log10(start / direction), np.log10(stop / direction), num, endpoint)
+    if num > 0:
+        points = set_at(points, 0, start)
+    if num > 1 and endpoint:
+        points = set_at(points, -1, stop)
+    return cast(move_axis(points, 0, axis), working if dtype is None else dtype)
+
+
+@implements("numpy.meshgrid", view=True)
+def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    grids: Any = [along(asarray(x), axis, len(xi)) for x, axis in zip(xi, axes, strict=True)]
+    if not sparse:
+        grids = np.broadcast_arrays(*grids)
+    return tuple(adopt(np.copy(grid, "C")) for grid in grids) if copy else grids
+
+
+@implements("numpy.indices")
+def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    shape = as_shape(dimensions)
+    grids = tuple(along(cast(iota(n), dtype), axis, len(shape)) for axis, n in enumerate(shape))
+    return grids if sparse else np.stack([broadcast(grid, shape) for grid in grids])
+
+
+@implements("numpy.ix_", view=True)
+def _ix(*args: Any) -> tuple[Array, ...]:
+    def positions(sequence: Any) -> Array:
+        x = asarray(sequence)
+        if x.ndim != 1:
+            raise ValueError("Cross index must be 1 dimensional")
+        if x.dtype == bool:
+            return np.flatnonzero(x)
+        return cast(x, np.intp) if isinstance(sequence, list | tuple | range) and not sequence else x
+
+    return tuple(along(positions(sequence), axis, len(args)) for axis, sequence in enumerate(args))
+
+
+def _sliced(part: slice) -> Array:
+    """The range that a slice stands for in `np.r_` and `np.mgrid`. An imaginary step is a count."""
+    start = 0 if part.start is None else part.start
+    if part.step is not None and shaped(part.step).dtype.kind == "c":
+        return linspace(start, part.stop, int(abs(part.step)))
+    return arange(start, part.stop, part.step)
+
+
+def _open_grid(key: tuple[slice, ...]) -> tuple[Array, ...]:
+    ranges = list(map(_sliced, key))
+    return tuple(along(cast(x, result_type(*ranges)), axis, len(key)) for axis, x in enumerate(ranges))
+
+
+@implements("numpy.ogrid")
+def _ogrid(key: Any) -> Any:
+    return tuple(adopt(np.copy(x)) for x in _open_grid(key)) if isinstance(key, tuple) else adopt(_sliced(key))
+
+
+@implements("numpy.mgrid")
+def _mgrid(key: Any) -> Array:
+    return adopt(np.stack(np.broadcast_arrays(*_open_grid(key))) if isinstance(key, tuple) else _sliced(key))
+
+
+def _concatenated(key: Any, axis: int, ndmin: int, position: int) -> Array:
+    """`position` says where an item's own axes go among those added to reach `ndmin`."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    if isinstance(items[0], str):
+        if items[0] in ("r", "c"):
+            raise TypeError("traced values cannot become an np.matrix: reshape the result instead")
+        given = [int(number) for number in items.pop(0).split(",")]
+        axis, ndmin, position = given + [axis, ndmin, position][len(given) :]
+    if any(isinstance(item, str) for item in items):
+        raise ValueError("special directives must be the first entry.")
+    parts = [_sliced(item) if isinstance(item, slice) else operand(item) for item in items]
+    dtype = result_type(*parts)
+
+    def raised(x: Array) -> Array:
+        added = max(ndmin - x.ndim, 0)
+        before = min(position % (added + 1) if position < 0 else position, added)
+        return reshape(x, (*(1,) * before, *x.shape, *(1,) * (added - before)))
+
+    return adopt(np.concatenate([raised(cast(part, dtype)) for part in parts], axis))
+
+
+implements("numpy.r_")(lambda key: _concatenated(key, axis=0, ndmin=1, position=-1))
+implements("numpy.c_")(lambda key: _concatenated(key, axis=-1, ndmin=2, position=0))
+
+
+@implements("numpy.vander")
+def _vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
+    x = asarray(x)
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    (count,) = x.shape if N is None else as_shape([N])
+    if type(count) is int and count < 0:
+        raise ValueError("negative dimensions are not allowed")
+    dtype = np.promote_types(x.dtype, int)
+    powers = cast(iota(count), dtype)
+    return cast(x, dtype)[:, None] ** (powers if increasing else powers[::-1])

@@ -1,0 +1,144 @@
+"""Calls that repeat, shift or mirror the elements of an array."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracer.ops.aliasing import ReadOnly, linked
+from tracer.ops.axes import all_axes, as_shape, one_axis
+from tracer.ops.casts import asarray, cast, copy_op
+from tracer.ops.indexing import getitem_op, iota
+from tracer.ops.joining import flat_or_along, leading_ones, on_axis
+from tracer.ops.shapes import broadcast, filled, move_axis, reshape
+from tracer.ops.subscripting import getitem
+from tracer.ops.subscripts import ARRAY
+from tracer.ops.validity import as_indices, insist
+from tracer.overrides import Unsupported, any_traced, implements
+from tracer.sizes import is_symbolic
+from tracer.spec import Array, Shape
+
+
+def _counts(counts: Any) -> Shape:
+    shape = as_shape(counts)
+    if any(type(n) is int and n < 0 for n in shape):
+        raise ValueError("negative dimensions are not allowed")
+    return shape
+
+
+def _stretched(x: Array, spread: Shape, stretched: Shape, shape: Shape) -> Array:
+    """Repetition as a broadcast, whose gradient is a plain sum."""
+    result = reshape(broadcast(reshape(x, spread), stretched), shape)
+    # Where the last reshape has nothing to merge it leaves the broadcast's strides, which later views would see.
+    return copy_op(result, order="C") if 1 in x.shape or not x.shape else result
+
+
+@implements("numpy.tile")
+def _tile(A: Any, reps: Any) -> Array:
+    counts = _counts(reps)
+    x = leading_ones(asarray(A), len(counts))
+    pairs = list(zip((*(1,) * (x.ndim - len(counts)), *counts), x.shape, strict=True))
+    spread = tuple(n for _, length in pairs for n in (1, length))
+    return _stretched(x, spread, tuple(n for pair in pairs for n in pair), tuple(m * n for m, n in pairs))
+
+
+@implements("numpy.repeat")
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
+    x, axis = flat_or_along(a, axis)
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if np.shape(repeats) in ((), (1,)):
+        (n,) = _counts(repeats)
+        return _stretched(x, (*before, length, 1, *after), (*before, length, n, *after), (*before, length * n, *after))
+    counts = broadcast(as_indices(repeats), (length,))
+    insist(counts >= 0, "repeats may not contain negative values.")
+    sources = np.searchsorted(np.cumsum(counts), np.arange(int(np.sum(counts))), side="right")
+    return getitem(x, on_axis(axis, sources))
+
+
+@implements("numpy.resize")
+def _resize(a: Any, new_shape: Any) -> Array:
+    x, shape = np.ravel(asarray(a)), _counts(new_shape)
+    size = math.prod(shape)
+    if x.size == 0 or size == 0:
+        return filled(shape, 0, x.dtype)
+    return reshape(x if size == x.size else _tile(x, (size + x.size - 1) // x.size)[:size], shape)
+
+
+def _rolled(x: Array, shift: Any, axis: int) -> Array:
+    length = x.shape[axis]
+    if length == 0:
+        return x
+    if any_traced([shift, length]):
+        return getitem(x, on_axis(axis, (iota(length) - shift) % length))
+    head, tail = np.split(x, [-int(shift) % length], axis)
+    return np.concatenate([tail, head], axis)
+
+
+@implements("numpy.roll")
+def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
+    x = asarray(a)
+    if axis is None:
+        return reshape(_roll(reshape(x, (x.size,)), shift, 0), x.shape)
+    shifts, axes = np.broadcast_arrays(leading_ones(cast(asarray(shift), np.intp), 1), np.asarray(axis))
+    if shifts.ndim > 1:
+        raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
+    for steps, along in zip(shifts, axes, strict=True):
+        x = _rolled(x, steps, one_axis(along, x.ndim))
+    return x
+
+
+@implements("numpy.rollaxis", view=True)
+def _rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+    axis = one_axis(axis, a.ndim)
+    if not -a.ndim <= start <= a.ndim:
+        raise np.exceptions.AxisError(f"'start' arg requires {-a.ndim} <= start < {a.ndim + 1}, but got {start}")
+    start += a.ndim * (start < 0)
+    return np.moveaxis(a, axis, start - (axis < start))
+
+
+@implements("numpy.flip", view=True)
+def _flip(m: Any, axis: Any = None) -> Array:
+    x = asarray(m)
+    axes = all_axes(axis, x.ndim)
+    return getitem(x, tuple(slice(None, None, -1 if i in axes else None) for i in range(x.ndim)))
+
+
+implements("numpy.flipud", view=True)(lambda m: _flip(m, 0))
+implements("numpy.fliplr", view=True)(lambda m: _flip(m, 1))
+
+
+@implements("numpy.rot90", view=True)
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
+    x, turns = asarray(m), operator.index(k) % 4
+    if len(axes) != 2:
+        raise ValueError("len(axes) must be 2.")
+    first, second = all_axes(axes, x.ndim)
+    flipped = _flip(x, [(), (second,), (first, second), (first,)][turns])
+    return np.swapaxes(flipped, first, second) if turns % 2 else flipped
+
+
+def _windows(x: Array, window: tuple[int, int]) -> Array:
+    axis, width = window
+    length = x.shape[axis]
+    if not is_symbolic((length, width)) and length < width:
+        raise ValueError("window shape cannot be larger than input array shape")
+    positions = iota(length - width + 1)[:, None] + iota(width)
+    return move_axis(getitem_op(x, positions, index=on_axis(axis, ARRAY)), axis + 1, -1)
+
+
+@implements("numpy.lib.stride_tricks.sliding_window_view", view=True)
+def _sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Array:
+    if writeable:
+        raise Unsupported("overlapping windows of a traced array cannot be written to.", "Write to the array itself.")
+    x, widths = asarray(x), _counts(window_shape)
+    axes = range(x.ndim) if axis is None else [one_axis(i, x.ndim) for i in np.atleast_1d(axis)]
+    if len(axes) != len(widths):
+        raise ValueError(f"Must provide matching length window_shape and axis; got {len(widths)} and {len(axes)}.")
+    read = functools.partial(functools.reduce, _windows, list(zip(axes, widths, strict=True)))
+    return linked(read(x), x, ReadOnly(read))

@@ -1,0 +1,41 @@
+"""Raising NumPy's errors for bad values without looking at them, so that no guard is left."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracer.op import Checked
+from tracer.ops.casts import asarray, cast
+from tracer.ops.families import elementwise
+from tracer.spec import Array
+
+_ERRORS = {error.__name__: error for error in (ValueError, IndexError)}
+
+
+def _insist(valid: Array, *, error: str, message: str) -> Array:
+    if not np.all(valid):
+        raise _ERRORS[error](message)
+    return valid
+
+
+insist_op = elementwise("insist", _insist, xla=lambda valid, **_: Checked(valid, ~valid), raises=True, fresh=False)
+
+
+def insist(valid: Array, message: str, error: type[Exception] = ValueError) -> None:
+    """Raise unless `valid` is true everywhere: now, and whenever the trace is replayed."""
+    insist_op(asarray(valid), error=error.__name__, message=message)
+
+
+def check_cast(source: Any, target: Any, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise TypeError(f"Cannot cast array data from {source!r} to {np.dtype(target)!r} by the rule {casting!r}")
+
+
+def as_indices(indices: Any) -> Array:
+    """An argument that holds positions or counts, as `intp`. Booleans count as 0 and 1."""
+    array = asarray(indices)
+    if array.size != 0:  # an empty list has no dtype of its own
+        check_cast(array.dtype, np.intp, "same_kind")
+    return cast(array, np.intp)
