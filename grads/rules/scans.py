@@ -1,0 +1,87 @@
+"""Gradients of products and scans. None divides by an input, so all are exact at zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.grads.cotangents import only
+from tracer.grads.families import Gradient, Structural
+from tracer.grads.registry import define
+from tracer.grads.rules.reductions import Axes, with_kept_axes
+from tracer.ops.casts import cast
+from tracer.ops.elementwise import keep_op
+from tracer.ops.reductions import sum_op
+from tracer.ops.scans import cumprod_op, cumsum_op, delayed, flipped, merged_last, recurrence_op
+from tracer.ops.shapes import inverse_permutation, reshape, transpose
+from tracer.spec import Array
+
+
+def _backwards(a: Array, g: Array, axis: int) -> Array:
+    """The transpose of the recurrence: `s[i] = g[i] + a[i + 1] * s[i + 1]`."""
+    return flipped(recurrence_op(delayed(flipped(a, axis), 0, axis), flipped(g, axis), axis=axis), axis)
+
+
+def _recurrence(g: Array, out: Array, a: Array, _b: Array, *, axis: int) -> tuple[Array, Array]:
+    carried = _backwards(a, g, axis)
+    return carried * delayed(out, 0, axis), carried
+
+
+def _recurrence_tangent(tangents: Sequence[Array], out: Array, a: Array, b: Array, *, axis: int) -> Array:
+    da, forcing = tangents
+    if da is not None:
+        through_a = da * delayed(out, 0, axis)
+        forcing = through_a if forcing is None else through_a + forcing
+    return recurrence_op(a, forcing, axis=axis)
+
+
+def _cumprod(g: Array, out: Array, x: Array, *, axis: int) -> Array:
+    return delayed(out, 1, axis) * _backwards(x, g, axis)
+
+
+def _cumprod_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: int) -> Array:
+    return recurrence_op(x, delayed(out, 1, axis) * tangents[0], axis=axis)
+
+
+def _product_of_others(x: Array, axes: Axes) -> Array:
+    rows = merged_last(x, axes)
+    last = rows.ndim - 1
+    before = cumprod_op(delayed(rows, 1, last), axis=last)
+    after = flipped(cumprod_op(delayed(flipped(rows, last), 1, last), axis=last), last)
+    order = (*(i for i in range(x.ndim) if i not in axes), *axes)
+    return transpose(reshape(before * after, tuple(x.shape[i] for i in order)), inverse_permutation(order))
+
+
+def _prod(g: Array, _out: Array, x: Array, *, axis: Axes, keepdims: bool) -> Array:
+    return with_kept_axes(g, x, axis, keepdims) * _product_of_others(x, axis)
+
+
+def _prod_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: Axes, keepdims: bool) -> Array:
+    return sum_op(tangents[0] * _product_of_others(x, axis), axis=axis, keepdims=keepdims)
+
+
+def _records(out: Array, x: Array, axis: int) -> tuple[Array, Array, Array]:
+    """Which elements reach the running extreme, 1 where it stands from the step before, and how many hold it."""
+    reaches = (x == out) | np.isnan(out)
+    stands = cast(out == delayed(out, np.nan, axis), x.dtype)
+    return reaches, stands, recurrence_op(stands, cast(reaches, x.dtype), axis=axis)
+
+
+def _running_extreme(g: Array, out: Array, x: Array, *, axis: int) -> Any:
+    reaches, stands, holders = _records(out, x, axis)
+    return only(np.where(np.isnan(out), out, _backwards(stands, g / holders, axis)), reaches)
+
+
+def _running_extreme_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: int) -> Array:
+    reaches, stands, holders = _records(out, x, axis)
+    return np.where(np.isnan(out), out, recurrence_op(stands, keep_op(tangents[0], reaches), axis=axis) / holders)
+
+
+define("cumsum", Structural(lambda g, _out, _x, *, axis: flipped(cumsum_op(flipped(g, axis), axis=axis), axis)))
+define("recurrence", Gradient(joint=_recurrence, jvp=_recurrence_tangent))
+define("cumprod", Gradient(_cumprod, jvp=_cumprod_tangent))
+define("prod", Gradient(_prod, jvp=_prod_tangent))
+for _name in ("cummax", "cummin"):
+    define(_name, Gradient(_running_extreme, jvp=_running_extreme_tangent))

@@ -1,0 +1,31 @@
+"""Gradients of sorting and partitioning. Equal elements keep their order, so each has one place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tracer.context import Attrs
+from tracer.grads.families import Structural
+from tracer.grads.registry import define
+from tracer.op import Op
+from tracer.ops.sorting import picked, ranks, stable_order
+from tracer.spec import Array
+
+
+def _moved(values: Array, source: Array | None, target: Array | None, axis: int) -> Array:
+    """`values`, moved as the elements of `source` move to make `target`. `None` stands for ascending order."""
+    if source is not None:
+        values = picked(values, stable_order(source, axis), axis)
+    return values if target is None else picked(values, ranks(stable_order(target, axis), axis), axis)
+
+
+class _Permuting(Structural):
+    """The op only moves elements, so it passes masks on; but their values decide where they go."""
+
+    def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        return _moved(tangents[0], inputs[0], out if "kth" in attrs else None, attrs["axis"])
+
+
+define("sort", _Permuting(lambda g, _out, x, *, axis, kind: _moved(g, None, x, axis)))
+define("partition", _Permuting(lambda g, out, x, *, axis, kth: _moved(g, out, x, axis)))
