@@ -233,5 +233,10 @@ class Tape:
             seeds = [shaped(outputs[0]).dtype.type(1)]
         else:
             raise TracerTypeError("the target is not a real scalar.", "Reduce it, or pass output_gradients.")
+        if not any(map(context.owns, outputs)):
+            raise TracerError(
+                "the target was not computed on this Tape, so its gradient is unknown.",
+                "Compute it inside the `with` block, from what watch returns.",
+            )
         self._spent = not self.persistent
         return structure.unflatten(pull_back(context, outputs, seeds, [x._spec for x in inputs], self.persistent))
