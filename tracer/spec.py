@@ -68,6 +68,8 @@ class Spec(Shaped):
             raise TracerTypeError(
                 "the rank of a Spec must be known.", "Write None for each axis of unknown length, as in (None, None)."
             )
+        if np.dtype(dtype).kind not in "fciub":
+            raise TracerTypeError(f"the dtype of a Spec must be numeric, not {np.dtype(dtype)}.")
         lengths = shape if isinstance(shape, tuple | list) else (shape,)
         super().__init__(tuple(map(_length, lengths)), np.dtype(dtype).newbyteorder("="), weak)
 
