@@ -56,6 +56,8 @@ def hvp(fun: Callable[..., Any], primals: Any = None, tangents: Any = None) -> A
     `hvp(fun)` is a function `(x, v, *args)`, as SciPy's `hessp` expects.
     `hvp(fun, primals, tangents)` gives the product at once; its arguments are those of `jvp`.
     """
+    if (primals is None) != (tangents is None):
+        raise TracerTypeError("hvp takes tuples of both primals and tangents.", "Write hvp(f, (x,), (v,)).")
     if primals is not None:
         if not isinstance(primals, tuple):
             primals, tangents = (primals,), (tangents,)
