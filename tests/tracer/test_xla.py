@@ -1,0 +1,117 @@
+"""The places where XLA, left to itself, differs from NumPy."""
+
+import contextlib
+
+import jax
+import numpy as np
+import pytest
+
+import tracer
+from tests.support import assert_same
+
+LONG = np.where(np.arange(8192) == 5, np.nan, 1.0)
+
+
+def on_xla(f, *args):
+    """Through a `Graph` made from specs, which has no Python to fall back on."""
+    graph = tracer.trace(f, *(tracer.Spec(x.shape, x.dtype) for x in args))
+    with tracer.use_engine("xla"):
+        return graph(*args)
+
+
+DIFFERENCES = {
+    "double precision": (lambda x: x - 1, [1 + 2.0**-40]),
+    "64-bit integers": (lambda n: n * n, [100_000]),
+    "NaN in a long extreme": (lambda x: [x.max(), x.min(), x.astype(np.float32).max(), x.argmax()], LONG),
+    "cancellation": (lambda x: (x + 1e20) - 1e20, [1.0]),
+    "overflow inside log of exp": (lambda x: np.log(np.exp(x)), [800.0]),
+    "division by a constant": (lambda x: np.floor(x / 49), [49.0] * 40),
+    "division by a broadcast": (lambda x, y: np.floor(x / y), [49.0] * 40, 49.0),
+    "integer division by zero": (lambda a, b: [a // b, a % b, np.fmod(a, b)], [5, -5, 0], [0, 0, 0]),
+    "integer division that overflows": (lambda a, b: [a // b, a % b], [-(2**63)], [-1]),
+    "large integer powers": (lambda a, b: [a**b, a**70], [3, 2, -1], [64, 70, 65]),
+    "casts of NaN and huge values": (lambda x: [x.astype(np.int64), x.astype(np.int32)], [np.nan, 1e30, -np.inf]),
+    "wide shifts": (lambda a, b: [a << b, a >> b], [5, -5, 5], [64, 70, -1]),
+    "promotion": (lambda n, x: [n * x, n / n, np.sqrt(n), n + 0.5], np.int32([3]), np.float32([1.5])),
+    "mixed signs": (lambda a, b: [a < b, a == b, a + b], np.uint64([2**63]), np.int64([-1])),
+    "cholesky reads one triangle": (np.linalg.cholesky, [[4.0, 100.0], [2.0, 5.0]]),
+    "repeated writes": (lambda x, i: written(x, i), np.arange(4.0), [1, 1, 0, 1]),
+}
+
+
+def written(x, i):
+    y = x.copy()
+    y[i] = x
+    return y
+
+
+@pytest.mark.parametrize("name", DIFFERENCES)
+def test_values_are_exactly_numpys(name):
+    f, *args = DIFFERENCES[name]
+    args = list(map(np.asarray, args))
+    with np.errstate(all="ignore"):
+        assert_same(on_xla(f, *args), f(*args), rtol=1e-15, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("f", "args", "error"),
+    [
+        (lambda x, i: x[i], (np.ones(3), [3]), IndexError),
+        (lambda x, i: x[i], (np.ones(3), [-4]), IndexError),
+        (lambda x, i: x[i], (np.ones(3), [2**32 + 1]), IndexError),
+        (written, (np.ones(2), [0, 2]), IndexError),
+        (lambda a, b: a**b, ([2], [-1]), ValueError),
+        (np.linalg.cholesky, ([[1.0, 3.0], [3.0, 1.0]],), np.linalg.LinAlgError),
+        (np.linalg.solve, (np.ones((2, 2)), np.ones(2)), np.linalg.LinAlgError),
+        (np.linalg.inv, (np.ones((2, 2)),), np.linalg.LinAlgError),
+    ],
+)
+def test_errors_are_numpys(f, args, error):
+    with pytest.raises(error):
+        on_xla(f, *map(np.asarray, args))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda: jax.enable_x64(False),
+        lambda: jax.numpy_rank_promotion("raise"),
+        lambda: jax.numpy_dtype_promotion("strict"),
+        lambda: jax.debug_nans(True),
+        lambda: jax.debug_infs(True),
+        lambda: jax.transfer_guard("disallow"),
+        lambda: jax.disable_jit(True),
+    ],
+)
+def test_the_users_jax_configuration_neither_leaks_in_nor_changes(setting):
+    def f(x, n):
+        return np.log(x) * n + x / 3, x.max(axis=0)
+
+    x, n = np.array([[-1.0, 0.0], [1.0, 2.0]]), np.int32([1, 2])
+    with setting(), np.errstate(all="ignore"):
+        before = dict(jax.config.values)
+        assert_same(on_xla(f, x, n), f(x, n), rtol=1e-14)
+        assert dict(jax.config.values) == before
+
+
+def test_jax_stays_in_single_precision_after_a_call_that_raises():
+    with contextlib.suppress(IndexError):
+        on_xla(lambda x, i: x[i], np.ones(3), np.array([3]))
+    assert jax.numpy.ones(1).dtype == np.float32
+
+
+def test_overwriting_an_argument_does_not_reach_the_result():
+    buffer = np.ones(100_008)
+    x = buffer[-buffer.ctypes.data % 64 // 8 :][:100_000]  # aligned, so that XLA borrows it
+    results = on_xla(lambda x: [+x, np.sin(x)], x)
+    x[:] = 0
+    assert_same(results, [np.ones(100_000), np.full(100_000, np.sin(1))])
+
+
+def test_jax_arrays_stay_on_their_device(compiled):
+    step = tracer.function(tracer.grad(lambda x: np.sum(x**2)))
+    x = jax.numpy.arange(3.0)
+    for _ in range(2):
+        gradient = step(x)
+        assert isinstance(gradient, jax.Array) and gradient.devices() == x.devices()
+        assert_same(gradient, np.float32([0, 2, 4]))
