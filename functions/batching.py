@@ -10,10 +10,11 @@ from tracer.context import Attrs, Context, Handle, outlived
 from tracer.errors import TracerError, TracerValueError
 from tracer.functions.boundary import exported, number, wraps
 from tracer.functions.capture.routing import route
+from tracer.graph import Graph
 from tracer.op import Op
-from tracer.ops.casts import cast, strong
+from tracer.ops.casts import cast, item_op, strong
 from tracer.ops.families import batch_by_loop, batch_elementwise
-from tracer.ops.shapes import broadcast, move_axis
+from tracer.ops.shapes import Batched, broadcast, move_axis
 from tracer.sizes import unify
 from tracer.spec import Array, Shaped, is_weak, result_type, shape_of, shaped
 from tracer.tensor import Tensor, current, detach
@@ -46,7 +47,11 @@ class BatchContext(Context):
             values = [cast(x, dtype) if is_weak(arg) else x for x, arg in zip(values, args, strict=True)]
             weak = not op.multiple and op.infer(*map(shaped, args), **attrs).weak
         result = (op.batch or batch_by_loop)(op, batched, *values, **attrs)
-        return tuple(map(self.wrap, result)) if op.multiple else self.wrap(result, weak or op.name == "item")
+        if not op.multiple:
+            return self.wrap(result, weak or op is item_op)
+        if any(isinstance(attr, Graph) for attr in attrs.values()):
+            return tuple(map(self.wrap, result, (spec.weak for spec in op.infer(*map(shaped, args), **attrs))))
+        return tuple(map(self.wrap, result))
 
     def reveal(self, tensor: Handle, escape: str | None) -> Array:
         raise TracerError(
@@ -58,11 +63,14 @@ class BatchContext(Context):
         raise outlived("a vmap")
 
 
-def map_flat(function: Callable[..., Sequence[Array]], args: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
-    """`vmap` over the leading axis of the chosen args, for a function of flat lists."""
+def map_flat(
+    function: Callable[..., Sequence[Array]], args: Sequence[Array], batched: Batched, mapped: Batched | None = None
+) -> list[Array]:
+    """`vmap` over the leading axis of the `batched` args, for a function of flat lists.
+    Every result gets that axis, or just the `mapped` ones."""
     with BatchContext(args[list(batched).index(True)].shape[0]) as context:
         results = function(*(context.wrap(x) if has else x for x, has in zip(args, batched, strict=True)))
-        return list(map(context.unwrap, results))
+        return [context.unwrap(x) if mapped is None or mapped[i] else x for i, x in enumerate(results)]
 
 
 def leading(leaves: Sequence[Any], axes: Sequence[int | None], size: Any, transform: str) -> tuple[list[Any], Any]:

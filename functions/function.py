@@ -158,7 +158,7 @@ class Function(Generic[P, R]):
             self._warn(miss.obstacle or Obstacle(f"it keeps needing new traces ({reason})", self._history.origin))
             return self._run_python(args, kwargs)
         self._allowance = max(self._allowance - 1, 0)
-        outcome = record(self.__wrapped__, args, kwargs, signature, self._volatile)
+        outcome = record(self.__wrapped__, args, kwargs, signature, self._volatile, engine)
         self._history.note_trace(reason, engine, outcome)
         trace = outcome.trace
         if trace is None:

@@ -16,9 +16,9 @@ from tracer.functions.boundary import exported, name_of, number
 from tracer.functions.capture.routing import route
 from tracer.functions.running import run_graph
 from tracer.functions.signatures import is_traceable
+from tracer.functions.subgraphs import conformed
 from tracer.graph import Graph, Value
 from tracer.guard import GuardFailed, guard
-from tracer.ops.casts import cast, item_op
 from tracer.sizes import Size, evaluate, is_symbolic
 from tracer.spec import Array, Spec, shaped
 from tracer.tracing import TracingContext, specialise
@@ -102,9 +102,7 @@ def _fitted(leaf: Any, parameter: Value) -> Array:
         raise TracerTypeError(
             f"`{parameter.name}` was traced as {parameter}, but got {spec}.", "Convert it, or trace again."
         )
-    if (spec.dtype, spec.weak) == (parameter.dtype, parameter.weak):
-        return value
-    return item_op(cast(value, parameter.dtype)) if parameter.weak else cast(value, parameter.dtype)
+    return conformed(value, parameter)
 
 
 def _lengths(graph: Graph, inputs: Sequence[Array]) -> dict[str, Any]:

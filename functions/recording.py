@@ -10,6 +10,7 @@ import numpy as np
 
 from tracer import overrides, trees
 from tracer.context import Attrs, Handle
+from tracer.engines import Engine
 from tracer.errors import Source, TracerError, user_source
 from tracer.functions.boundary import name_of
 from tracer.functions.capture import observing
@@ -21,6 +22,7 @@ from tracer.functions.capture.routing import route
 from tracer.functions.capture.watch import Watch
 from tracer.functions.graphs import leaf_names
 from tracer.functions.signatures import Fixed, Signature, Watched
+from tracer.functions.subgraphs import closed_graph
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.spec import Array
@@ -101,9 +103,9 @@ def _overlap(a: Array, b: Array) -> bool:
 class CallContext(TracingContext, observing.Observer):
     """A trace that never stops the call. What it cannot replay, it notes as an obstacle."""
 
-    def __init__(self, name: str, survey: Survey) -> None:
+    def __init__(self, name: str, survey: Survey, engine: Engine) -> None:
         super().__init__(name)
-        self.survey = survey
+        self.survey, self.engine = survey, engine
         self.inputs: list[Array] = []
         self.lifted: list[Tensor] = []
         self.obstacle: Obstacle | None = None
@@ -115,6 +117,11 @@ class CallContext(TracingContext, observing.Observer):
 
     def compute(self, op: Op, values: Sequence[Array], attrs: Attrs) -> Any:
         try:
+            loops = op.multiple and any(isinstance(attr, Graph) for attr in attrs.values())
+            if loops and self.engine.name == "xla" and Tensor not in map(type, values):
+                # A long loop would take far longer on NumPy than it takes to compile.
+                alone = closed_graph(lambda *args: op(*args, **attrs), tuple(values), op.name)
+                return self.engine.compile(alone)(*values)
             return super().compute(op, values, attrs)
         except Exception as error:
             self.hinder(f"it catches {type(error).__name__}")
@@ -171,7 +178,12 @@ class Outcome:
 
 
 def record(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: Attrs, signature: Signature, volatile: Collection[str]
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Attrs,
+    signature: Signature,
+    volatile: Collection[str],
+    engine: Engine,
 ) -> Outcome:
     leaves, structure = trees.flatten((args, kwargs))
     names = leaf_names(function, args, kwargs)
@@ -179,7 +191,7 @@ def record(
     survey = Survey(
         function, signature.objects, [n for n, r in zip(names, roles, strict=True) if r is Watched], volatile
     )
-    context = CallContext(name_of(function), survey)
+    context = CallContext(name_of(function), survey, engine)
     context.inputs = [*signature.inputs, *survey.lifted_values]
     stand_ins = [
         leaf if role in (Fixed, Watched) else context.add_parameter(leaf, name)

@@ -8,7 +8,7 @@ from typing import Any
 from tracer import trees
 from tracer.context import Attrs, floor
 from tracer.engines import Engine, executable
-from tracer.engines.lowering import lower_body
+from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerError
 from tracer.functions.batching import map_flat
 from tracer.grads.cotangents import Masked, split
@@ -17,28 +17,52 @@ from tracer.grads.forward import ForwardContext
 from tracer.grads.registry import define, replacements
 from tracer.grads.tape import TapeContext
 from tracer.graph import Graph
-from tracer.op import Checked, Op, primitive
+from tracer.lazy import lax
+from tracer.op import Op, primitive
+from tracer.ops.casts import cast, item_op
 from tracer.ops.shapes import Batched, broadcast
-from tracer.spec import Array, Spec, shaped
+from tracer.spec import Array, Shaped, Spec, shaped
 from tracer.tensor import contexts_of, detach, is_traced
 from tracer.tracing import TracingContext, trace_body
+
+
+def conformed(value: Array, spec: Shaped) -> Array:
+    """`value` with the dtype of `spec`, and as a Python scalar if that is one."""
+    found = shaped(value)
+    if (found.dtype, found.weak) == (spec.dtype, spec.weak):
+        return value
+    return item_op(cast(value, spec.dtype)) if spec.weak else cast(value, spec.dtype)
+
+
+def run(graph: Graph, args: Sequence[Array]) -> list[Array]:
+    """Interpret a graph on values that may have been stacked or batched, and so lost their weakness."""
+    return graph.interpret(list(map(conformed, args, graph.parameters)))
+
+
+def pull_back_through(
+    function: Callable[..., Sequence[Array]],
+    inputs: Sequence[Array],
+    cotangents: Sequence[Any],
+    wanted: dict[int, bool],
+) -> list[Any]:
+    """Run a function of flat lists, and pull cotangents back to the inputs at the `wanted` positions.
+    `wanted` says for each whether its cotangent should carry a mask."""
+    with TapeContext() as tape:
+        args = [tape.follow(detach(x), wanted[i]) if i in wanted else x for i, x in enumerate(inputs)]
+        outputs = function(*args)
+    return tape.backward(outputs, cotangents, [args[i]._spec for i in wanted], keep=False)
 
 
 def pull_through(
     graph: Graph, inputs: Sequence[Array], cotangents: Sequence[Any], wanted: dict[int, bool]
 ) -> list[Any]:
-    """Run `graph` and pull cotangents back to the inputs at the `wanted` positions.
-    `wanted` says for each whether its cotangent should carry a mask."""
-    with TapeContext() as tape:
-        args = [tape.follow(detach(x), wanted[i]) if i in wanted else x for i, x in enumerate(inputs)]
-        outputs = graph.interpret(args)
-    return tape.backward(outputs, cotangents, [args[i]._spec for i in wanted], keep=False)
+    return pull_back_through(lambda *args: run(graph, args), inputs, cotangents, wanted)
 
 
 def push_through(graph: Graph, inputs: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
     """Run `graph` in forward mode. Returns its results and their tangents, with `None` for zero."""
     with ForwardContext() as context:
-        pairs = [context.split(y) for y in graph.interpret(list(map(context.pair, inputs, tangents)))]
+        pairs = [context.split(y) for y in run(graph, list(map(context.pair, inputs, tangents)))]
     return [value for value, _ in pairs], [tangent for _, tangent in pairs]
 
 
@@ -83,18 +107,22 @@ def in_full(cotangents: Sequence[Any], slots: Sequence[Any]) -> list[Any]:
 
 def _staged(attrs: Attrs, purpose: Hashable, function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)` as one call on the same engine."""
-    graph = derive(attrs["graph"], purpose, function, args)
+    try:
+        graph = derive(attrs["graph"], purpose, function, args)
+    except TracerError:  # a user's rule needs values, or the refusal will come again
+        return function(*args)
     assert graph.out_structure is not None
     return graph.out_structure.unflatten(call_op(*trees.leaves(args), graph=graph, engine=attrs["engine"]))
 
 
 def _batch_call(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
     graph = attrs["graph"]
-    return _staged(attrs, batched, lambda *xs: map_flat(lambda *x: graph.interpret(x), xs, batched), *args)
+    return _staged(attrs, batched, lambda *xs: map_flat(lambda *x: run(graph, x), xs, batched), *args)
 
 
-def _lower_call(*args: Array, graph: Graph, engine: str) -> Checked:
-    return Checked(*lower_body(graph, args))
+def _lower_call(*args: Array, graph: Graph, engine: str) -> Any:
+    # Without the barrier XLA would merge a recomputation with the forward pass, and keep its values.
+    return checked(*lower_body(graph, lax.optimization_barrier(args)), graph)
 
 
 call_op = primitive(

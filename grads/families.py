@@ -58,6 +58,9 @@ class Gradient:
     fragile = False
     """Whether a zero cotangent can become NaN here, so that masks should be built for this op."""
     passes_masks = False
+    run: Any = None
+    """Optionally `(op, inputs, attrs) -> (out, saved)`, which the tape calls in place of the op,
+    to pass `saved` to the rules in place of `out`."""
 
     def __init__(self, *rules: Rule | None, joint: Rule | None = None, jvp: Rule | None = None) -> None:
         self.rules, self.joint, self.jvp = rules, joint, jvp

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs, Context, Handle, dispatch
-from tracer.grads.registry import gradients_in_force, lost_derivative, missing_rule
+from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
 from tracer.op import Op
 from tracer.ops.casts import cast
 from tracer.ops.shapes import broadcast
@@ -23,10 +23,6 @@ class _Dual(Shaped):
 
 
 class ForwardContext(Context):
-    def __init__(self) -> None:
-        super().__init__()
-        self._gradients = gradients_in_force()
-
     def pair(self, value: Array, tangent: Array | None) -> Array:
         """`value` with a tangent. Where that is zero, there is nothing to follow."""
         value = detach(value)
@@ -47,7 +43,7 @@ class ForwardContext(Context):
         values, tangents = zip(*map(self.split, args), strict=True)
         out = dispatch(op, values, attrs)
         outs = out if op.multiple else (out,)
-        gradient = self._gradients.get(op)
+        gradient = gradient_of(op)
         pushed = [None] * len(outs)
         if any(shaped(part).dtype.kind in "fc" for part in outs):
             if gradient is None:

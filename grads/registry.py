@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextvars import ContextVar
 
 from tracer.errors import Source, TracerError, TracerValueError
@@ -21,14 +20,14 @@ def define(op: Op | str, gradient: Gradient) -> None:
     if op in GRADIENTS:
         raise TracerValueError(
             f"the op `{op.name}` already has a gradient.",
-            "Pass replace=True to replace it for good, or use register_gradient in a `with` block.",
+            "Pass replace=True to replace it for good, or scoped=True to replace it within a `with` block.",
         )
     GRADIENTS[op] = gradient
 
 
-def gradients_in_force() -> Mapping[Op, Gradient]:
+def gradient_of(op: Op) -> Gradient | None:
     replaced = replacements.get()
-    return GRADIENTS | dict(replaced) if replaced else GRADIENTS
+    return (replaced and dict(replaced).get(op)) or GRADIENTS.get(op)
 
 
 def missing_rule(op: Op, source: Source | None = None) -> TracerError:

@@ -11,7 +11,7 @@ from tracer.context import Attrs, Context, Handle, dispatch
 from tracer.errors import Source, blamed, user_source
 from tracer.grads.cotangents import Masked, Scattered, masked, split
 from tracer.grads.families import Gradient, Parents, Slot, dense
-from tracer.grads.registry import gradients_in_force, lost_derivative, missing_rule
+from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
 from tracer.op import Op
 from tracer.ops.casts import cast
 from tracer.ops.indexing import add_at_op
@@ -34,7 +34,6 @@ class TapeContext(Context):
         super().__init__()
         self._always_needed = -1 if keep_all else 0
         self.records: list[Record] = []
-        self._gradients = gradients_in_force()
         self._snapshots = Snapshots()
 
     def follow(self, value: Array, fragile: bool = False) -> Tensor:
@@ -43,7 +42,7 @@ class TapeContext(Context):
         return Tensor(self, value, Slot(spec.shape, spec.dtype, spec.weak, fragile))
 
     def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
-        gradient = self._gradients.get(op)
+        gradient = gradient_of(op)
         values = list(args)
         parents = []
         needs, fragile = self._always_needed, False
@@ -55,7 +54,11 @@ class TapeContext(Context):
                     needs |= bits
                     fragile |= arg._spec.fragile
                     parents.append((i, arg._spec))
-        out = dispatch(op, values, attrs)
+        saved = None
+        if gradient is None or gradient.run is None:
+            out = dispatch(op, values, attrs)
+        else:
+            out, saved = gradient.run(op, values, attrs)
         if gradient is not None:
             fragile = gradient.fragile or (fragile and gradient.passes_masks)
         if op.multiple:
@@ -87,7 +90,9 @@ class TapeContext(Context):
                 values[i] = self._snapshots.take(arg) if needs >> i + 1 & 1 else shaped(arg)
         traced = op.multiple or gradient is None or type(out) is Tensor
         source = user_source() if traced else None
-        self.records.append((op, gradient, slot, out if needs & 1 else slot, values, attrs, parents, source))
+        if saved is None:
+            saved = out if needs & 1 else slot
+        self.records.append((op, gradient, slot, saved, values, attrs, parents, source))
         return result
 
     def _result(self, out: Array, parents: Parents, fragile: bool) -> Array:

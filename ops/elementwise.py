@@ -43,6 +43,11 @@ def _python_may_raise(*specs: Shaped) -> bool:
     return all(spec.weak for spec in specs)
 
 
+def _python_may_overflow(*specs: Shaped) -> bool:
+    """A product of Python ints never fails, but may need more bits than XLA has."""
+    return all(spec.weak and spec.dtype.kind == "i" for spec in specs)
+
+
 def _divisions(name: str) -> Callable[[Array, Array], Any]:
     def lower(x: Array, y: Array) -> Any:
         result = getattr(jnp, name)(x, y)
@@ -78,7 +83,7 @@ def _operator(name: str, kernel: Callable[..., Any], code: str, **traits: Any) -
 
 add = _operator("add", operator.add, "{0} + {1}")
 subtract = _operator("subtract", operator.sub, "{0} - {1}")
-multiply = _operator("multiply", operator.mul, "{0} * {1}")
+multiply = _operator("multiply", operator.mul, "{0} * {1}", raises=_python_may_overflow)
 divide = _operator("divide", operator.truediv, "{0} / {1}", raises=_python_may_raise)
 floor_divide = _operator(
     "floor_divide", operator.floordiv, "{0} // {1}", raises=_python_may_raise, xla=_divisions("floor_divide")

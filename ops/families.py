@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.context import dispatch
 from tracer.lazy import jnp
 from tracer.op import Op, primitive
 from tracer.ops.axes import reduced_shape
@@ -132,5 +133,7 @@ def batch_by_loop(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
         inferred = op.infer(*specs, **attrs)
         empty = [broadcast(np.zeros((), s.dtype), (0, *s.shape)) for s in (inferred if op.multiple else [inferred])]
         return tuple(empty) if op.multiple else empty[0]
-    rows = [op(*(x[i] if has else x for x, has in zip(args, batched, strict=True)), **attrs) for i in range(size)]
+    rows = [
+        dispatch(op, [x[i] if has else x for x, has in zip(args, batched, strict=True)], attrs) for i in range(size)
+    ]
     return tuple(np.stack(column) for column in zip(*rows, strict=True)) if op.multiple else np.stack(rows)

@@ -5,10 +5,14 @@ from tracer.engines import Engine, register_engine, use_engine
 from tracer.errors import FallbackWarning, TracerError
 from tracer.functions.batching import vmap
 from tracer.functions.checking import check_grads
+from tracer.functions.control import cond, fori_loop, scan, while_loop
+from tracer.functions.custom_vjp import custom_vjp
+from tracer.functions.extending import define_op, register_gradient
 from tracer.functions.forward import hvp, jvp
 from tracer.functions.function import Function, function
 from tracer.functions.graphs import trace
 from tracer.functions.jacobians import hessian, jacobian
+from tracer.functions.remat import remat
 from tracer.functions.reverse import Tape, grad, stop_gradient, value_and_grad, vjp
 from tracer.graph import Graph
 from tracer.passes import register_pass
@@ -28,7 +32,11 @@ __all__ = [
     "TracerError",
     "TracingContext",
     "check_grads",
+    "cond",
     "config",
+    "custom_vjp",
+    "define_op",
+    "fori_loop",
     "function",
     "grad",
     "hessian",
@@ -37,11 +45,15 @@ __all__ = [
     "jvp",
     "ops",
     "register_engine",
+    "register_gradient",
     "register_pass",
+    "remat",
+    "scan",
     "stop_gradient",
     "trace",
     "use_engine",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from tracer.sizes import Size, evaluate
 from tracer.snapshots import Snapshots
 from tracer.spec import PYTHON_DTYPES, Array, Shaped, Spec, shaped
 from tracer.tensor import Tensor, current, detach, reveal
+
+stand_ins: ContextVar[dict[Op, Op]] = ContextVar("stand_ins", default={})  # noqa: B039
+"""Ops to record in place of others: the same, but with the gradient that an enclosing block gave them."""
 
 
 class TracingContext(Context):
@@ -116,7 +120,7 @@ class TracingContext(Context):
             results = self.compute(op, values, attrs)
             results = list(map(detach, results if op.multiple else (results,)))
             specs = list(map(shaped, results))
-        node = self._record(op, inputs, attrs, specs)
+        node = self._record(stand_ins.get().get(op, op), inputs, attrs, specs)
         if op.multiple:
             return tuple(Tensor(self, *pair) for pair in zip(results, node.outputs, strict=True))
         return Tensor(self, results[0], node.outputs[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import optree
@@ -49,12 +49,11 @@ def spread(prefix: Any, tree: Any, what: str) -> list[Any]:
     return [entry for entry, part in zip(entries, parts, strict=True) for _ in leaves(part)]
 
 
-def outline(structure: Structure) -> str:
-    """A structure as its user would write it, with `*` for each leaf."""
-    return (
-        repr(structure)
-        .removeprefix("PyTreeSpec(")
-        .removesuffix(")")
-        .split(", namespace=")[0]
-        .removesuffix(", NoneIsLeaf")
-    )
+class _Text(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def outline(structure: Structure, labels: Sequence[str] | None = None) -> str:
+    """A structure as its user would write it, with a label or `*` for each leaf."""
+    return repr(structure.unflatten(map(_Text, labels or "*" * structure.num_leaves)))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tracer.graph import Node, Value
 
 
 class Buffers:
     """Follows a graph node by node. A buffer is named by the value that it was allocated for."""
 
-    def __init__(self) -> None:
-        self._held: dict[Value, frozenset[Value]] = {}  # the buffers that each live value may share
-        self._holders: dict[Value, int] = {}
+    def __init__(self, donated: Sequence[Value]) -> None:
+        self._held = {value: frozenset([value]) for value in donated}  # the buffers that each live value may share
+        self._holders = dict.fromkeys(donated, 1)
         self._given_away: set[Value] = set()
 
     def define(self, node: Node) -> None:

@@ -27,7 +27,12 @@ class GraphEngine(Engine):
     name = "graph"
 
     def compile(self, graph: Graph) -> Executable:
-        return Program(optimise(graph, self.name)).load()
+        return compile_for_numpy(graph)
+
+
+def compile_for_numpy(graph: Graph, donated: int = 0) -> Executable:
+    """The first `donated` arguments are the function's to overwrite or return."""
+    return Program(optimise(graph, GraphEngine.name), donated).load()
 
 
 def numpy_source(graph: Graph) -> str:
@@ -38,13 +43,13 @@ def numpy_source(graph: Graph) -> str:
 class Program:
     """The source and the namespace of one generated function."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, donated: int = 0) -> None:
         self.namespace: dict[str, Any] = {"errstate": np.errstate, "copy": np.array}
         self._bound: dict[int, str] = {}
         self._variables: dict[Value, str] = {value: f"x{i}" for i, value in enumerate(graph.parameters)}
         self._free: list[str] = []
         self._count = itertools.count()
-        self._buffers = Buffers()
+        self._buffers = Buffers(graph.parameters[:donated])
         self._lines = [f"def run({', '.join(self._variables.values())}):"]
         errstate = None
         for node, dead in zip(graph.nodes, graph.last_uses(), strict=True):

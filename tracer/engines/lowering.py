@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from tracer.op import Checked
 from tracer.passes import optimise
 from tracer.snapshots import compact
 from tracer.spec import PYTHON_TYPES, Array
+
+_fallible: weakref.WeakSet[Graph] = weakref.WeakSet()
+"""The subgraphs whose lowering has a failure flag."""
 
 
 class Lowered(NamedTuple):
@@ -49,7 +53,15 @@ def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | N
 def lower_body(graph: Graph, args: Sequence[Array]) -> tuple[list[Array], Array]:
     """Lower a subgraph. Returns its results, and whether anything in it failed."""
     results, failures = lower(graph.derived("for xla", lambda: optimise(graph, "xla")), args)
-    return results, jnp.any(jnp.stack([flag for _, flag in failures])) if failures else np.False_
+    if not failures:
+        return results, np.False_
+    _fallible.add(graph)
+    return results, jnp.any(jnp.stack([flag for _, flag in failures]))
+
+
+def checked(results: Sequence[Array], failed: Array, *graphs: Graph) -> Any:
+    """The results of an op with subgraphs, with the flag from `lower_body` unless it is sure to be false."""
+    return Checked(results, failed) if any(graph in _fallible for graph in graphs) else results
 
 
 def failure_code(failures: Sequence[tuple[Node, Array]]) -> Array:
@@ -69,10 +81,13 @@ def _lower_node(node: Node, args: list[Array]) -> Any:
     result = NotImplemented if node.op.xla is None else node.op.xla(*operands, **node.attrs)
     if result is NotImplemented:
         return _call_back(node, args)
-    if node.outputs and node.outputs[0].weak and node.may_raise:
-        # Where NumPy gives infinity or NaN, Python's own arithmetic raises.
+    if node.op.ufunc is not None and node.outputs[0].weak and node.may_raise:
+        # Python's own arithmetic raises where NumPy gives infinity or NaN, and its ints never wrap.
         value, failed = result if isinstance(result, Checked) else (result, False)
-        return Checked(value, failed | ~jnp.isfinite(value))
+        if value.dtype.kind != "i":
+            return Checked(value, failed | ~jnp.isfinite(value))
+        estimate = getattr(jnp, node.op.ufunc.__name__)(*(x.astype(float) for x in operands))
+        return Checked(value, failed | ~(abs(estimate) < 2.0**62))
     return result
 
 

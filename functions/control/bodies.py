@@ -1,0 +1,150 @@
+"""Tracing branches and loop bodies, and making their types agree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer import trees
+from tracer.engines.generated import compile_for_numpy
+from tracer.engines.interface import Executable
+from tracer.errors import TracerTypeError
+from tracer.functions.boundary import number
+from tracer.functions.subgraphs import conformed
+from tracer.graph import Graph, Value
+from tracer.sizes import unify
+from tracer.spec import Array, Shaped, result_type, shaped
+from tracer.tensor import Tensor
+from tracer.tracing import trace_body
+
+
+class Body(NamedTuple):
+    """A traced function. Its graph takes its own arguments, then the outer tensors that it `captures`."""
+
+    graph: Graph
+    captures: list[Tensor]
+    structure: trees.Structure
+
+    def returning(self, specs: Sequence[Shaped]) -> Body:
+        """This body, with its first results converted to `specs`."""
+        graph = self.graph
+        if all(a.spec == b.spec for a, b in zip(graph.results, specs, strict=False)):
+            return self
+
+        def converted(*args: Array) -> list[Array]:
+            results = graph.interpret(args)
+            return [*map(conformed, results, specs), *results[len(specs) :]]
+
+        return self._replace(graph=trace_body(converted, graph.parameters, graph.name)[0])
+
+
+def operands(tree: Any, what: str) -> tuple[list[Array], trees.Structure]:
+    leaves, structure = trees.flatten(tree)
+    return [number(leaf, what) for leaf in leaves], structure
+
+
+def body_of(function: Callable[..., Any], structure: trees.Structure, specs: Sequence[Array], name: str) -> Body:
+    """Trace `function` on a tuple of arguments with this structure and these leaves."""
+    found = []
+
+    def flat(*args: Array) -> list[Array]:
+        results, out_structure = operands(function(*structure.unflatten(args)), f"a result of the {name}")
+        found.append(out_structure)
+        return results
+
+    return Body(*trace_body(flat, specs, name.replace(" ", "_")), found[0])
+
+
+def sharing_captures(*bodies: Body) -> tuple[list[Graph], list[Tensor]]:
+    """The graphs of several bodies, made to take the same captures."""
+    shared = {tensor._spec: tensor for body in bodies for tensor in body.captures}
+    graphs = []
+    for graph, captures, _ in bodies:
+        own = len(graph.parameters) - len(captures)
+        used = {tensor._spec: value for tensor, value in zip(captures, graph.parameters[own:], strict=True)}
+        extra = (used.get(spec) or Value(spec, f"unused_{i}") for i, spec in enumerate(shared))
+        graphs.append(graph.replace(parameters=(*graph.parameters[:own], *extra)))
+    return graphs, list(shared.values())
+
+
+def common_spec(a: Shaped, b: Shaped) -> Shaped | None:
+    """The type that two values can share, where only a Python scalar may give way."""
+    if a.ndim != b.ndim or not all(map(unify, a.shape, b.shape)):
+        return None
+    dtype = result_type(a, b)
+    return Shaped(a.shape, dtype, a.weak and b.weak) if all(x.weak or x.dtype == dtype for x in (a, b)) else None
+
+
+def agreed(what: str, *sides: tuple[str, trees.Structure, Sequence[Shaped]]) -> list[Shaped]:
+    """The common types of two pytrees, each given with its label. Raises an error that shows both."""
+    (_, first, these), (_, second, those) = sides
+    specs = list(map(common_spec, these, those))
+    if first != second or None in specs:
+        shown = (f"\n  {label}: {trees.outline(tree, list(map(str, leaves)))}" for label, tree, leaves in sides)
+        raise TracerTypeError(
+            f"{what} must agree in structure, shape and dtype.{''.join(shown)}",
+            "Convert one side, with .astype or np.broadcast_to for instance.",
+        )
+    return specs  # type: ignore[return-value]
+
+
+def in_order_of(structure: trees.Structure, tree: Any) -> Any:
+    """`tree` with the keys of its dicts in the order of `structure`, if that is all that differs."""
+    try:
+        parts = structure.flatten_up_to(tree)
+    except ValueError:
+        return tree
+    return structure.unflatten(parts)
+
+
+def loop_body(step: Callable[..., Any], init: Any, slices: Any, name: str) -> tuple[Body, list[Array]]:
+    """Trace `step(carry, x) -> (carry, y)`, where `slices` is a pytree of the specs of `x`.
+    Returns the body and the first carry, whose Python scalars take the dtypes that the loop gives them."""
+    carry, carry_structure = operands(init, f"the first carry of the {name}")
+    x_specs, structure = trees.leaves(slices), trees.flatten((init, slices))[1]
+    specs = list(map(shaped, carry))
+
+    def ordered(state: Any, x: Any) -> tuple[Any, Any]:
+        result = step(state, x)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TracerTypeError(f"the {name} must return a pair, (carry, output).", "Return None for no output.")
+        return in_order_of(carry_structure, result[0]), result[1]
+
+    body = body_of(ordered, structure, [*specs, *x_specs], name)
+    while True:
+        returned = body.structure.children()[0]
+        common = agreed(
+            f"the carry going into and coming out of the {name}",
+            ("in ", carry_structure, specs),
+            ("out", returned, body.graph.results[: returned.num_leaves]),
+        )
+        if all(a.spec == b.spec for a, b in zip(specs, common, strict=True)):
+            return body.returning(specs), list(map(conformed, carry, specs))
+        if all(a.dtype == b.dtype for a, b in zip(specs, common, strict=True)) and _is_all_wide(body.graph):
+            graph, parameters = body.graph, [*common, *body.graph.parameters[len(common) :]]
+            body = body._replace(graph=trace_body(lambda *xs: graph.interpret(xs), parameters, graph.name)[0])  # noqa: B023
+        else:
+            body = body_of(ordered, structure, [*common, *x_specs], name)
+        specs = common
+
+
+def _is_all_wide(graph: Graph) -> bool:
+    """Whether every dtype is a default one, so that a Python scalar acts just like a NumPy scalar."""
+    dtypes = {value.dtype for node in graph.walk() for value in (*node.inputs, *node.outputs)}
+    nested = any(isinstance(attr, Graph) for node in graph.nodes for attr in node.attrs.values())
+    return not nested and dtypes <= set(map(np.dtype, (bool, int, float, complex)))
+
+
+def stepper(graph: Graph, donated: int = 0) -> Executable:
+    """A body as generated NumPy code, which may overwrite its first `donated` arguments."""
+    return graph.derived(("stepper", donated), lambda: compile_for_numpy(graph, donated))
+
+
+def owned(values: Sequence[Array]) -> list[Array]:
+    return [np.array(x, order="C") if np.ndim(x) else x for x in values]
+
+
+def any_may_raise(*_: Shaped, **attrs: Any) -> bool:
+    return any(node.may_raise for attr in attrs.values() if isinstance(attr, Graph) for node in attr.nodes)

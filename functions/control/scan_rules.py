@@ -1,0 +1,98 @@
+"""How `scan` is differentiated and batched: each rule is another scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tracer.context import Attrs
+from tracer.functions.batching import map_flat
+from tracer.functions.control.analysis import around_loop, or_zeros, reached, reaching
+from tracer.functions.control.scanning import loop, parts, scan_op
+from tracer.functions.subgraphs import pull_through, push_through, reads_inputs, run
+from tracer.grads.families import Gradient, Parents, dense
+from tracer.grads.registry import define
+from tracer.op import Op
+from tracer.ops.casts import strong
+from tracer.ops.shapes import Batched, broadcast, move_axis
+from tracer.spec import Array, is_inexact, shape_of
+
+
+def _like(attrs: Attrs, step: Any, init: Any, xs: Any, backwards: bool = False) -> tuple[Any, Any]:
+    return loop(step, init, xs, attrs["length"], attrs["reverse"] != backwards, attrs["unroll"])
+
+
+def _batch(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
+    body, counts = attrs["body"], (attrs["carries"], attrs["sequences"])
+    size = args[batched.index(True)].shape[0]
+    flags = around_loop(reached, body, batched, counts[0])
+    carry, xs, captures = parts(batch_where(args, batched, flags, size), *counts)
+    xs = [move_axis(x, 0, 1) if has else x for x, has in zip(xs, parts(flags, *counts)[1], strict=True)]
+    mapped = flags[: counts[0]] + [True] * (len(body.results) - counts[0])
+
+    def step(state: Sequence[Array], x: Sequence[Array]) -> Any:
+        results = map_flat(lambda *values: run(body, values), [*state, *x, *captures], flags, mapped)
+        return parts(results, counts[0])
+
+    carry, ys = _like(attrs, step, carry, xs)
+    return [*batch_where(carry, flags, [True] * len(carry), size), *(move_axis(y, 1, 0) for y in ys)]
+
+
+def batch_where(values: Sequence[Array], batched: Batched, wanted: Batched, size: Any) -> list[Array]:
+    """The values, with a batch axis wherever one is wanted."""
+    triples = zip(values, batched, wanted, strict=False)
+    return [broadcast(strong(x), (size, *shape_of(x))) if want and not has else x for x, has, want in triples]
+
+
+scan_op.batch = _batch
+
+
+class _ScanGradient(Gradient):
+    """Keeps the carry of each step, and computes the rest of that step again on the way back."""
+
+    def run(self, op: Op, inputs: Sequence[Array], attrs: Attrs) -> tuple[Any, Any]:
+        body, carries = attrs["body"], attrs["carries"]
+        remembering = body.derived("history", lambda: body.replace(results=body.results + body.parameters[:carries]))
+        results = op(*inputs, **attrs | {"body": remembering})
+        return results[: len(body.results)], results[len(body.results) :]
+
+    def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
+        body, counts = attrs["body"], (attrs["carries"], attrs["sequences"])
+        n = counts[0]
+        g = list(map(dense, g, slot))
+        # A carry needs a cotangent only if it lies between a wanted input and a used result.
+        varying = around_loop(reached, body, [i in dict(parents) for i in range(len(inputs))], n)
+        used = around_loop(reaching, body, [c is not None for c in g], n)
+        active = [
+            v and (i >= n or used[i]) and is_inexact(p.dtype)
+            for i, (v, p) in enumerate(zip(varying, body.parameters, strict=True))
+        ]
+        wanted = {i: False for i, flag in enumerate(active) if flag}
+        init, xs, captures = parts(inputs, *counts)
+
+        def step(state: Any, x: Any) -> Any:
+            (g_carry, totals), (carry, slices, g_ys) = state, x
+            args = [*carry, *slices, *captures]
+            found = dict(zip(wanted, pull_through(body, args, [*g_carry, *g_ys], wanted), strict=True))
+            g_carry, g_xs, g_captures = parts(or_zeros([found.get(i) for i in range(len(args))], args, active), *counts)
+            return (g_carry, [None if t is None else t + c for t, c in zip(totals, g_captures, strict=True)]), g_xs
+
+        start = or_zeros(g[:n], init, active[:n]), or_zeros([None] * len(captures), captures, active[sum(counts) :])
+        (g_init, g_captures), g_xs = _like(attrs, step, start, (list(out), xs, g[n:]), backwards=True)
+        return [[*g_init, *g_xs, *g_captures][i] for i, _ in parents]
+
+    def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        body, counts = attrs["body"], (attrs["carries"], attrs["sequences"])
+        n = counts[0]
+        varying = around_loop(reached, body, [t is not None for t in tangents], n)[:n]
+        (init, xs, captures), (t_init, t_xs, t_captures) = parts(inputs, *counts), parts(tangents, *counts)
+
+        def step(state: Any, x: Any) -> Any:
+            results, pushed = push_through(body, [*state[0], *x[0], *captures], [*state[1], *x[1], *t_captures])
+            return (results[:n], or_zeros(pushed[:n], results[:n], varying)), pushed[n:]
+
+        (_, t_carry), t_ys = _like(attrs, step, (init, or_zeros(t_init, init, varying)), (xs, t_xs))
+        return [*t_carry, *t_ys]
+
+
+define(scan_op, _ScanGradient(joint=reads_inputs))

@@ -1,0 +1,98 @@
+"""`while_loop` and `fori_loop`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer import trees
+from tracer.engines.lowering import checked, lower_body
+from tracer.errors import TracerTypeError
+from tracer.functions.boundary import exported
+from tracer.functions.capture.routing import route
+from tracer.functions.control.bodies import any_may_raise, body_of, loop_body, owned, sharing_captures, stepper
+from tracer.functions.control.branching import as_condition
+from tracer.functions.control.scanning import loop, parts
+from tracer.functions.subgraphs import result_specs
+from tracer.graph import Graph
+from tracer.lazy import jnp, lax
+from tracer.op import primitive
+from tracer.sizes import Size
+from tracer.spec import Array, shaped
+from tracer.tensor import is_traced
+
+
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """`while cond_fun(val): val = body_fun(val)`, as one op of the graph.
+
+    Both functions are traced without values, and may use outer traced values. `init_val` is a
+    pytree, whose structure, shapes and dtypes `body_fun` must keep. Reverse mode needs no bound
+    on the number of trips, and its memory grows only with the logarithm of that number.
+    """
+    return repeat(route(cond_fun), route(body_fun), init_val)
+
+
+def repeat(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
+    body, carry = loop_body(lambda state, _: (step(state), None), init, None, "loop body")
+    structure = trees.flatten((init,))[1]
+    condition = body_of(lambda state: as_condition(test(state), "a loop's condition"), structure, carry, "loop test")
+    graphs, captures = sharing_captures(condition, body)
+    return structure.unflatten(exported(while_op(*carry, *captures, test=graphs[0], body=graphs[1])))[0]
+
+
+def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
+    """`for i in range(lower, upper): val = body_fun(i, val)`, as one op of the graph.
+
+    It is a `scan` if the bounds are known, and a `while_loop` if they are traced.
+    """
+    step = route(body_fun)
+
+    def counted(state: tuple[Any, Any]) -> tuple[Any, Any]:
+        return state[0] + 1, step(*state)
+
+    if is_traced(lower) or is_traced(upper) or type(lower) is Size:
+        if any(spec.shape or spec.dtype.kind not in "iu" for spec in (shaped(lower), shaped(upper))):
+            raise TracerTypeError(f"the bounds of fori_loop must be integers, not {shaped(lower)} and {shaped(upper)}.")
+        first = lower.as_tensor() if type(lower) is Size else lower
+        return repeat(lambda state: state[0] < upper, counted, (first, init_val))[1]
+    first = operator.index(lower)
+    length = upper - first if type(upper) is Size else max(operator.index(upper) - first, 0)
+    return loop(lambda state, _: (counted(state), None), (first, init_val), None, length, checkpoint=None)[0][1]
+
+
+def _kernel(*args: Array, test: Graph, body: Graph) -> Sequence[Array]:
+    carry: Sequence[Array]
+    carry, captures = parts(args, len(body.results))
+    holds, step, carry = stepper(test), stepper(body, donated=len(carry)), owned(carry)
+    while holds(*carry, *captures)[0]:
+        carry = step(*carry, *captures)
+    return tuple(carry)
+
+
+def lower_trips(args: Sequence[Array], test: Graph, body: Graph) -> tuple[list[Array], Array, Array]:
+    """The last carry, the number of trips, and whether anything failed, which also ends the loop."""
+    carry, captures = parts(list(map(jnp.asarray, args)), len(body.results))
+
+    def tested(carry: list[Array], trips: Array, failed: Array) -> tuple[Any, ...]:
+        (holds,), test_failed = lower_body(test, [*carry, *captures])
+        return carry, trips, failed | test_failed, holds
+
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        carry, failed = lower_body(body, [*state[0], *captures])
+        return tested(carry, state[1] + 1, failed)
+
+    return lax.while_loop(lambda state: state[3] & ~state[2], step, tested(carry, np.int64(0), np.False_))[:3]  # type: ignore[no-any-return]
+
+
+def _lower(*args: Array, test: Graph, body: Graph) -> Any:
+    carry, _, failed = lower_trips(args, test, body)
+    return checked(carry, failed, test, body)
+
+
+while_op = primitive(
+    "while", _kernel, infer=lambda *_, test, body: result_specs(body), xla=_lower, multiple=True, raises=any_may_raise
+)
+"""Takes the carry and the captures, as its test and its body do. Gives the last carry."""
