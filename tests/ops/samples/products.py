@@ -40,3 +40,12 @@ sample(
     lambda i: [np.dot(i, i), np.dot(i > 0, i < 0), np.dot(i, 2), np.trace(i), np.kron(i, i), np.cross(i, i.T)],
     integers(-5, 5, 3, 3).astype(np.int8),
 )
+sample(
+    "numpy.einsum numpy.einsum_path",
+    lambda a, b: [
+        *(np.einsum("...ij,jk", b, a), np.einsum("iji->ji", b), np.einsum(a, [0, 1], a[:, :1], [0, 1], [0])),
+        np.einsum("ij,jk,klm->mi", a, a, b, optimize=np.einsum_path("ij,jk,kl", a, a, a)[0]),
+    ],
+    normal(3, 3),
+    normal(2, 3, 3).swapaxes(0, 1),
+)
