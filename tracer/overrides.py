@@ -120,7 +120,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> An
     if override is None:
         return call_on_values(function, args, kwargs, f"`{name_of(function)}`, which has no traced form")
     try:
-        return _call_form(override, function, args, kwargs)
+        return call_form(override, function, args, kwargs)
     except Unsupported as refusal:
         try:
             return call_on_values(function, args, kwargs, f"`{override.name}`")
@@ -128,7 +128,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> An
             raise refusal from None
 
 
-def _call_form(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) -> Any:
+def call_form(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) -> Any:
     positional, keywords = override.accepted
     out = None
     if len(args) > positional or (keywords is not None and not keywords.issuperset(kwargs)):

@@ -34,6 +34,8 @@ _already_routed: set[int] = set()
 _library_routes: dict[Any, Callable[..., Any]] = dict(BUILTINS)
 
 _TAKES_CALLBACKS = frozenset({map, filter, sorted, min, max, functools.reduce})
+# Traced values can reach these through a function or an iterator, when no argument is traced.
+_RUNS_USERS_CODE = (np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromiter)
 _LONG_LIVED = (np.ufunc, type(np.sum), type, types.BuiltinFunctionType, types.FunctionType)
 
 
@@ -143,6 +145,8 @@ def _route_library(function: Any) -> Any:
         routed = functools.partial(_make_generator, function)
     elif type(function) is np.ufunc and function in UFUNCS:
         routed = functools.partial(_call_ufunc, function)
+    elif any(function is known for known in _RUNS_USERS_CODE):
+        routed = functools.partial(_call_form, function)
     elif package in ("numpy", "scipy") or (type(function) in _LONG_LIVED and overrides.override_for(function)):
         routed = functools.partial(_call_library, function)
     elif package in ("itertools", "optree") or (type(function) in _LONG_LIVED and function in _TAKES_CALLBACKS):
@@ -168,6 +172,14 @@ def _call_back(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return map(route(args[0]), *args[1:], **kwargs)
     positional, named = _with_routed_callbacks(args, kwargs)
     return function(*positional, **named)
+
+
+def _call_form(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    override = overrides.override_for(function)
+    if override is None or not active.get():
+        return function(*args, **kwargs)
+    args = tuple(_with_routed_callbacks(tuple(arg), {})[0] if type(arg) is list else arg for arg in args)
+    return overrides.call_form(override, function, *_with_routed_callbacks(args, kwargs))
 
 
 def _call_ufunc(ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
