@@ -190,7 +190,8 @@ class TracingContext(Context):
 
     def _example_of(self, arg: Array, value: Value) -> Array:
         if isinstance(value, Constant):
-            return None if type(value.data) is Size else value.data
+            lifted = type(arg) is Tensor and arg._data is None  # to meet a symbolic size, so nothing can be computed
+            return None if lifted or type(value.data) is Size else value.data
         return arg._data if arg._context is self else arg
 
     def _unique(self, base: str) -> str:
