@@ -10,9 +10,11 @@ import numpy as np
 from tracer.ops.axes import one_axis
 from tracer.ops.casts import asarray, cast
 from tracer.ops.elementwise import select
+from tracer.ops.ranges import grid_indices
 from tracer.ops.shapes import broadcast, filled, move_axis, reshape
 from tracer.ops.subscripting import getitem, set_at
 from tracer.overrides import implements
+from tracer.plain import adopt
 from tracer.spec import Array
 
 
@@ -63,3 +65,10 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
             values = piece(inside, *args, **kw) if callable(piece) else piece
             result = set_at(result, mask, values) if x.ndim else reshape(cast(asarray(values), x.dtype), ())
     return result
+
+
+@implements("numpy.fromfunction", view=True)
+def _fromfunction(
+    function: Callable[..., Any], shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any
+) -> Any:
+    return function(*map(adopt, map(np.copy, grid_indices(shape, dtype))), **kwargs)

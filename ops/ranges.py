@@ -106,7 +106,7 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
 
 
 @implements("numpy.indices")
-def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+def grid_indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     shape = as_shape(dimensions)
     grids = tuple(along(cast(iota(n), dtype), axis, len(shape)) for axis, n in enumerate(shape))
     return grids if sparse else np.stack([broadcast(grid, shape) for grid in grids])

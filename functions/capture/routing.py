@@ -35,7 +35,7 @@ _library_routes: dict[Any, Callable[..., Any]] = dict(BUILTINS)
 
 _TAKES_CALLBACKS = frozenset({map, filter, sorted, min, max, functools.reduce})
 # Traced values can reach these through a function or an iterator, when no argument is traced.
-_RUNS_USERS_CODE = (np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromiter)
+_RUNS_USERS_CODE = (np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromiter, np.fromfunction)
 _LONG_LIVED = (np.ufunc, type(np.sum), type, types.BuiltinFunctionType, types.FunctionType)
 
 

@@ -210,3 +210,4 @@ row(
     ],
     v,
 )
+row("fromfunction", lambda v: np.fromfunction(lambda i, j: v[i] * j, (4, 2), dtype=int), v)
