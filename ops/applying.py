@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer.ops.axes import one_axis
-from tracer.ops.casts import asarray, cast
+from tracer.ops.casts import asarray, cast, item_op
 from tracer.ops.elementwise import select
 from tracer.ops.ranges import grid_indices
 from tracer.ops.shapes import broadcast, filled, move_axis, reshape
 from tracer.ops.subscripting import getitem, set_at
 from tracer.overrides import implements
 from tracer.plain import adopt
-from tracer.spec import Array
+from tracer.spec import Array, broadcast_shapes
 
 
 @implements("numpy.apply_along_axis")
@@ -72,3 +73,30 @@ def _fromfunction(
     function: Callable[..., Any], shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any
 ) -> Any:
     return function(*map(adopt, map(np.copy, grid_indices(shape, dtype))), **kwargs)
+
+
+def call_vectorized(vectorized: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call an `np.vectorize` without a signature, with `function` in place of the one that it wraps."""
+    given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+    arrays = {key: asarray(value) for key, value in given.items() if key not in vectorized.excluded}
+    shape = broadcast_shapes(*(x.shape for x in arrays.values()))
+    rows = {key: np.ravel(broadcast(x, shape)) for key, x in arrays.items()}
+
+    def results_for(elements: dict[Any, Array]) -> tuple[Any, ...]:
+        merged = given | elements
+        result = function(*(merged[i] for i in range(len(args))), **{key: merged[key] for key in kwargs})
+        return result if isinstance(result, tuple) else (result,)
+
+    dtypes = vectorized.otypes
+    if dtypes is None:
+        if 0 in shape:
+            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+        # As in NumPy, the first element decides, as a NumPy scalar. After that they are Python's.
+        dtypes = [asarray(result).dtype for result in results_for({key: row[0] for key, row in rows.items()})]
+    table = [results_for({key: item_op(row[i]) for key, row in rows.items()}) for i in range(math.prod(shape))]
+    columns = ([cast(asarray(results[i]), dtype) for results in table] for i, dtype in enumerate(dtypes))
+    outputs = tuple(
+        adopt(np.copy(reshape(cast(asarray(column), dtype), shape)))
+        for column, dtype in zip(columns, dtypes, strict=True)
+    )
+    return outputs if len(outputs) > 1 else outputs[0]

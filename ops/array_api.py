@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from tracer import overrides
-from tracer.plain import adopt, borrow
-from tracer.spec import Array
-from tracer.tensor import Tensor
+from tracer.context import Attrs
+from tracer.op import Op
+from tracer.plain import PlainContext, borrow
+from tracer.spec import Array, Shaped
+from tracer.tensor import Tensor, is_traced
 
 _CONSTANTS = """
     __array_api_version__ __array_namespace_info__ e inf nan newaxis pi isdtype
@@ -46,12 +48,22 @@ _EXTENSIONS = {
 }
 
 
+class _Scalars(PlainContext):
+    """Holds plain 0-d arrays, whose operators would otherwise give NumPy's scalars."""
+
+    def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
+        return _as_tensors(super().process(op, args, attrs))
+
+
+_SCALARS = _Scalars(owner=True)
+
+
 def _as_tensors(result: Any) -> Any:
     if isinstance(result, list | tuple):
         parts = map(_as_tensors, result)
         return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
-    if isinstance(result, np.generic):
-        return adopt(np.asarray(result))
+    if isinstance(result, np.generic | np.ndarray | Tensor) and not result.shape and not is_traced(result):
+        return Tensor(_SCALARS, np.array(result), Shaped((), result.dtype))
     return borrow(result) if type(result) is np.ndarray and result.dtype.kind in "fciub" else result
 
 

@@ -42,6 +42,11 @@ def _diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return linked(read(x), x, ReadOnly(read))
 
 
+@implements("numpy.linalg.diagonal", view=True)
+def _last_diagonal(x: Any, /, *, offset: Any = 0) -> Array:
+    return _diagonal(x, offset, -2, -1)
+
+
 @implements("numpy.diag", view=True)
 def _diag(v: Any, k: Any = 0) -> Array:
     x, k = asarray(v), operator.index(k)

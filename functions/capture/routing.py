@@ -23,6 +23,7 @@ from tracer.functions.capture.effects import has_effect, makes_generator
 from tracer.functions.capture.libraries import is_users_class, is_users_function, module_of, package_of
 from tracer.functions.capture.observing import observers, report_effect
 from tracer.functions.capture.recompiling import nested_code, recompile
+from tracer.ops.applying import call_vectorized
 from tracer.ops.elementwise import UFUNCS
 from tracer.ops.methods import METHODS
 from tracer.plain import borrow, call_on_values
@@ -145,6 +146,8 @@ def _route_library(function: Any) -> Any:
         routed = functools.partial(_make_generator, function)
     elif type(function) is np.ufunc and function in UFUNCS:
         routed = functools.partial(_call_ufunc, function)
+    elif type(function) is np.vectorize and function.signature is None:
+        routed = functools.partial(_call_vectorized, function)
     elif any(function is known for known in _RUNS_USERS_CODE):
         routed = functools.partial(_call_form, function)
     elif package in ("numpy", "scipy") or (type(function) in _LONG_LIVED and overrides.override_for(function)):
@@ -180,6 +183,12 @@ def _call_form(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     args = tuple(_with_routed_callbacks(tuple(arg), {})[0] if type(arg) is list else arg for arg in args)
     return overrides.call_form(override, function, *_with_routed_callbacks(args, kwargs))
+
+
+def _call_vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if overrides.any_traced([*args, *kwargs.values()]):
+        return call_vectorized(function, route(function.pyfunc), *args, **kwargs)
+    return _call_library(function, *args, **kwargs)
 
 
 def _call_ufunc(ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:

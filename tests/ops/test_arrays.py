@@ -178,6 +178,8 @@ def doubled_edges(line, widths, axis, options):
         lambda v: np.fromiter((a * a for a in v), float),
         lambda v: np.apply_along_axis(lambda row: np.array([row @ v, 1.0]), 1, MATRIX),
         lambda v: np.piecewise(MATRIX, [MATRIX > 3], [lambda x: v[0] * x, lambda x: v[1] + x]),
+        lambda v: np.vectorize(lambda a, b: np.exp(a * b) if a > 0 else a)(v, b=MATRIX),
+        lambda v: np.vectorize(lambda a, w: (a, w @ w), "dd", excluded=[1])(v, v)[1],
         lambda v: np.pad(v, (2, 0), doubled_edges),
         lambda v: np.select([v > 0], [np.sqrt(v)], v),
         lambda v: np.vander(v - v[0]),
@@ -187,3 +189,12 @@ def doubled_edges(line, widths, axis, options):
 def test_gradients_through_callbacks_and_discarded_values(call):
     loss, v = lambda v: np.sum(np.sin(call(v))), normal(4)
     assert_same(tracer.grad(loss)(v), numeric_gradient(loss, v), 1e-5, 1e-6)
+
+
+def test_a_vectorized_function_sees_its_state_change():
+    scale = 2.0
+    scaled = np.vectorize(lambda a: scale * a)
+    traced = tracer.function(lambda m: scaled(m), engine="graph")
+    assert_same(traced(MATRIX), 2 * MATRIX)
+    scale = 3.0
+    assert_same(traced(MATRIX), 3 * MATRIX)

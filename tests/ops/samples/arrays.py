@@ -63,7 +63,12 @@ row(
     lambda t: [np.diag(t[0, 0], -1), np.diag(t[1], 2), np.diagflat(t[:, 0, :2]), t.diagonal(1, 2, 0)],
     t,
 )
-row("tril triu", lambda t, k: [np.tril(t), np.triu(t, k), np.triu(t[0, 0], 1)], t, np.int64(-1))
+row(
+    "tril triu linalg.diagonal",
+    lambda t, k: [np.linalg.diagonal(t, offset=1), np.tril(t), np.triu(t, k), np.triu(t[0, 0], 1)],
+    t,
+    np.int64(-1),
+)
 row(
     "diag_indices_from tril_indices_from triu_indices_from ix_",
     lambda m, i: [
