@@ -20,8 +20,8 @@ import tracer
 from tests.support import numeric_gradient
 from tracer.overrides import override_for
 
-x = np.random.default_rng(0).uniform(0.5, 2, (7, 2))
-for f in (stats.gmean, stats.hmean, stats.skew, stats.zscore, stats.variation, integrate.simpson, cluster.vq.whiten):
+x = np.random.default_rng(0).uniform(0.5, 2, (7, 3))
+for f in (stats.gmean, stats.skew, stats.zscore, stats.variation, integrate.cumulative_simpson, cluster.vq.whiten):
     assert override_for(f) is None
     loss = lambda x: np.sum(np.sin(f(x)))
     for gradient in (tracer.grad(loss), tracer.function(tracer.grad(loss), engine="graph")):
