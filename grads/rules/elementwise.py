@@ -73,6 +73,11 @@ def _over_radius(g: Array, top: Array, x: Array, y: Array) -> Array:
     return g * (top / radius) / radius
 
 
+def _other_leg(x: Array, angle: Array, of_angle: np.ufunc) -> Array:
+    """`sqrt(1 - x**2)`. On a branch cut, only the angle knows which side was taken."""
+    return of_angle(angle) if shaped(x).dtype.kind == "c" else np.sqrt((1 - x) * (1 + x))
+
+
 _SLOPES: dict[str, Callable[..., Any]] = {
     "exp": lambda g, out, _x: g * out,
     "exp2": lambda g, out, _x: g * out * _LN2,
@@ -88,8 +93,8 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "sin": lambda g, _out, x: g * np.cos(x),
     "cos": lambda g, _out, x: -g * np.sin(x),
     "tan": lambda g, out, _x: g * (1 + out * out),
-    "arcsin": lambda g, _out, x: g / np.sqrt((1 - x) * (1 + x)),
-    "arccos": lambda g, _out, x: -g / np.sqrt((1 - x) * (1 + x)),
+    "arcsin": lambda g, out, x: g / _other_leg(x, out, np.cos),
+    "arccos": lambda g, out, x: -g / _other_leg(x, out, np.sin),
     "arctan": lambda g, _out, x: g / (1 + x * x),
     "sinh": lambda g, _out, x: g * np.cosh(x),
     "cosh": lambda g, _out, x: g * np.sinh(x),
