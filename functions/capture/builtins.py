@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tracer import overrides
 from tracer.ops.casts import cast, item_op, strong
 from tracer.ops.shapes import reshape
 from tracer.sizes import Size
@@ -61,6 +63,11 @@ def _isscalar(element: Any) -> bool:
     return is_scalar(element) if type(element) is Tensor else np.isscalar(element)
 
 
+def _fsum(terms: Any, /) -> Any:
+    """An iterator hides whether its terms are traced."""
+    return overrides.call(math.fsum, (terms if type(terms) is Tensor else list(terms),), {})
+
+
 def _scalar_type(kind: type) -> Callable[..., Any]:
     """`np.float64(x)` and the like."""
     return lambda *args: np.astype(strong(args[0]), kind) if len(args) == 1 and is_traced(args[0]) else kind(*args)
@@ -73,6 +80,7 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     complex: _complex,
     len: _len,
     hasattr: _hasattr,
+    math.fsum: _fsum,
     np.isscalar: _isscalar,
     **{np.dtype(code).type: _scalar_type(np.dtype(code).type) for code in "?bhilqBHILQefdFD"},
 }

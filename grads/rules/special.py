@@ -1,0 +1,180 @@
+"""Gradients of the special functions, of Python's `math`, and of the activations.
+
+Where the textbook slope cancels or is 0/0, `select` switches to a series, which is right to higher orders too.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.errors import TracerError
+from tracer.grads.cotangents import only
+from tracer.grads.families import Additive, Elementwise, Linear, Rule
+from tracer.grads.registry import define
+from tracer.ops import special as sp
+from tracer.ops.activations import sigmoid_op
+from tracer.ops.casts import as_inexact
+from tracer.ops.elementwise import abs_slope, select
+from tracer.ops.shapes import broadcast
+from tracer.spec import Array, shaped
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_ROOT_TAU = math.sqrt(math.tau)
+
+_EXPREL_SLOPE = tuple((k + 1) / math.factorial(k + 2) for k in range(22))
+_SINC_SLOPE = tuple((-1) ** k * 2 * k * math.pi ** (2 * k) / math.factorial(2 * k + 1) for k in range(1, 15))
+_I1_OVER_X = tuple(0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(12))
+
+
+def _not_provided(function: str, parameter: str) -> Rule:
+    def rule(*_: Any) -> Array:
+        raise TracerError(
+            f"`scipy.special.{function}` has no derivative here with respect to `{parameter}`.",
+            "Pass that argument through tracer.stop_gradient, or give the call a gradient with tracer.custom_vjp.",
+        )
+
+    return rule
+
+
+def _power_series(g: Array, _out: Array, x: Array, *, coefficients: tuple[float, ...]) -> Array:
+    return g * sp.power_series(x, coefficients=tuple(k * c for k, c in enumerate(coefficients))[1:])
+
+
+def _erfcx(g: Array, out: Array, x: Array) -> Array:
+    tail = sp.power_series(np.divide(0.5, x * x), coefficients=(0.0, *sp.ERFCX_TAIL[1:]))
+    return g * select(np.real(x) > 12, _ERF_SLOPE * tail, 2 * x * out - _ERF_SLOPE)
+
+
+def _log_ndtr(g: Array, out: Array, x: Array) -> Array:
+    left = (2 / _ROOT_TAU) / sp.erfcx(x * -math.sqrt(0.5))
+    return g * select(np.real(x) < 0, left, np.exp(-0.5 * x * x - out) / _ROOT_TAU)
+
+
+def _rgamma(g: Array, out: Array, x: Array) -> Array:
+    # The reflection formula is finite at the poles of gamma, where its reciprocal is smooth.
+    reflected = sp.gamma(1 - x) * (np.cos(np.pi * x) - sp.digamma(1 - x) * np.sin(np.pi * x) / np.pi)
+    return g * select(np.real(x) < 0.5, reflected, -out * sp.digamma(x))
+
+
+def _digamma(g: Array, out: Array, x: Array) -> Array:
+    if shaped(x).dtype.kind == "c":
+        return _not_provided("digamma", "a complex z")(g, out, x)
+    return g * sp.polygamma(1, x)
+
+
+def _digamma_step(a: Array, b: Array) -> Array:
+    """`digamma(a + b) - digamma(a)`, which cancels when `a` is large."""
+    a = as_inexact(a)
+    step = b / a / (a + b)
+    asymptotic = np.log1p(b / a) + step * (0.5 + (1 / a + 1 / (a + b)) / 12)
+    return select((a > 1e3) & (a + b > 1e3), asymptotic, sp.digamma(a + b) - sp.digamma(a))
+
+
+def _gamma_density(a: Array, x: Array) -> Array:
+    return np.exp(sp.xlogy(a - 1.0, x) - x - sp.gammaln(a))
+
+
+def _beta_density(a: Array, b: Array, x: Array) -> Array:
+    return np.exp(sp.xlogy(a - 1.0, x) + sp.xlog1py(b - 1.0, -x) - sp.betaln(a, b))
+
+
+def _quotient(x: Array, y: Array) -> Array:
+    """The slope of `x * log(y)` in `y`, which is zero all along `x == 0`."""
+    return x / select((x == 0) & (y == 0), 1, y)
+
+
+def _within_domain(slope: Array, x: Array, y: Array) -> Array:
+    return select((x < 0) | (y < 0), np.nan, slope)
+
+
+def _exprel(g: Array, out: Array, x: Array) -> Array:
+    return g * select(abs(x) < 1, sp.power_series(x, coefficients=_EXPREL_SLOPE), (np.exp(x) - out) / x)
+
+
+def _sinc(g: Array, out: Array, x: Array) -> Array:
+    series = x * sp.power_series(x * x, coefficients=_SINC_SLOPE)
+    return g * select(abs(x) < 0.5, series, (np.cos(np.pi * x) - out) / x)
+
+
+def _over_x(out: Array, x: Array, sign: int, scale: Array = 1) -> Array:
+    """`out / x` for a Bessel function of order one: `i1` if `sign` is 1, and `j1` if it is -1."""
+    return select(abs(x) < 1, scale * sp.power_series(sign * x * x, coefficients=_I1_OVER_X), out / x)
+
+
+_SLOPES: dict[str, Callable[..., Any]] = {
+    "erf math.erf": lambda g, _out, x: g * _ERF_SLOPE * np.exp(-x * x),
+    "erfc math.erfc": lambda g, _out, x: g * -_ERF_SLOPE * np.exp(-x * x),
+    "erfcx": _erfcx,
+    "erfinv": lambda g, out, _x: g * np.exp(out * out) / _ERF_SLOPE,
+    "erfcinv": lambda g, out, _x: g * np.exp(out * out) / -_ERF_SLOPE,
+    "ndtr": lambda g, _out, x: g * np.exp(-0.5 * x * x) / _ROOT_TAU,
+    "log_ndtr": _log_ndtr,
+    "ndtri": lambda g, out, _x: g * _ROOT_TAU * np.exp(0.5 * out * out),
+    "gamma math.gamma": lambda g, out, x: g * out * sp.digamma(x),
+    "gammaln math.lgamma": lambda g, _out, x: g * sp.digamma(x),
+    "loggamma": lambda g, out, x: g * select(np.isnan(out), np.nan, sp.digamma(x)),
+    "rgamma": _rgamma,
+    "digamma": _digamma,
+    "expit sigmoid": lambda g, out, x: g * out * sigmoid_op(-x),
+    "log_expit": lambda g, _out, x: g * sigmoid_op(-x),
+    "logit": lambda g, _out, x: g / (x * (1 - x)),
+    "entr": lambda g, _out, x: g * (-1 - np.log(x)),
+    "exprel": _exprel,
+    "math.ldexp": lambda g, _out, _x, *, exponent: np.ldexp(g, exponent),
+    "sinc": _sinc,
+    "power_series": _power_series,
+    "i0 numpy.i0": lambda g, _out, x: g * sp.i1(x),
+    "i1": lambda g, out, x: g * (sp.i0(x) - _over_x(out, x, 1)),
+    "i0e": lambda g, out, x: g * (sp.i1e(x) - abs_slope(x) * out),
+    "i1e": lambda g, out, x: g * (sp.i0e(x) - abs_slope(x) * out - _over_x(out, x, 1, np.exp(-abs(x)))),
+    "j0": lambda g, _out, x: -g * sp.j1(x),
+    "j1": lambda g, out, x: g * (sp.j0(x) - _over_x(out, x, -1)),
+    "y0": lambda g, _out, x: -g * sp.y1(x),
+    "y1": lambda g, out, x: g * (sp.y0(x) - out / x),
+    "k0": lambda g, _out, x: -g * sp.k1(x),
+    "k1": lambda g, out, x: -g * (sp.k0(x) + out / x),
+    "k0e": lambda g, out, x: g * (out - sp.k1e(x)),
+    "k1e": lambda g, out, x: g * (out - sp.k0e(x) - out / x),
+}
+for _names, _rule in _SLOPES.items():
+    for _name in _names.split():
+        define(_name, Elementwise(_rule))
+
+_PARTIALS: dict[str, tuple[Rule, ...]] = {
+    "polygamma": (_not_provided("polygamma", "n"), lambda g, _out, n, x: g * sp.polygamma(n + 1, x)),
+    "gammainc": (_not_provided("gammainc", "a"), lambda g, _out, a, x: g * _gamma_density(a, x)),
+    "gammaincc": (_not_provided("gammaincc", "a"), lambda g, _out, a, x: -g * _gamma_density(a, x)),
+    "betainc": (
+        _not_provided("betainc", "a"),
+        _not_provided("betainc", "b"),
+        lambda g, _out, a, b, x: g * _beta_density(a, b, x),
+    ),
+    "betaln": (lambda g, _out, a, b: -g * _digamma_step(a, b), lambda g, _out, a, b: -g * _digamma_step(b, a)),
+    "beta": (
+        lambda g, out, a, b: -g * out * _digamma_step(a, b),
+        lambda g, out, a, b: -g * out * _digamma_step(b, a),
+    ),
+    "binom": (
+        lambda g, out, n, k: g * out * _digamma_step(n - k + 1, k),
+        lambda g, out, n, k: g * out * (sp.digamma(n - k + 1) - sp.digamma(k + 1.0)),
+    ),
+    "xlogy": (lambda g, _out, _x, y: g * np.log(as_inexact(y)), lambda g, _out, x, y: g * _quotient(x, y)),
+    "xlog1py": (lambda g, _out, _x, y: g * np.log1p(as_inexact(y)), lambda g, _out, x, y: g * _quotient(x, 1 + y)),
+    "rel_entr": (
+        lambda g, _out, x, y: g * _within_domain(np.log(np.divide(x, y)) + 1, x, y),
+        lambda g, _out, x, y: g * _within_domain(-_quotient(x, y), x, y),
+    ),
+    "kl_div": (
+        lambda g, _out, x, y: g * _within_domain(np.log(np.divide(x, y)), x, y),
+        lambda g, _out, x, y: g * _within_domain(1 - _quotient(x, y), x, y),
+    ),
+}
+for _name, _rules in _PARTIALS.items():
+    define(_name, Elementwise(*_rules))
+
+define("relu", Additive(lambda g, out, _x: only(g, out != 0)))
+define("fsum", Linear(lambda g, _out, _x: broadcast(g[..., None], _x.shape)))

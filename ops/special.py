@@ -1,0 +1,160 @@
+"""Special functions: those of `scipy.special`, which is imported on use, and NumPy's few."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.lazy import LazyModule, jnp, lax
+from tracer.op import Checked, Op
+from tracer.ops.casts import asarray, cast
+from tracer.ops.complaints import complain_if
+from tracer.ops.elementwise import select, ufunc_op
+from tracer.ops.families import elementwise
+from tracer.ops.ufuncs import implements_ufunc
+from tracer.overrides import implements
+from tracer.spec import Array, shape_of, shaped
+
+special = LazyModule("scipy.special")
+_jax_special = LazyModule("jax.scipy.special")
+
+
+def _special(name: str, lowering: Callable[..., Any] | None = None) -> Op:
+    """Without a lowering that agrees with SciPy to rounding, XLA calls SciPy back."""
+
+    def xla(*args: Array) -> Any:
+        if lowering is None or any(x.dtype.kind == "c" for x in args):
+            return NotImplemented
+        return lowering(*(jnp.asarray(x, float) for x in args))  # SciPy too works in double precision
+
+    return ufunc_op(f"scipy.special.{name}", xla=xla)
+
+
+def _jax(name: str) -> Callable[..., Any]:
+    return lambda *args: getattr(_jax_special, name)(*args)
+
+
+def _where_positive(name: str) -> Callable[[Array], Checked]:
+    """JAX's reflection formulas lose digits near the poles."""
+    return lambda x: Checked(getattr(_jax_special, name)(x), x <= 0)
+
+
+def _lower_erfcx(x: Array) -> Array:
+    far = jnp.maximum(x, 12.0)
+    tail = _horner(0.5 / (far * far), coefficients=ERFCX_TAIL) / (far * math.sqrt(math.pi))
+    return jnp.where(x > 12, tail, jnp.exp(x * x) * lax.erfc(x))
+
+
+def _lower_ndtr(x: Array) -> Array:
+    return 0.5 * lax.erfc(-x * math.sqrt(0.5))
+
+
+def _lower_log_ndtr(x: Array) -> Array:
+    left = jnp.log(0.5 * _lower_erfcx(-x * math.sqrt(0.5))) - 0.5 * x * x
+    return jnp.where(x < -1, left, jnp.log1p(-_lower_ndtr(-x)))
+
+
+def _lower_logit(x: Array) -> Array:
+    return jnp.where(abs(x - 0.5) < 0.2, jnp.log1p(2 * x - 1) - jnp.log1p(1 - 2 * x), jnp.log(x / (1 - x)))
+
+
+def _times_log(log: str) -> Callable[[Array, Array], Array]:
+    return lambda x, y: jnp.where((x == 0) & ~jnp.isnan(y), 0, x * getattr(jnp, log)(y))
+
+
+def _lower_rel_entr(x: Array, y: Array) -> Checked:
+    ratio = x / y
+    value = x * jnp.where((ratio > 0.5) & (ratio < 2), jnp.log1p((x - y) / y), jnp.log(ratio))
+    value = jnp.where((x == 0) & (y >= 0), 0, value)
+    return Checked(value, ~jnp.isfinite(value) | (x < 0) | (y < 0))
+
+
+def _lower_kl_div(x: Array, y: Array) -> Checked:
+    value, failed = _lower_rel_entr(x, y)
+    return Checked(value - x + y, failed | jnp.isinf(y))
+
+
+ERFCX_TAIL = tuple(float(math.prod(range(-1, -2 * k, -2))) for k in range(14))
+"""`erfcx(x) * x * sqrt(pi)` in powers of `1 / (2 * x**2)`, right to rounding from 12 up."""
+
+erf = _special("erf", _jax("erf"))
+erfc = _special("erfc", _jax("erfc"))
+erfcx = _special("erfcx", _lower_erfcx)
+erfinv = _special("erfinv")
+erfcinv = _special("erfcinv", lambda x: _jax_special.ndtri(0.5 * x) * -math.sqrt(0.5))
+ndtr = _special("ndtr", _lower_ndtr)
+log_ndtr = _special("log_ndtr", _lower_log_ndtr)
+ndtri = _special("ndtri", _jax("ndtri"))
+
+gamma = _special("gamma", _where_positive("gamma"))
+gammaln = _special("gammaln", _where_positive("gammaln"))
+digamma = _special("digamma", _where_positive("digamma"))
+betaln = _special("betaln")
+for _name in ("loggamma", "rgamma", "gammainc", "gammaincc", "beta", "betainc", "binom"):
+    _special(_name)
+
+expit = _special("expit", lambda x: 1 / (1 + jnp.exp(-x)))
+_special("logit", _lower_logit)
+_special("log_expit", lambda x: -jnp.logaddexp(0, -x))
+_special("exprel", lambda x: Checked(jnp.where(x == 0, 1, jnp.expm1(x) / x), x == np.inf))
+xlogy = _special("xlogy", _times_log("log"))
+xlog1py = _special("xlog1py", _times_log("log1p"))
+_special("entr", lambda x: jnp.where(x < 0, -np.inf, -_times_log("log")(x, x)))
+_special("rel_entr", _lower_rel_entr)
+_special("kl_div", _lower_kl_div)
+
+i0e, i1e = _special("i0e", _jax("i0e")), _special("i1e", _jax("i1e"))
+i0, i1 = _special("i0", _jax("i0")), _special("i1", _jax("i1"))
+j0, j1, y0, y1, k0, k1, k0e, k1e = map(_special, ("j0", "j1", "y0", "y1", "k0", "k1", "k0e", "k1e"))
+
+polygamma = elementwise("polygamma", lambda n, x: special.polygamma(n, x)[()])
+
+implements_ufunc("scipy.special.psi")(digamma)
+implements("scipy.special.polygamma")(lambda n, x: polygamma(asarray(n), asarray(x)))
+
+
+def _as_in_numpy(name: str) -> Callable[[Array], Array]:
+    return lambda x: getattr(np, name)(cast(x, getattr(special, name).resolve_dtypes((shaped(x).dtype, None))[0]))
+
+
+for _name in ("log1p", "expm1"):
+    implements_ufunc(f"scipy.special.{_name}")(_as_in_numpy(_name))
+
+
+@implements("scipy.special.factorial")
+def _factorial(n: Any) -> Array:
+    x = asarray(n)
+    x = cast(x, special.factorial(np.ones(x.ndim * (1,), x.dtype)).dtype)
+    return select(x < 0, 0, gamma(np.maximum(x, -0.5) + 1))
+
+
+@implements("scipy.special.multigammaln")
+def _multigammaln(a: Any, d: Any) -> Array:
+    x = asarray(a)
+    if shape_of(d) or d != math.floor(d):
+        raise ValueError("d should be a positive integer (dimension)")
+    complain_if(x <= 0.5 * (d - 1), kind="ValueError", message=f"condition a > 0.5 * (d-1) ({0.5 * (d - 1)}) not met")
+    shifted = x[..., None] - cast(np.arange(d) / 2, np.result_type(x.dtype, 1.0))
+    return d * (d - 1) * 0.25 * np.log(np.pi) + np.sum(gammaln(shifted), axis=-1)
+
+
+def _horner(x: Array, *, coefficients: tuple[float, ...]) -> Array:
+    total = 0.0 * x
+    for coefficient in reversed(coefficients):
+        total = total * x + coefficient
+    return total
+
+
+power_series = elementwise("power_series", _horner, xla=_horner)
+"""A polynomial with fixed coefficients, lowest first. It stands in for a formula where that cancels."""
+
+_sinc = elementwise("sinc", np.sinc, xla=lambda x: jnp.sinc(x) if x.dtype in (np.float32, float) else NotImplemented)
+_numpy_i0 = elementwise(
+    "numpy.i0", lambda x: np.i0(x)[()], xla=lambda x: jnp.i0(x) if x.dtype in (np.float32, float) else NotImplemented
+)
+
+implements("numpy.sinc")(lambda x: _sinc(asarray(x)))
+implements("numpy.i0")(lambda x: _numpy_i0(asarray(x)))

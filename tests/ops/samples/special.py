@@ -1,0 +1,79 @@
+import cmath
+import math
+
+import numpy as np
+from scipy import special
+
+from tests.ops.table import booleans, complexes, normal, positive, sample, uniform
+from tracer import ops
+
+x, p, q, u, z = 2 * normal(2, 3), positive(2, 3), positive(3, seed=1), uniform(0.1, 0.9, 3), complexes(3)
+
+
+def each(module, names, *args, path=None, **options):
+    """One row for several functions, whose results are each checked."""
+    functions = [getattr(module, name) for name in names.split()]
+    dotted = " ".join(f"{path or module.__name__}.{name}" for name in names.split())
+    sample(dotted, lambda *a: [f(*a) for f in functions], *args, **options)
+
+
+each(math, "exp exp2 expm1 log log2 log10 log1p sqrt cbrt fabs sin cos tan asin acos atan", u[0])
+each(math, "sinh cosh tanh asinh atanh degrees radians erf erfc gamma lgamma modf frexp isnan isinf isfinite", u[1])
+each(math, "pow fmod atan2 copysign nextafter log hypot isclose", q[0], u[0])
+sample(
+    "math.fsum math.dist math.acosh math.ldexp",
+    lambda a, b: [
+        math.fsum(a),
+        math.fsum(v * v for v in b),
+        math.dist(a, b),
+        math.acosh(1 + a[0]),
+        math.ldexp(b[0], 3),
+    ],
+    q,
+    u,
+)
+each(cmath, "exp log log10 sqrt sin cos tan sinh cosh tanh phase polar isnan isinf isfinite", z[0], order=1)
+each(cmath, "asin acos atan asinh acosh atanh", z[1], order=1)
+each(cmath, "rect isclose log", q[0], u[0], order=1)
+
+each(special, "erf erfc erfcx ndtr log_ndtr", x)
+each(special, "erfinv erfcinv ndtri logit entr log1p expm1", u)
+each(special, "gamma gammaln loggamma rgamma digamma psi factorial", p)
+each(special, "erf erfcx ndtr gamma loggamma", z, order=1)
+each(special, "expit log_expit exprel", x)
+each(special, "beta betaln binom", p + 2, q)
+each(special, "xlogy xlog1py rel_entr kl_div", p, q)
+each(special, "i0 i1 i0e i1e j0 j1", x)
+each(special, "y0 y1 k0 k1 k0e k1e", p)
+sample(
+    "scipy.special.gammainc scipy.special.gammaincc scipy.special.betainc",
+    lambda v: [special.gammainc(2.5, v), special.gammaincc([1, 2, 3], v), special.betainc(2, 0.7, v)],
+    u,
+)
+sample(
+    "scipy.special.polygamma scipy.special.multigammaln",
+    lambda a: [special.polygamma([0, 1, 2], a), special.multigammaln(a + 1, 3)],
+    p,
+)
+sample(
+    "scipy.special.logsumexp scipy.special.softmax scipy.special.log_softmax",
+    lambda a, b: [
+        special.logsumexp(a),
+        special.logsumexp(a, 1, b - 1, keepdims=True, return_sign=True),
+        special.softmax(a),
+        special.log_softmax(a, axis=0),
+    ],
+    x,
+    q,
+)
+each(np, "sinc i0", x)
+each(np.emath, "sqrt log log2 log10 arcsin arccos arctanh", x, path="numpy.lib.scimath", fixed_sizes=False, order=1)
+each(np.emath, "logn power", x, q, path="numpy.lib.scimath", fixed_sizes=False, order=1)
+
+sample("tracer.ops.relu", lambda a: [ops.relu(a), ops.sigmoid(a), ops.softplus(a), ops.gelu(a), ops.gelu(a, False)], x)
+sample(
+    "tracer.ops.softmax",
+    lambda a, mask: [ops.softmax(a, where=mask), ops.log_softmax(a), ops.logsumexp(a, 0, where=mask)],
+    x,
+    booleans(2, 3) | [[True], [False]],
+)

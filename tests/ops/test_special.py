@@ -1,0 +1,138 @@
+"""Special functions over their whole range, and their slopes where the textbook formula fails."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special
+
+import tracer
+from tests.support import assert_same, replayed
+from tracer import ops
+from tracer.op import OPS, Checked
+
+SIZES = np.concatenate([np.geomspace(1e-300, 1e300, 61), np.geomspace(1e-3, 700, 300), [0, 0.5, 1, 2, np.inf]])
+RANGE = np.concatenate([SIZES, -SIZES, 1 - np.geomspace(1e-15, 0.6, 30), [np.nan]])
+LOWERED = """erf erfc erfcx erfcinv ndtr log_ndtr ndtri gamma gammaln digamma expit logit log_expit exprel entr
+    i0 i1 i0e i1e xlogy xlog1py rel_entr kl_div""".split()
+
+
+def test_lowerings_agree_with_scipy_wherever_they_do_not_defer_to_it():
+    import jax
+
+    def lowered(name, *args):
+        result = OPS[name].xla(*args)
+        return result if isinstance(result, Checked) else Checked(result, False)
+
+    args = {name: [RANGE] if OPS[name].ufunc.nin == 1 else [RANGE[::5, None], RANGE[::5]] for name in LOWERED}
+    with jax.enable_x64(True):
+        results = jax.jit(lambda args: {name: lowered(name, *args[name]) for name in args})(args)
+    for name, (value, deferred) in results.items():
+        expected = getattr(special, name)(*args[name])
+        crosses_zero = name in ("gammaln", "digamma", "kl_div")
+        found = np.where(deferred, expected, value)
+        np.testing.assert_allclose(found, expected, 1e-12, 1e-14 if crosses_zero else 1e-300, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "order", "expected"),
+    [
+        (np.sinc, 0.0, 1, 0.0),
+        (np.sinc, 1e-9, 1, -(math.pi**2) / 3 * 1e-9),
+        (np.sinc, 0.0, 2, -(math.pi**2) / 3),
+        (np.sinc, 1e-9, 4, math.pi**4 / 5),
+        (special.exprel, 0.0, 1, 1 / 2),
+        (special.exprel, 1e-13, 2, 1 / 3),
+        (special.j1, 0.0, 1, 1 / 2),
+        (special.j0, 0.0, 4, 3 / 8),
+        (special.i1e, 0.0, 1, 1 / 2),
+        (np.i0, 0.0, 2, 1 / 2),
+        (special.rgamma, 0.0, 1, 1.0),
+        (special.rgamma, -3.0, 1, -6.0),
+        (special.erfcx, 1e8, 1, -1e-16 / math.sqrt(math.pi)),
+        (special.log_ndtr, -1e8, 1, 1e8),
+        (special.log_ndtr, -1e8, 2, -1.0),
+        (special.log_ndtr, 50.0, 2, 0.0),
+        (special.expit, 50.0, 1, math.exp(-50)),
+        (special.log_expit, 50.0, 2, -math.exp(-50)),
+        (lambda a: special.betaln(a, 1.0), 1e12, 1, -1e-12),
+        (lambda y: special.xlogy(0.0, y), 0.0, 1, 0.0),
+        (lambda y: special.rel_entr(0.0, y), 0.0, 1, 0.0),
+        (lambda x: special.gammainc(1, x), 0.0, 1, 1.0),
+        (lambda b: special.logsumexp([0.0, 1.0], b=[1.0, b]), 0.0, 1, math.e),
+        (lambda x: special.logsumexp([x, 1e17]), 1e17, 1, 0.5),
+        (ops.sigmoid, 50.0, 1, math.exp(-50)),
+        (ops.sigmoid, -1000.0, 2, 0.0),
+        (ops.softplus, -50.0, 1, math.exp(-50)),
+        (ops.softplus, 0.0, 2, 0.25),
+        (ops.relu, 0.0, 1, 0.0),
+    ],
+)
+def test_slopes_at_zero_and_in_the_tails(f, x, order, expected):
+    for _ in range(order):
+        f = tracer.grad(f)
+    np.testing.assert_allclose(f(x), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda a: special.gammainc(a, 1.0), lambda b: special.betainc(1, b, 0.5), lambda n: special.polygamma(n, 1)]
+)
+def test_a_partial_derivative_that_is_not_provided_is_refused(f):
+    with pytest.raises(tracer.TracerError, match="no derivative"):
+        tracer.grad(f)(2.0)
+    with pytest.raises(tracer.TracerError, match="no derivative"):
+        tracer.jvp(f, (2.0,), (1.0,))
+
+
+@pytest.mark.parametrize(
+    ("a", "keywords"),
+    [
+        ([0.0, -40.0], {}),
+        ([[-np.inf, -np.inf], [np.inf, 1.0], [np.nan, 1.0], [3.0, 3.0]], {"axis": 1}),
+        ([1, 2], {"keepdims": True}),
+        (2.0, {"keepdims": True}),
+        ([], {}),
+        ([1.0, np.inf, 1e4], {"b": [2, 0, 0]}),
+        ([1.0, 2.0], {"b": [1, -1]}),
+        ([1.0, 1.0], {"b": [1, -1], "return_sign": True}),
+        (np.float32([1, 2]), {"b": 0.5}),
+        ([1 + 2j, 3 - 1j], {}),
+        ([1 + 2j, 3 - 1j], {"return_sign": True}),
+    ],
+)
+def test_logsumexp_follows_scipy(a, keywords):
+    def f(a):
+        return special.logsumexp(a, **keywords)
+
+    assert_same(replayed(f, "graph")(np.array(a)), f(np.array(a)))
+
+
+def test_multigammaln_checks_its_domain_on_every_call(compiled):
+    f = replayed(lambda a: special.multigammaln(a, 3))
+    f(np.array([2.0]))
+    with pytest.raises(ValueError, match="not met"):
+        f(np.array([0.7]))
+
+
+def test_emath_turns_complex_with_the_data():
+    f = replayed(lambda x: np.emath.sqrt(x), "graph")
+    for x in np.float32([[1, 4], [1, -4]]):
+        assert_same(f(x), np.emath.sqrt(x))
+
+
+@pytest.mark.parametrize("name", ops.__all__)
+def test_activations_match_jax_on_plain_input(name):
+    import jax
+
+    values = [[-200.0, -3.0, 0.0], [0.5, 4.0, 200.0]]
+    f, expected = getattr(ops, name), np.asarray(getattr(jax.nn, name)(np.float32(values)))
+    assert_same(f(np.float32(values)), expected)
+    assert_same(f(values), expected.astype(float), rtol=1e-5, atol=1e-6)
+
+
+def test_what_softmax_leaves_out_gets_no_gradient():
+    x, mask = np.array([[1.0, np.nan, 1.0], [np.inf, 0.0, 1.0]]), np.array([[True, False, True], [False] * 3])
+    assert_same(ops.softmax(x, where=mask), np.array([[0.5, 0, 0.5], [0, 0, 0]]))
+    assert_same(ops.log_softmax(x, where=mask), np.where(mask, math.log(0.5), -np.inf))
+    slope = tracer.grad(lambda x: ops.softmax(x, where=mask)[:, 0].sum())(x)
+    assert_same(slope, np.array([[0.25, 0, -0.25], [0, 0, 0]]))
