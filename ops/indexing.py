@@ -145,6 +145,8 @@ def _distinct(shape: tuple[int, ...], index: Index) -> bool:
 
 
 def _lower_add(x: Array, value: Array, index: Index) -> Array:
+    if not x.shape:  # XLA's constant folding crashes on a scatter into a scalar
+        return x + jnp.broadcast_to(value, x[index].shape).sum().astype(x.dtype)
     if x.dtype == bool:
         return x.at[index].max(value)
     if all(type(part) is slice and part.step in (None, 1) for part in index):
