@@ -1,4 +1,5 @@
 import numpy as np
+import scipy.integrate
 
 from tests.ops.table import complexes, integers, normal, positive, sample
 
@@ -23,7 +24,13 @@ sample(
 sample("numpy.gradient", lambda x, t: [np.gradient(x, t[0]), np.gradient(x[0], t, edge_order=2)], x, grid)
 sample(
     "numpy.trapezoid scipy.integrate.trapezoid",
-    lambda x, t: [np.trapezoid(x, t), np.trapezoid(x, dx=t[0], axis=0)],
+    lambda x, t: [np.trapezoid(x, t), scipy.integrate.trapezoid(x, dx=t[0], axis=0)],
     x,
+    grid,
+)
+sample(
+    "scipy.integrate.simpson scipy.integrate.cumulative_trapezoid",
+    lambda y, t: [scipy.integrate.simpson(y[:4], t[:4]), scipy.integrate.cumulative_trapezoid(y, t, initial=0)],
+    x[0],
     grid,
 )
