@@ -118,7 +118,10 @@ def _in_bounds(lowering: Callable[..., Array], operands: int) -> Callable[..., A
         bounds = selection(args[0].shape, index, [array.shape for array in arrays]).bounds
         if 0 in bounds:
             return NotImplemented
-        result = lowering(jnp.asarray(args[0]), *args[1:operands], filled_in(index, arrays))
+        x, at = jnp.asarray(args[0]), filled_in(index, arrays)
+        if operands > 1 and not x.ndim:  # a scatter into a 0-d array crashes XLA's compiler
+            return lowering(x[None], args[1], (0, *at))[0]
+        result = lowering(x, *args[1:operands], at)
         outside = [((i < -n) | (i >= n)).any() for i, n in zip(arrays, bounds, strict=True)]
         outside = [flag for flag in outside if flag is not np.False_]
         return Checked(result, jnp.stack(outside)) if outside else result
