@@ -31,6 +31,7 @@ def step_of(ufunc: np.ufunc) -> Step:
     """The ufunc as a step of a fold, which keeps the dtype of its running total."""
 
     def step(total: Array, x: Array) -> Array:
+        x = cast(x, int) if ufunc is np.ldexp else x  # its exponent stays an integer
         result = ufunc(total, x) if ufunc.nin == 2 else ufunc(total)
         if ufunc in (np.logaddexp, np.logaddexp2):
             # Two empty terms have no gradient between them, which must not spoil that of the whole sum.

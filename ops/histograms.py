@@ -12,10 +12,10 @@ import numpy as np
 from tracer.op import primitive
 from tracer.ops.casts import asarray, cast, operand
 from tracer.ops.elementwise import select
-from tracer.ops.preconditions import reject
 from tracer.ops.shapes import filled, reshape
 from tracer.ops.sorting import insertion_points
 from tracer.ops.subscripting import add_at
+from tracer.ops.validity import insist
 from tracer.overrides import implements
 from tracer.spec import Array, Spec, result_type
 
@@ -37,9 +37,9 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     if operator.index(minlength) < 0:
         raise ValueError("'minlength' must not be negative")
     x = cast(x, np.intp)
-    reject(x < 0, "'list' argument must have no negative elements")
+    insist(x >= 0, "'list' argument must have no negative elements")
     length = int(np.maximum(np.max(x, initial=-1) + 1, operator.index(minlength)))
-    if weights is None:
+    if weights is None or x.size == 0:  # NumPy does not look at the weights of nothing
         return add_at(filled((length,), 0, np.intp), x, 1)
     weights = asarray(weights)
     if weights.shape != x.shape:
@@ -50,10 +50,10 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
 def _limits(x: Array, range: Any) -> tuple[Array, Array]:
     if range is not None:
         low, high = map(operand, range)
-        reject(np.greater(low, high), "max must be larger than min in range parameter.")
+        insist(~np.greater(low, high), "max must be larger than min in range parameter.")
     else:
         low, high = (0, 1) if x.size == 0 else (np.min(x), np.max(x))
-    reject(~(np.isfinite(low) & np.isfinite(high)), "the range of the histogram is not finite")
+    insist(np.isfinite(low) & np.isfinite(high), "the range of the histogram is not finite")
     return low, high
 
 
@@ -73,7 +73,7 @@ def _given_edges(bins: Any) -> Array:
     edges = asarray(bins)
     if edges.ndim != 1:
         raise ValueError("`bins` must be 1d, when an array")
-    reject(edges[:-1] > edges[1:], "`bins` must increase monotonically, when an array")
+    insist(~(edges[:-1] > edges[1:]), "`bins` must increase monotonically, when an array")
     return edges
 
 
@@ -98,7 +98,7 @@ def _bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -
     low, high = _limits(x, range)
     dtype = result_type(low, high, x)
     edges = cast(_even_edges(low, high, operator.index(bins)), dtype if dtype.kind in "fc" else float)
-    reject(edges[:-1] >= edges[1:], f"Too many bins for data range. Cannot create {edges.size - 1} finite-sized bins.")
+    insist(edges[:-1] < edges[1:], f"Too many bins for data range. Cannot create {edges.size - 1} finite-sized bins.")
     return edges
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from tracer.op import Op
 from tracer.ops.casts import asarray, cast
 from tracer.ops.elementwise import select
-from tracer.ops.preconditions import reject
 from tracer.ops.reductions import count_reduced, max_op, min_op, prod_op, reduce, sum_op
 from tracer.ops.scans import accumulate, cumprod_op, cumsum_op
 from tracer.ops.shapes import broadcast
 from tracer.ops.statistics import degrees_removed, deviation_op, variance
+from tracer.ops.validity import insist
 from tracer.overrides import implements
 from tracer.spec import Array
 
@@ -59,7 +59,7 @@ def _position(function: Callable[..., Array], worst: float) -> Callable[..., Arr
     def form(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
         x = asarray(a)
         if x.size != 0:
-            reject(np.all(np.isnan(x), axis), "All-NaN slice encountered")
+            insist(np.any(~np.isnan(x), axis), "All-NaN slice encountered")
         return function(_nan_as(worst, x), axis, keepdims=keepdims)
 
     return form
@@ -91,11 +91,11 @@ def _spread(root: bool) -> Callable[..., Array]:
     ) -> Array:
         x, ddof = asarray(a), degrees_removed(ddof, correction)
         _check_inexact(x, dtype)
-        present = _present(x, where)
-        result = variance(x, axis, dtype, ddof, keepdims, present, mean)
-        if x.dtype.kind in "fc":
+        present, inexact = _present(x, where), x.dtype.kind in "fc"
+        result = variance(x, axis, dtype, ddof, keepdims, present, mean, narrow=inexact)
+        if inexact:
             enough = count_reduced(x, axis, keepdims, present) > ddof
-            result = select(enough, cast(result, dtype or np.finfo(x.dtype).dtype), np.nan)[()]
+            result = select(enough, result, np.nan)[()]
         return cast(deviation_op(result), result.dtype) if root else result
 
     return form

@@ -11,11 +11,11 @@ from tracer.ops.axes import all_axes, reduced_shape
 from tracer.ops.casts import as_inexact, asarray, cast, operand
 from tracer.ops.elementwise import keep_op, select
 from tracer.ops.families import probe
-from tracer.ops.preconditions import reject
 from tracer.ops.scans import merged_last
 from tracer.ops.shapes import broadcast, filled, move_axis, reshape
 from tracer.ops.sorting import picked, stable_order
 from tracer.ops.statistics import aligned_weights
+from tracer.ops.validity import insist
 from tracer.overrides import implements
 from tracer.spec import Array, is_weak, shaped
 
@@ -97,14 +97,14 @@ def _unweighted(rows: _Sorted, q: Array, method: str) -> Array:
 
 def _weighted(rows: Array, weights: Array, q: Array, skip_nan: bool) -> Array:
     last = rows.ndim - 1
-    reject(weights < 0, "Weights must be non-negative.")
+    insist(~(weights < 0), "Weights must be non-negative.")
     ascending = _Sorted(rows, skip_nan)
     if skip_nan:
         weights = keep_op(weights, ~np.isnan(rows))
     totals = np.cumsum(picked(weights, stable_order(rows, last), last), last, float)
     total = totals[..., -1:]
-    unusable = ~(np.isfinite(total) & (total > 0)) & (ascending.count > 0)
-    reject(unusable, "Weights included NaN, inf or were all zero.")
+    usable = (np.isfinite(total) & (total > 0)) | (ascending.count == 0)
+    insist(usable, "Weights included NaN, inf or were all zero.")
     shares = cast(totals / select(total > 0, total, 1), q.dtype if q.dtype.kind == "f" else float)[..., None, :]
     return ascending.or_nan(ascending.at(np.sum((shares < q[:, None]) | (shares == 0), -1)))
 
@@ -127,7 +127,7 @@ def _quantile_form(name: str) -> Callable[..., Array]:
         dtype = probe(getattr(np, name), (shaped(x), shaped(q)), options, rank=1).dtype  # and NumPy's own errors
         q = asarray(q) / 100 if percent else asarray(q)
         bounds = "Percentiles must be in the range [0, 100]" if percent else "Quantiles must be in the range [0, 1]"
-        reject(~((q >= 0) & (q <= 1)), bounds)
+        insist((q >= 0) & (q <= 1), bounds)
         axes = all_axes(axis, x.ndim)
         if skip_nan and x.size == 0:
             return np.nanmean(x, axis, keepdims=keepdims)

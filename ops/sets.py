@@ -19,7 +19,7 @@ from tracer.spec import Array, Spec
 
 
 def _unsorted_order(x: Array, distinct: Array, *, equal_nan: bool) -> Array:
-    found = np.unique(x, equal_nan=equal_nan, sorted=False)  # type: ignore[call-overload]
+    found = np.unique(x, equal_nan=equal_nan, sorted=False)
     return np.argsort(np.argsort(found, stable=True))
 
 

@@ -19,9 +19,9 @@ from tracer.ops.casts import asarray, cast, promoted
 from tracer.ops.elementwise import select
 from tracer.ops.families import stacked
 from tracer.ops.indexing import getitem_op, iota, setitem_op
-from tracer.ops.preconditions import reject
 from tracer.ops.shapes import batch_leading, broadcast, move_axis, reshape, zeros_for
 from tracer.ops.subscripts import ARRAY
+from tracer.ops.validity import insist
 from tracer.overrides import implements
 from tracer.spec import Array, Shaped, Spec
 
@@ -169,7 +169,7 @@ def _lexsort(keys: Any, axis: int = -1) -> Array:
     shape = groups[0].shape[1:]
     if any(group.shape[1:] != shape for group in groups):
         raise ValueError("all keys need to be the same shape")
-    if not shape:
+    if not shape and axis in (0, -1):
         return np.intp(0)
     axis = one_axis(axis, len(shape))
     return move_axis(lexsort_op(*(move_axis(group, (0, axis + 1), (-2, -1)) for group in groups)), -1, axis)
@@ -197,6 +197,6 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Array:
         return broadcast(np.intp(0), x.shape)
     falling = bins[0] > bins[-1]
     rising = select(falling, bins[::-1], bins)
-    reject(rising[:-1] > rising[1:], "bins must be monotonically increasing or decreasing")
+    insist(~(rising[:-1] > rising[1:]), "bins must be monotonically increasing or decreasing")
     places = insertion_points(rising, x, "left" if right else "right")
     return select(falling, bins.size - places, places)[()]

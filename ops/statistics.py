@@ -11,9 +11,9 @@ from tracer.ops.axes import all_axes
 from tracer.ops.casts import asarray, cast, imag_op, operand, real_op, stop_gradient_op
 from tracer.ops.elementwise import keep_op
 from tracer.ops.families import elementwise
-from tracer.ops.preconditions import reject
 from tracer.ops.reductions import count_reduced, reduce, sum_op
 from tracer.ops.shapes import broadcast, reshape, transpose
+from tracer.ops.validity import insist
 from tracer.overrides import implements
 from tracer.spec import Array, result_type
 
@@ -28,13 +28,16 @@ def degrees_removed(ddof: Any, correction: Any) -> Array:
     return operand(ddof if correction is None else correction)
 
 
-def variance(x: Array, axis: Any, dtype: Any, ddof: Array, keepdims: Any, where: Any, mean: Any) -> Array:
+def variance(
+    x: Array, axis: Any, dtype: Any, ddof: Array, keepdims: Any, where: Any, mean: Any, narrow: bool = False
+) -> Array:
+    """With `narrow`, the offsets from the mean are rounded to the dtype of `x`, as in `nanvar`."""
     if dtype is None and x.dtype.kind not in "fc":
         dtype = np.float64
     if mean is None:
         total = reduce(sum_op, np.add, x, axis, dtype, True, None, where)
         mean = _shared(total, count_reduced(x, axis, True, where))
-    offsets = x - operand(mean)
+    offsets = cast(x - operand(mean), x.dtype) if narrow else x - operand(mean)
     if where is not True:
         offsets = keep_op(offsets, broadcast(asarray(where), offsets.shape))
     squares = (
@@ -115,7 +118,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fal
         dtype = result_type(x, weights) if x.dtype.kind in "fc" else result_type(x, weights, np.float64(0))
         weights = cast(weights, dtype)
         total = np.sum(weights, axis, keepdims=keepdims)
-        reject(total == 0, "Weights sum to zero, can't be normalized", ZeroDivisionError)
+        insist(total != 0, "Weights sum to zero, can't be normalized", ZeroDivisionError)
         mean = np.sum(x * weights, axis, keepdims=keepdims) / total
     return (mean, np.copy(broadcast(total, mean.shape))[()]) if returned else mean
 
@@ -130,12 +133,12 @@ def _variables(m: Any, name: str) -> Array:
 def _observation_weights(weights: Any, name: str, count: Any) -> Array:
     weights = cast(asarray(weights), float)
     if name == "fweights":
-        reject(weights != np.rint(weights), "fweights must be integer", TypeError)
+        insist(weights == np.rint(weights), "fweights must be integer", TypeError)
     if weights.ndim > 1:
         raise RuntimeError(f"cannot handle multidimensional {name}")
     if weights.shape != (count,):
         raise RuntimeError(f"incompatible numbers of samples and {name}")
-    reject(weights < 0, f"{name} cannot be negative")
+    insist(~(weights < 0), f"{name} cannot be negative")
     return weights
 
 

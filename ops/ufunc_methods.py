@@ -13,10 +13,10 @@ from tracer.ops.elementwise import select
 from tracer.ops.families import probe
 from tracer.ops.folds import ASSOCIATIVE, fold, fold_segments, running_folds, step_of
 from tracer.ops.indexing import iota
-from tracer.ops.preconditions import reject
 from tracer.ops.shapes import broadcast, filled, move_axis, reshape
 from tracer.ops.sorting import insertion_points, stable_order
 from tracer.ops.subscripting import add_at, getitem, set_at
+from tracer.ops.validity import as_indices, insist
 from tracer.overrides import implements, write
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor
@@ -97,12 +97,11 @@ def _accumulate(ufunc: Any, array: Any, /, axis: Any = 0, dtype: Any = None) -> 
 def _reduceat(ufunc: Any, array: Any, /, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
     x = _in_loop_dtype(ufunc.reduceat, array, indices=[0], axis=axis, dtype=dtype)
     (axis,) = all_axes(axis, x.ndim)
-    x, starts = move_axis(x, axis, 0), asarray(indices)
+    x, starts = move_axis(x, axis, 0), as_indices(indices)
     if starts.ndim != 1:
         raise ValueError(f"the indices of reduceat must have one dimension, not {starts.ndim}")
-    starts = starts.astype(np.intp, casting="same_kind" if starts.size else "unsafe")
-    reject(
-        (starts < 0) | (starts >= len(x)), f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {len(x)})", IndexError
+    insist(
+        (starts >= 0) & (starts < len(x)), f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {len(x)})", IndexError
     )
     lengths = np.diff(starts, append=len(x))
     if ufunc is np.add and known(lengths) is not None and starts.size and np.all(lengths > 0):

@@ -11,7 +11,7 @@ from tracer.ops.casts import asarray, cast
 from tracer.ops.families import elementwise
 from tracer.spec import Array
 
-_ERRORS = {error.__name__: error for error in (ValueError, IndexError)}
+_ERRORS = {error.__name__: error for error in (ValueError, IndexError, TypeError, ZeroDivisionError)}
 
 
 def _insist(valid: Array, *, error: str, message: str) -> Array:

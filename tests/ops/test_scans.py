@@ -94,3 +94,10 @@ def test_a_product_that_only_overflows_out_of_order(compiled):
 def test_gradients_of_unknown_length(function):
     gradient = tracer.grad(lambda x: np.sum(function(x) ** 2))
     assert_same(tracer.trace(gradient, tracer.Spec((None,)))(x[0]), gradient(x[0]))
+
+
+def test_the_gradient_of_a_scalar_given_an_axis(engine):
+    assert_same(
+        replayed(tracer.grad(lambda x: np.sum(np.diff(x, append=x[0][None]) ** 2)))(np.eye(3)[0]),
+        np.array([4.0, -2, -2]),
+    )

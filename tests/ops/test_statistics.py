@@ -13,7 +13,7 @@ ARRAYS = [
     x,
     gaps,
     gaps.astype(np.float32),
-    x.astype(np.float16),
+    (x + 1).astype(np.float16),
     integers(0, 9, 4, 5).astype(np.int16),
     complexes(4, 5),
 ]
@@ -50,11 +50,12 @@ SWEEPS = [
                 "q": [[0, 0.3, 1]],
                 "axis": [1],
                 "method": ["inverted_cdf", "linear"],
-                "weights": [[0, 2, 1, 4, 0], x, 0 * x],
+                "weights": [np.tile([0, 2, 1, 4, 0], (4, 1)), x, 0 * x],
             },
         )
         for f in (np.quantile, np.nanquantile)
     ],
+    (np.percentile, {"q": [30], "axis": [0, 1], "method": ["inverted_cdf"], "weights": [[0, 2, 1, 4, 0]]}),
 ]
 
 

@@ -28,7 +28,7 @@ sample(
     "numpy.nanmedian numpy.nanquantile numpy.nanpercentile",
     with_gaps(
         np.nanmedian,
-        lambda x, axis: np.nanquantile(x, 0.3, axis, method="inverted_cdf", weights=np.arange(5)),
+        lambda a, axis: np.nanquantile(a, 0.3, axis, method="inverted_cdf", weights=np.abs(x)),
         lambda x, axis: np.nanpercentile(x, [10, 70], axis),
     ),
     x,
