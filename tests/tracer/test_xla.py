@@ -14,7 +14,7 @@ LONG = np.where(np.arange(8192) == 5, np.nan, 1.0)
 
 def on_xla(f, *args):
     """Through a `Graph` made from specs, which has no Python to fall back on."""
-    graph = tracer.trace(f, *(tracer.Spec(x.shape, x.dtype) for x in args))
+    graph = tracer.trace(f, *(tracer.Spec(np.shape(x), np.result_type(x), type(x) is not np.ndarray) for x in args))
     with tracer.use_engine("xla"):
         return graph(*args)
 
@@ -35,6 +35,7 @@ DIFFERENCES = {
     "promotion": (lambda n, x: [n * x, n / n, np.sqrt(n), n + 0.5], np.int32([3]), np.float32([1.5])),
     "mixed signs": (lambda a, b: [a < b, a == b, a + b], np.uint64([2**63]), np.int64([-1])),
     "cholesky reads one triangle": (np.linalg.cholesky, [[4.0, 100.0], [2.0, 5.0]]),
+    "eigh reads one triangle": (lambda a: np.linalg.eigh(a)[0], [[4.0, 100.0], [0.0, 5.0]]),
     "repeated writes": (lambda x, i: written(x, i), np.arange(4.0), [1, 1, 0, 1]),
 }
 
@@ -69,6 +70,27 @@ def test_values_are_exactly_numpys(name):
 def test_errors_are_numpys(f, args, error):
     with pytest.raises(error):
         on_xla(f, *map(np.asarray, args))
+
+
+@pytest.mark.parametrize(
+    ("f", "x"), [(abs, 3 + 4j), (lambda n: 1 / (1 << n), 70), (lambda n: 1 / 10**n, 20), (lambda x: x**0.5, -4.0)]
+)
+def test_python_scalars_keep_pythons_arithmetic(f, x):
+    assert on_xla(f, x) == f(x)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "error"),
+    [
+        (lambda x: 1 / x, 0.0, ZeroDivisionError),
+        (lambda n: 1 >> n, -1, ValueError),
+        (lambda n: np.ones(2, np.uint8) + n, 300, OverflowError),
+        (lambda n: np.ones(2, np.uint64) + n, -1, OverflowError),
+    ],
+)
+def test_python_scalars_raise_pythons_errors(f, x, error):
+    with pytest.raises(error):
+        on_xla(f, x)
 
 
 @pytest.mark.parametrize(

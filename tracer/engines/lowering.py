@@ -81,21 +81,29 @@ def _lower_node(node: Node, args: list[Array]) -> Any:
     result = NotImplemented if node.op.xla is None else node.op.xla(*operands, **node.attrs)
     if result is NotImplemented:
         return _call_back(node, args)
-    if node.op.ufunc is not None and node.outputs[0].weak and node.may_raise:
+    if node.op.ufunc is None:
+        return result
+    value, failed = result if isinstance(result, Checked) else (result, False)
+    if node.outputs[0].weak and node.may_raise:
         # Python's own arithmetic raises where NumPy gives infinity or NaN, and its ints never wrap.
-        value, failed = result if isinstance(result, Checked) else (result, False)
         if value.dtype.kind != "i":
             return Checked(value, failed | ~jnp.isfinite(value))
+        if "dd->d" not in node.op.ufunc.types:
+            return _call_back(node, args)
         estimate = getattr(jnp, node.op.ufunc.__name__)(*(x.astype(float) for x in operands))
         return Checked(value, failed | ~(abs(estimate) < 2.0**62))
-    return result
+    for spec, arg, operand in zip(node.inputs, args, operands, strict=True):
+        if spec.weak and spec.dtype.kind == "i" and operand.dtype.kind in "iu" and operand.dtype != spec.dtype:
+            # NumPy refuses a Python int that the array's dtype cannot hold.
+            failed = failed | (operand != arg)
+    return result if failed is False or failed is np.False_ else Checked(value, failed)
 
 
 def _in_loop_dtypes(node: Node, args: list[Array]) -> list[Array]:
     """Cast the operands of a ufunc as NumPy would, since JAX promotes differently."""
     ufunc = node.op.ufunc
     if all(value.weak for value in node.inputs) and node.outputs[0].weak and node.outputs[0].dtype != bool:
-        dtypes = [node.outputs[0].dtype] * len(args)
+        dtypes = [np.result_type(*(value.dtype for value in (*node.inputs, *node.outputs)))] * len(args)
     else:
         kinds = (PYTHON_TYPES[v.dtype.kind] if v.weak and v.dtype != bool else v.dtype for v in node.inputs)
         dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))[: ufunc.nin]
