@@ -1,5 +1,8 @@
 """Gradients and compiled speed for NumPy code as it is already written."""
 
+import importlib
+import typing
+
 from tracer import ops
 from tracer.engines import Engine, register_engine, use_engine
 from tracer.errors import FallbackWarning, TracerError
@@ -21,7 +24,22 @@ from tracer.spec import Spec
 from tracer.tensor import Tensor
 from tracer.tracing import TracingContext
 
+if typing.TYPE_CHECKING:
+    from tracer.storage import Checkpoint, load, open_checkpoint, save
+else:
+
+    def __getattr__(name: str) -> object:
+        """The public names that are not imported above are those of `storage`, which loads on first use."""
+        if name not in __all__:
+            raise AttributeError(f"module 'tracer' has no attribute {name!r}")
+        return getattr(importlib.import_module("tracer.storage"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
+    "Checkpoint",
     "Engine",
     "FallbackWarning",
     "Function",
@@ -43,11 +61,14 @@ __all__ = [
     "hvp",
     "jacobian",
     "jvp",
+    "load",
+    "open_checkpoint",
     "ops",
     "register_engine",
     "register_gradient",
     "register_pass",
     "remat",
+    "save",
     "scan",
     "stop_gradient",
     "trace",

@@ -24,7 +24,7 @@ PURE_PACKAGES = frozenset(
     itertools json math numbers operator re statistics string struct textwrap types typing
     """.split()
 )
-_IMPURE_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "pandas.io", "pandas.plotting")
+_IMPURE_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "pandas.io", "pandas.plotting", "tracer.storage")
 _IMPURE_NAMES = frozenset(
     """
     print input open exec eval breakpoint globals id
