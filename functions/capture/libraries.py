@@ -59,4 +59,6 @@ def module_of(function: Any) -> str:
         return str(function.__globals__.get("__name__"))
     if isinstance(function, type | types.BuiltinFunctionType):
         return function.__module__ or "builtins"
+    if type(function).__module__ == "uarray":  # the type of the functions in scipy.fft
+        return str(function.__module__)
     return getattr(function, "__objclass__", type(function)).__module__
