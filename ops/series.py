@@ -1,0 +1,54 @@
+"""Evaluating the series of `numpy.polynomial`, whose coefficients run from the lowest degree up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tracer.ops.casts import as_inexact, asarray, operand
+from tracer.ops.shapes import reshape
+from tracer.overrides import implements
+from tracer.spec import Array, shape_of
+
+Recurrence = Callable[[int, Array], tuple[Array, float]]
+"""Given `k` and `x`, the `a` and `b` by which the basis continues: `P[k + 1] = a * P[k] - b * P[k - 1]`."""
+
+_BASES: dict[str, Recurrence] = {
+    "polynomial.poly": lambda k, x: (x, 0),
+    "chebyshev.cheb": lambda k, x: (2 * x if k else x, 1),
+    "legendre.leg": lambda k, x: ((2 * k + 1) / (k + 1) * x, k / (k + 1)),
+    "laguerre.lag": lambda k, x: ((2 * k + 1 - x) / (k + 1), k / (k + 1)),
+    "hermite.herm": lambda k, x: (2 * x, 2 * k),
+    "hermite_e.herme": lambda k, x: (x, k),
+}
+
+
+def _clenshaw(recurrence: Recurrence, x: Array, c: Array) -> Array:
+    total, carried = c[-1] + x * 0, None
+    for k in reversed(range(len(c) - 1)):
+        a, b = recurrence(k, x)
+        stepped = c[k] + a * total
+        total, carried = stepped if carried is None else stepped - carried, b * total if b and k else None
+    return total
+
+
+def _register(prefix: str, recurrence: Recurrence) -> None:
+    @implements(f"{prefix}val")
+    def value(x: Any, c: Any, tensor: bool = True) -> Array:
+        x, c = operand(x), as_inexact(c)
+        return _clenshaw(recurrence, x, reshape(c, (c.shape or (1,)) + (1,) * len(shape_of(x)) * bool(tensor)))
+
+    @implements(f"{prefix}val2d")
+    def at_points(x: Any, y: Any, c: Any) -> Array:
+        x, y = asarray(x), asarray(y)
+        if x.shape != y.shape:
+            raise ValueError("x, y are incompatible")
+        return value(y, value(x, c), tensor=False)
+
+    @implements(f"{prefix}grid2d")
+    def on_grid(x: Any, y: Any, c: Any) -> Array:
+        return value(y, value(x, c))
+
+
+for _prefix, _recurrence in _BASES.items():
+    _register(f"numpy.polynomial.{_prefix}", _recurrence)
