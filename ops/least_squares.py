@@ -26,6 +26,7 @@ from tracer.ops.shapes import broadcast, reshape
 from tracer.overrides import implements
 from tracer.sizes import unify
 from tracer.spec import Array, broadcast_shapes
+from tracer.tensor import peek
 
 _NOT_GIVEN: Any = object()
 
@@ -92,7 +93,8 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Arra
     if not 0 < cutoff < 1:
         cutoff = float(np.finfo(float).epsneg)  # as LAPACK does
     x, rank, s = lstsq_op(a, columns, cutoff=cutoff, truncates=_truncates(a, cutoff))
-    if m > n and rank == n:  # a guard, since the rank decides the shape of the residuals
+    # The rank decides the shape of the residuals, so this is a guard. Under vmap, `a` may still be one matrix.
+    if m > n and (_matrix_rank(a, rtol=cutoff) if peek(rank) is None else rank) == n:
         error = columns - a @ x
         residuals = np.sum(np.real(error * np.conjugate(error)), 0)
     else:

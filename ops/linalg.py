@@ -15,6 +15,7 @@ from tracer.ops.families import stacked
 from tracer.ops.matrices import as_column, as_square, in_linalg_dtype, lapack_lowering, nominal_length, on_diagonal
 from tracer.ops.shapes import broadcast, move_axis, reshape, swap_last
 from tracer.overrides import implements
+from tracer.plain import adopt
 from tracer.spec import Array
 
 
@@ -90,7 +91,7 @@ def _matrix_power(a: Any, n: Any) -> Array:
     except TypeError as error:
         raise TypeError("exponent must be an integer") from error
     if n == 0:
-        return np.copy(broadcast(cast(on_diagonal(x.shape[-1]), x.dtype), x.shape), order="C")
+        return adopt(np.copy(broadcast(cast(on_diagonal(x.shape[-1]), x.dtype), x.shape), order="C"))
     result = x = _inv(x) if n < 0 else x
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ x if bit == "1" else result @ result

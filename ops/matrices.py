@@ -12,9 +12,8 @@ from tracer.lazy import jnp
 from tracer.op import Checked
 from tracer.ops.casts import asarray, cast
 from tracer.ops.elementwise import keep_op
-from tracer.ops.indexing import getitem_op, iota
+from tracer.ops.indexing import iota
 from tracer.ops.shapes import reshape, swap_last
-from tracer.ops.subscripts import ARRAY
 from tracer.sizes import unify
 from tracer.spec import Array
 
@@ -79,20 +78,13 @@ def on_diagonal(n: Any) -> Array:
     return as_column(iota(n)) == iota(n)
 
 
-def diagonal_of(x: Array) -> Array:
-    """The diagonal of each square matrix."""
-    steps = iota(x.shape[-1])
-    return getitem_op(x, steps, steps, index=(..., ARRAY, ARRAY))
-
-
 def diagonal_matrix(x: Array) -> Array:
     return keep_op(as_row(x), on_diagonal(x.shape[-1]))
 
 
 def triangle(x: Array, lower: bool = True, strict: bool = False) -> Array:
     """One triangle of each matrix, and zeros in the rest."""
-    rows, columns = as_column(iota(x.shape[-2])), iota(x.shape[-1])
-    return keep_op(x, rows >= columns + strict if lower else rows + strict <= columns)
+    return np.tril(x, -strict) if lower else np.triu(x, +strict)
 
 
 def half_triangle(x: Array, lower: bool = True) -> Array:

@@ -9,18 +9,16 @@ import numpy as np
 
 from tracer.lazy import jnp
 from tracer.ops.axes import all_axes, one_axis, reduced_shape
-from tracer.ops.casts import as_inexact, cast, imag_op, real_op
+from tracer.ops.casts import as_inexact, cast, imag_op, operand, real_op
 from tracer.ops.families import elementwise
 from tracer.ops.shapes import move_axis, reshape
 from tracer.overrides import implements
 from tracer.spec import Array
+from tracer.tensor import is_traced
 
-root_op = elementwise(
-    "root",
-    lambda x, *, degree: np.sqrt(x) if degree == 2 else x ** (1 / degree),
-    xla=lambda x, *, degree: jnp.sqrt(x) if degree == 2 else x ** (1 / degree),
-)
-"""The last step of a norm. Unlike a power, its slope at zero is zero."""
+# The last step of a norm. Unlike those of `sqrt` and `power`, their slopes at zero are zero.
+square_root_op = elementwise("square_root", np.sqrt, xla=lambda x: jnp.sqrt(x), ufunc=np.sqrt)
+root_op = elementwise("root", lambda x, degree: x ** (1 / degree), xla=lambda x, degree: x ** (1 / degree))
 
 
 def _euclidean(x: Array, axes: tuple[int, ...]) -> Array:
@@ -29,13 +27,14 @@ def _euclidean(x: Array, axes: tuple[int, ...]) -> Array:
         squares = [part @ part for part in parts]
     else:
         squares = [np.sum(np.square(part), axes) for part in parts]
-    return root_op(sum(squares[1:], squares[0]), degree=2)
+    return square_root_op(sum(squares[1:], squares[0]))
 
 
 def vector_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")
-    if order is None or order == 2:
+    fixed = not is_traced(order)  # a shortcut for one order would hide the derivative with respect to it
+    if order is None or (fixed and order == 2):
         return _euclidean(x, axes)
     size = np.abs(x)
     if order == math.inf:
@@ -44,9 +43,10 @@ def vector_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
         return np.min(size, axes)
     if order == 0:
         return np.sum(cast(x != 0, size.dtype), axes)
-    if order == 1:
+    if fixed and order == 1:
         return np.sum(size, axes)
-    return root_op(np.sum(size ** float(order), axes), degree=float(order))
+    degree = cast(operand(order), size.dtype)
+    return root_op(np.sum(size**degree, axes), degree)
 
 
 def _largest(x: Array, axes: tuple[int, ...]) -> Array:
@@ -55,6 +55,7 @@ def _largest(x: Array, axes: tuple[int, ...]) -> Array:
 
 def matrix_norm(x: Array, order: Any) -> Array:
     """The norm over the last two axes."""
+    order = float(order) if is_traced(order) else order
     if order in (None, "fro", "f"):
         return _euclidean(x, (x.ndim - 2, x.ndim - 1))
     if order in (2, -2, "nuc"):
@@ -73,7 +74,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     x = as_inexact(x)
     named = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (int(axis),)
     axes = tuple(one_axis(i, x.ndim) for i in named)
-    if axis is None and (ord is None or (x.ndim == 2 and ord in ("f", "fro"))):
+    if axis is None and (ord is None or (x.ndim == 2 and isinstance(ord, str) and ord in ("f", "fro"))):
         result = _euclidean(reshape(x, (x.size,)), (0,))
     elif len(axes) == 1:
         result = vector_norm(x, ord, axes)

@@ -10,11 +10,10 @@ import numpy as np
 
 from tracer.ops.axes import all_axes
 from tracer.ops.casts import asarray, cast, promoted
-from tracer.ops.indexing import getitem_op, iota
+from tracer.ops.indexing import getitem_op
 from tracer.ops.matmul import matmul_op
 from tracer.ops.matrices import as_column, as_row, conjugate
 from tracer.ops.shapes import move_axis, reshape, swap_last, transpose
-from tracer.ops.subscripts import ARRAY
 from tracer.ops.ufuncs import implements_ufunc
 from tracer.overrides import implements, store
 from tracer.sizes import unify
@@ -135,14 +134,7 @@ def _cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
 
 @implements("numpy.trace")
 def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
-    x = asarray(a)
-    if x.ndim < 2:
-        raise ValueError("diag requires an array of at least two dimensions")
-    x = move_axis(x, (axis1, axis2), (-2, -1))
-    top, left = max(-offset, 0), max(offset, 0)
-    m, n = x.shape[-2] - top, x.shape[-1] - left
-    steps = iota(m if m == n else min(m, n))
-    return np.sum(getitem_op(x, steps + top, steps + left, index=(..., ARRAY, ARRAY)), -1, dtype)
+    return np.sum(np.diagonal(asarray(a), offset, axis1, axis2), -1, dtype)
 
 
 @implements("numpy.linalg.trace")

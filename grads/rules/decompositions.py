@@ -89,19 +89,19 @@ def _with_complement(g: Array, basis: Array, live: Array, rank: int) -> tuple[Ar
     used = np.any(live, -2)
     if basis.shape[-1] == rank:
         return basis, g, used
-    first, rest, g_rest = basis[..., :rank], basis[..., rank:], g[..., rank:]
+    first, rest, g_rest = basis[..., :rank], keep_op(basis[..., rank:], as_row(used[..., rank:])), g[..., rank:]
     if rest.shape[-1] > 1 or basis.dtype.kind == "c":
         g_rest = g_rest * as_row(cast(select(used[..., rank:], np.nan, 1), g.dtype))
     g_first = g[..., :rank] - conjugate(rest) @ (adjoint(g_rest) @ conjugate(first))
     return first, g_first, used[..., :rank] | np.any(used[..., rank:], -1, keepdims=True)
 
 
-def _eigh_values(g: Array, out: Any, *, uplo: str) -> Array:
+def _eigh_values(g: Array, out: Any, *, uplo: str, driver: Any = None) -> Array:
     vectors = out[1]
     return folded_onto_triangle((conjugate(vectors) * as_row(g)) @ swap_last(vectors), uplo == "L")
 
 
-def _eigh(g: Any, out: Any, _a: Array, *, live: Any, uplo: str) -> Array:
+def _eigh(g: Any, out: Any, _a: Array, *, live: Any, uplo: str, driver: Any = None) -> Array:
     (g_values, g_vectors), (values, vectors) = g, out
     if vectors.dtype.kind == "c":
         pivot = 0 if uplo == "L" else vectors.shape[-1] - 1
@@ -175,7 +175,9 @@ def _tall_qr(g_q: Array, g_r: Array, q: Array, r: Array) -> Array:
 
 def _qr(g: Any, out: Any, a: Array, *, live: Any, mode: str) -> Array:
     (g_q, g_r), (q, r), (m, n) = g, out, a.shape[-2:]
-    if m >= n:
+    if m == n:
+        return _tall_qr(g_q, g_r, q, r)
+    if m > n:
         q, g_q, _ = _with_complement(g_q, q, live[0], n)
         return _tall_qr(g_q, g_r[..., :n, :], q, r[..., :n, :])
     # The columns past the square part only add columns to R.
@@ -183,7 +185,8 @@ def _qr(g: Any, out: Any, a: Array, *, live: Any, mode: str) -> Array:
     return np.concatenate([_tall_qr(g_q, g_r[..., :m], q, r[..., :m]), conjugate(q) @ g_r[..., m:]], -1)
 
 
-define("eigh", _Factorisation(_eigh, 0, _eigh_values))
+for _name in ("eigh", "driven_eigh"):
+    define(_name, _Factorisation(_eigh, 0, _eigh_values))
 define("eigvalsh", Gradient(lambda g, _out, a, *, uplo: _eigh_values(g, eigh_op(a, uplo=uplo), uplo=uplo)))
 define("eig", _Factorisation(_eig, 0, _eig_values))
 define("eigvals", Gradient(_eigvals))

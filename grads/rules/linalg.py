@@ -10,7 +10,7 @@ import numpy as np
 from tracer.grads.families import Elementwise, Gradient
 from tracer.grads.registry import define
 from tracer.ops.cofactors import cofactors_op, cofactors_slope_op
-from tracer.ops.elementwise import divide_or_zero
+from tracer.ops.elementwise import divide_or_zero, select
 from tracer.ops.linalg import det_op, inv_op, solve_op
 from tracer.ops.matrices import adjoint, conjugate, folded_onto_triangle, half_triangle, hermitian_from, per_matrix
 from tracer.ops.reductions import reduce_to
@@ -71,8 +71,8 @@ def _cholesky_tangent(tangents: Tangents, factor: Array, _a: Array) -> Array:
     return factor @ half_triangle(inverse @ hermitian_from(tangents[0]) @ adjoint(inverse))
 
 
-def _root(g: Array, out: Array, x: Array, *, degree: float) -> Array:
-    return g * (divide_or_zero(out.dtype.type(0.5), out) if degree == 2 else divide_or_zero(out, degree * x))
+def _root_degree(g: Array, out: Array, x: Array, degree: Array) -> Array:
+    return -g * out * np.log(select(x == 0, 1, x)) / (degree * degree)
 
 
 define("solve", Gradient(joint=_solve, jvp=_solve_tangent))
@@ -96,4 +96,5 @@ define(
     ),
 )
 define("cholesky", Gradient(_cholesky, jvp=_cholesky_tangent))
-define("root", Elementwise(_root))
+define("square_root", Elementwise(lambda g, out, _x: g * divide_or_zero(out.dtype.type(0.5), out)))
+define("root", Elementwise(lambda g, out, x, degree: g * divide_or_zero(out, degree * x), _root_degree))

@@ -17,6 +17,8 @@ VARIANTS = {
     "eigh": (lambda a: [linalg.eigh(a), linalg.eigh(a, "u"), linalg.eigvalsh(a)], (4, 4)),
     "eig": (lambda a: [linalg.eig(a), linalg.eigvals(a)], (2, 4, 4)),
     "svd": (lambda a: [linalg.svd(x, False) for x in (a, a.T, a[:3], a[:2], a[:4].T)], (7, 3)),
+    "part of a full svd": (lambda a: linalg.svd(a)[0][:, :2], (5, 2)),
+    "hermitian svd": (lambda a: [linalg.svd(a, hermitian=True), linalg.svd(a, True, False, True)], (2, 3, 3)),
     "qr": (lambda a: [linalg.qr(a), linalg.qr(a, "r"), linalg.qr(a.T, "complete")], (4, 2)),
     "complete qr": (lambda a: linalg.qr(a.real, "complete"), (3, 2)),
     "pinv": (lambda a: [linalg.pinv(a), linalg.pinv(a[:3], hermitian=True), linalg.pinv(a @ a.T, 1e-14)[0]], (3, 3)),
@@ -166,3 +168,14 @@ def test_mistakes_raise_what_numpy_raises(f, error):
         f(normal(2, 3))
     with pytest.raises(error):
         tracer.trace(f, tracer.Spec((2, 3)))
+
+
+@pytest.mark.parametrize("order", [1.0, 2.0, 3.5])
+def test_gradient_of_a_norm_with_respect_to_its_order(order):
+    f = lambda p: linalg.norm(np.array([1.0, 0.0, -2.0]), p)
+    assert_same(tracer.grad(f)(order), numeric_gradient(f, order), 1e-6)
+
+
+def test_lstsq_maps_over_right_hand_sides():
+    a, targets = normal(4, 2), normal(3, 4)
+    assert_same(tracer.vmap(lambda b: linalg.lstsq(a, b)[0])(targets), linalg.lstsq(a, targets.T)[0].T)

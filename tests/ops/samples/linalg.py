@@ -24,6 +24,7 @@ sample(
         linalg.tensorsolve(a.reshape(2, 2, 4), a[0], axes=(0, 1)),
     ],
     0.2 * normal(4, 4) + np.eye(4),
+    order=1,
 )
 sample(
     "numpy.linalg.norm numpy.linalg.vector_norm",
