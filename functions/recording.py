@@ -192,12 +192,13 @@ def record(
         function, signature.objects, [n for n, r in zip(names, roles, strict=True) if r is Watched], volatile
     )
     context = CallContext(name_of(function), survey, engine)
-    context.inputs = [*signature.inputs, *survey.lifted_values]
+    captured = [lift.value for lift in survey.lifts.values()]
+    context.inputs = [*signature.inputs, *captured]
     stand_ins = [
         leaf if role in (Fixed, Watched) else context.add_parameter(leaf, name)
         for leaf, role, name in zip(leaves, roles, names, strict=True)
     ]
-    context.lifted = [context.add_parameter(value, "captured") for value in survey.lifted_values]
+    context.lifted = [context.add_parameter(value, "captured") for value in captured]
     tensors = [x for x, role in zip(stand_ins, roles, strict=True) if role not in (Fixed, Watched)] + context.lifted
     call = structure.unflatten(stand_ins)
     containers = Containers((args, kwargs), call)

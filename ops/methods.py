@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer import overrides
+from tracer.errors import TracerError
 from tracer.ops.casts import copy_op, item_op, strong
 from tracer.ops.shapes import reshape
 from tracer.plain import call_on_values
-from tracer.spec import Array
+from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach, is_plain, is_scalar, is_traced
 
 METHODS: dict[str, Callable[..., Any]] = {}
@@ -172,7 +174,15 @@ def _other_attribute(self: Tensor, name: str) -> Any:
     return call_on_values(getattr, (self, name), {}, f"`.{name}`")
 
 
+def _set_shape(self: Tensor, shape: Any) -> None:
+    if not is_plain(self) or self._view is not None:
+        raise TracerError("the shape of a traced array cannot be changed in place.", "Write `x = x.reshape(shape)`.")
+    self._data.shape = shape
+    self._spec = shaped(self._data)
+
+
 _ATTRIBUTES: dict[str, Any] = {
+    "shape": property(operator.attrgetter("_spec.shape"), _set_shape),
     "T": property(np.transpose),
     "mT": property(np.matrix_transpose),
     "real": _part(np.real),

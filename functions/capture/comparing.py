@@ -7,6 +7,7 @@ import itertools
 import operator
 import pickle
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -116,15 +117,10 @@ def same_number_kind(value: Any, expected: tuple[Any, ...]) -> bool:
 def fingerprint(value: Any) -> bytes | None:
     """The content of a library's object, such as a random generator or a data frame. Never loaded."""
     try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        return pickle.dumps(dict(value) if isinstance(value, Mapping) else value, pickle.HIGHEST_PROTOCOL)
     except Exception:
         return None
 
 
 def same_fingerprint(value: Any, expected: tuple[type, bytes]) -> bool:
     return type(value) is expected[0] and fingerprint(value) == expected[1]
-
-
-def same_items(value: Any, expected: tuple[Any, bytes]) -> bool:
-    """For a library's mapping, such as `os.environ`."""
-    return type(value) is expected[0] and fingerprint(dict(value)) == expected[1]

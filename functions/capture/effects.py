@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import builtins
+import inspect
 import sys
+import types
 from typing import Any, NamedTuple
 
 from tracer.errors import Source
-from tracer.functions.capture.libraries import module_of, package_of
+from tracer.functions.capture.comparing import read_cell
+from tracer.functions.capture.libraries import is_users_class, is_users_function, is_users_module, module_of, package_of
+from tracer.functions.capture.names import Names
 
 
 class Obstacle(NamedTuple):
@@ -32,6 +37,7 @@ _IMPURE_NAMES = frozenset(
     seterr seterrcall set_printoptions to_csv to_json to_pickle to_parquet to_excel to_hdf now today
     """.split()
 )
+_DATA_PACKAGES = frozenset({"argparse", "pathlib", "jax", "jaxlib"})
 _HARMLESS = frozenset({"catch_warnings", "simplefilter", "filterwarnings"})
 
 
@@ -54,6 +60,32 @@ def makes_generator(function: Any) -> bool:
     """Whether a callable makes a random generator, which reads the system's entropy unless it is seeded."""
     is_factory = isinstance(function, type) or getattr(function, "__name__", "") == "default_rng"
     return is_factory and module_of(function).startswith("numpy.random")
+
+
+def possible_effect(function: types.FunctionType, names: Names) -> str | None:
+    """A name through which a function could have an effect. For code that is not routed, and so reports nothing."""
+    used = {name: function.__globals__.get(name, vars(builtins).get(name)) for name in names.globals}
+    used |= {name: read_cell(function, i) for i, name in enumerate(function.__code__.co_freevars)}
+    used |= {name: sys.modules.get(name) for name in names.imports}
+    suspects = [name for name, value in used.items() if _leads_outside(value)]
+    return next(iter(suspects or sorted(names.attributes & (_IMPURE_NAMES - {"id", "input"} | {"random"}))), None)
+
+
+def _leads_outside(value: Any) -> bool:
+    if isinstance(value, types.ModuleType):
+        return value.__name__ == "numpy.random" or not (
+            is_users_module(value.__name__) or is_pure_module(value.__name__)
+        )
+    if not callable(value):
+        kind = type(value)
+        return not (
+            is_users_class(kind) or is_pure_module(kind.__module__) or package_of(kind.__module__) in _DATA_PACKAGES
+        )
+    function = inspect.unwrap(value)
+    users = (
+        is_users_function(function) if type(function) is types.FunctionType else is_users_module(module_of(function))
+    )
+    return not users and (has_effect(function) or makes_generator(function))
 
 
 def random_state() -> Any:

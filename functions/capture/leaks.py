@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tracer.functions.boundary import exported
+from tracer.functions.capture.kinds import slots_of
 from tracer.functions.capture.libraries import is_users_class
 from tracer.tensor import Tensor, detach
 
@@ -55,13 +56,7 @@ def _slots(item: Any) -> list[tuple[Any, Any]]:
     if isinstance(item, _MUTABLE):
         return list(item.items() if isinstance(item, dict) else enumerate(item))
     if isinstance(item, types.SimpleNamespace) or (is_users_class(type(item)) and not isinstance(item, type)):
-        names = (
-            name
-            for base in type(item).__mro__
-            for name, d in vars(base).items()
-            if type(d) is types.MemberDescriptorType
-        )
-        slots = [(name, getattr(item, name)) for name in names if not name.startswith("__") and hasattr(item, name)]
+        slots = [(name, getattr(item, name)) for name in slots_of(item) if hasattr(item, name)]
         return [*getattr(item, "__dict__", {}).items(), *slots]
     return []
 

@@ -46,6 +46,11 @@ def is_users_class(kind: type) -> bool:
     return is_users_module(kind.__module__)
 
 
+def is_generated(function: Any) -> bool:
+    """Whether a method was written by `dataclasses` or the like, and so has no source."""
+    return getattr(getattr(function, "__code__", None), "co_filename", "") == "<string>"
+
+
 def module_of(function: Any) -> str:
     """The module that a library callable comes from, or that of the object it is a method of."""
     owner = getattr(function, "__self__", None)
@@ -57,8 +62,6 @@ def module_of(function: Any) -> str:
     # A wrapper copies `__module__` from what it wraps, so that is trusted last.
     if isinstance(function, types.FunctionType):
         return str(function.__globals__.get("__name__"))
-    if isinstance(function, type | types.BuiltinFunctionType):
-        return function.__module__ or "builtins"
-    if type(function).__module__ == "uarray":  # the type of the functions in scipy.fft
-        return str(function.__module__)
-    return getattr(function, "__objclass__", type(function)).__module__
+    if hasattr(function, "__wrapped__") or not getattr(function, "__module__", None):
+        return getattr(function, "__objclass__", type(function)).__module__
+    return str(function.__module__)

@@ -17,6 +17,8 @@ class Names(NamedTuple):
     imports: frozenset[str]
     stored: frozenset[str]
     """The outer variables and attributes that it assigns to."""
+    shadowed: frozenset[str]
+    """The outer variables whose names a nested function also gives to one of its own."""
     lines: dict[str, Source]
     """Where each name is first assigned to, or else first used."""
 
@@ -43,4 +45,6 @@ def _names_in(code: CodeType, file: str) -> Names:
                 is_global = kind.endswith(("GLOBAL", "_NAME"))
                 groups["imports" if kind == "IMPORT_NAME" else "globals" if is_global else "attributes"][name] = None
     attributes, imports, stored = (frozenset(groups[group]) for group in ("attributes", "imports", "stored"))
-    return Names(tuple(groups["globals"]), attributes, imports, stored, lines)
+    local = {name for part in nested_code(code) for name in (*part.co_varnames, *part.co_cellvars)}
+    shadowed = frozenset(local.intersection((*groups["globals"], *code.co_freevars)))
+    return Names(tuple(groups["globals"]), attributes, imports, stored, shadowed, lines)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import sys
 import types
 import weakref
 from collections.abc import Callable
@@ -17,10 +18,10 @@ import numpy as np
 
 from tracer import overrides
 from tracer.context import active
-from tracer.functions.capture.builtins import BUILTINS
+from tracer.functions.capture.builtins import BUILTINS, apparent_type
 from tracer.functions.capture.comparing import read_cell
 from tracer.functions.capture.effects import has_effect, makes_generator
-from tracer.functions.capture.libraries import is_users_class, is_users_function, module_of, package_of
+from tracer.functions.capture.libraries import is_generated, is_users_class, is_users_function, module_of, package_of
 from tracer.functions.capture.observing import observers, report_effect
 from tracer.functions.capture.recompiling import nested_code, recompile
 from tracer.ops.applying import call_vectorized
@@ -37,6 +38,7 @@ _library_routes: dict[Any, Callable[..., Any]] = dict(BUILTINS)
 _TAKES_CALLBACKS = frozenset({map, filter, sorted, min, max, functools.reduce})
 # Traced values can reach these through a function or an iterator, when no argument is traced.
 _RUNS_USERS_CODE = (np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromiter, np.fromfunction)
+_READS_MEMORY = frozenset({memoryview, bytes, bytearray})
 _LONG_LIVED = (np.ufunc, type(np.sum), type, types.BuiltinFunctionType, types.FunctionType)
 
 
@@ -92,17 +94,25 @@ def _route_users(function: types.FunctionType) -> Any:
     return function if code is None else _with(function, code, function.__closure__)
 
 
-def _route_class(kind: type) -> Any:
-    generated = getattr(getattr(kind.__init__, "__code__", None), "co_filename", "") == "<string>"  # type: ignore[misc]
-    initialise = None if generated or type(kind).__call__ is not type.__call__ else users_method(kind, "__init__")
-    if initialise is None:
+def _route_class(kind: Any) -> Any:
+    initialise = kind.__init__
+    if type(kind).__call__ is not type.__call__ or type(initialise) is not types.FunctionType:
         return kind
+    if is_generated(initialise):
+        # A dataclass's `__init__` has no source, and would call `__post_init__` unrouted. So have it
+        # call something harmless, unless there are init-only fields to pass on.
+        if not hasattr(kind, "__post_init__") or kind.__post_init__.__code__.co_argcount > 1:
+            return kind
+        names = tuple("__sizeof__" if name == "__post_init__" else name for name in initialise.__code__.co_names)
+        initialise = _with(initialise, initialise.__code__.replace(co_names=names), initialise.__closure__)
 
     def construct(*args: Any, **kwargs: Any) -> Any:
-        new: Any = kind.__new__
-        instance = new(kind) if new is object.__new__ else new(kind, *args, **kwargs)
-        if isinstance(instance, kind):
-            route(instance.__init__)(*args, **kwargs)  # type: ignore[misc]
+        instance = object.__new__(kind) if kind.__new__ is object.__new__ else kind.__new__(kind, *args, **kwargs)
+        if is_generated(initialise):
+            initialise(instance, *args, **kwargs)
+            route(instance.__post_init__)()
+        elif isinstance(instance, kind):
+            route(instance.__init__)(*args, **kwargs)
         return instance
 
     return construct
@@ -113,6 +123,8 @@ def _route_decorated(wrapper: types.FunctionType) -> Any:
     inner = wrapper.__wrapped__  # type: ignore[attr-defined]
     if type(original := inspect.unwrap(inner)) is not types.FunctionType or not is_users_function(original):
         return None
+    if dispatcher := getattr(wrapper, "dispatch", None):  # functools.singledispatch
+        return lambda first, *args, **kwargs: route(dispatcher(apparent_type(first)))(first, *args, **kwargs)
     if has_effect(wrapper):
         report_effect(f"it calls a decorator from `{module_of(wrapper)}`")
     cells = (
@@ -136,7 +148,7 @@ def _route_library(function: Any) -> Any:
             return decorated
     if has_effect(function):
         report_effect(f"it calls `{overrides.name_of(function).removeprefix('builtins.')}`")
-        return functools.partial(_call_library, function) if package == "numpy" else function
+        return functools.partial(_call_library, function) if _needs_real_arrays(package) else function
     routed: Any = function
     if isinstance(owner, np.ufunc):
         routed = functools.partial(_call_library, getattr(np.ufunc, function.__name__), owner)
@@ -150,7 +162,9 @@ def _route_library(function: Any) -> Any:
         routed = functools.partial(_call_vectorized, function)
     elif any(function is known for known in _RUNS_USERS_CODE):
         routed = functools.partial(_call_form, function)
-    elif package in ("numpy", "scipy") or (type(function) in _LONG_LIVED and overrides.override_for(function)):
+    elif _needs_real_arrays(package) or (
+        type(function) in _LONG_LIVED and (function in _READS_MEMORY or overrides.override_for(function))
+    ):
         routed = functools.partial(_call_library, function)
     elif package in ("itertools", "optree") or (type(function) in _LONG_LIVED and function in _TAKES_CALLBACKS):
         routed = functools.partial(_call_back, function)
@@ -158,6 +172,11 @@ def _route_library(function: Any) -> Any:
     if type(function) in _LONG_LIVED and is_global and not getattr(function, "__closure__", None):
         _library_routes[function] = routed
     return routed
+
+
+def _needs_real_arrays(package: str) -> bool:
+    """Python's own functions mostly pass objects along, and must not strip a handle."""
+    return package == "copy" or (package not in sys.stdlib_module_names and package not in ("tracer", "optree"))
 
 
 def _with_routed_callbacks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:

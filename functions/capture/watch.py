@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracer.errors import Source
+from tracer.functions.capture.comparing import always
 from tracer.spec import Array
+
+START, ROOTS, OBJECTS = -1, 0, 1
 
 
 class Place(NamedTuple):
@@ -30,44 +34,44 @@ def is_number(value: Any) -> bool:
 
 
 class Watch:
-    """Places are paths, not objects: each is read from the value of an earlier one. The first
-    two values are the list of fixed roots and the list of the call's object arguments."""
+    """Places are paths, not objects: each is read from the value of an earlier one. The first two
+    hold the list of fixed roots and the list of the call's object arguments."""
 
     def __init__(self, origin: Source | None) -> None:
         self.origin = origin
         self.roots: list[Any] = []
-        self.places: list[Place] = []
+        self.places = [Place(START, operator.getitem, i, always, None, "") for i in (ROOTS, OBJECTS)]
         self.lifted: list[int] = []
-        """The values that are inputs of the graph."""
+        """The places whose values are inputs of the graph."""
         self.aliases: list[tuple[int, int]] = []
-        """The pairs of values that are one object."""
+        """The pairs of places that hold one object."""
         self.distinct: list[int] = []
+        """The places that hold different objects, which code could tell with `is`."""
 
     def check(self, objects: Sequence[Any]) -> Any:
         """The list of lifted values if nothing has changed; otherwise the first place that has."""
         values = [self.roots, objects]
-        for place in self.places:
-            parent, read, key, same, expected, _ = place
+        for parent, read, key, same, expected, _ in self.places[2:]:
             value = read(values[parent], key)
             if value is not expected and not same(value, expected):
-                return place
+                return self.places[len(values)]
             values.append(value)
         for first, again in self.aliases:
             if values[first] is not values[again]:
-                return self.places[again - 2]
+                return self.places[again]
         if len(self.distinct) > 1 and len({id(values[i]) for i in self.distinct}) < len(self.distinct):
-            return self.places[self.distinct[-1] - 2]
-        return [values[i] for i in self.lifted]
+            return self.places[self.distinct[-1]]
+        return [values[i] for i in self.lifted] if self.lifted else []
 
-    def read_all(self, objects: Sequence[Any]) -> Iterator[tuple[Place, Any, Any, bool]]:
+    def read_all(self, objects: Sequence[Any], places: Sequence[Place] = ()) -> Iterator[tuple[Place, Any, Any, bool]]:
         """Each place that can still be reached, with its owner, its value, and whether that is as expected."""
-        values = {0: self.roots, 1: objects}
-        for index, place in enumerate(self.places, 2):
+        values: dict[int, Any] = {START: (self.roots, objects)}
+        for number, place in enumerate(places or self.places):
             if place.parent in values:
                 value = place.read(values[place.parent], place.key)
                 holds = value is place.expected or place.same(value, place.expected)
                 if holds:
-                    values[index] = value
+                    values[number] = value
                 yield place, values[place.parent], value, holds
 
     def changed_numbers(self, objects: Sequence[Any]) -> list[str]:
