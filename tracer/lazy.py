@@ -3,7 +3,33 @@
 from __future__ import annotations
 
 import importlib
+import sys
+import threading
 from typing import Any
+
+import numpy as np
+
+importing_jax = threading.RLock()
+
+
+def import_jax() -> None:
+    """Import JAX without disturbing NumPy's global random stream, from which it draws on import.
+
+    Saving and restoring the state would not do: the user's thread may be drawing meanwhile.
+    """
+    with importing_jax:
+        if "jax" in sys.modules:
+            return
+        importer, rand = threading.current_thread(), np.random.rand
+
+        def rand_for_jax(*shape: int) -> Any:
+            return (np.random.RandomState().rand if threading.current_thread() is importer else rand)(*shape)
+
+        np.random.rand = rand_for_jax
+        try:
+            importlib.import_module("jax")
+        finally:
+            np.random.rand = rand
 
 
 class LazyModule:
@@ -13,7 +39,11 @@ class LazyModule:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__"):  # introspection must not trigger the import
             raise AttributeError(attribute)
-        return getattr(importlib.import_module(self._name), attribute)
+        if self._name.startswith("jax"):
+            import_jax()
+        value = getattr(importlib.import_module(self._name), attribute)
+        setattr(self, attribute, value)
+        return value
 
 
 jax = LazyModule("jax")

@@ -36,7 +36,7 @@ class Config:
 
     def __init__(self) -> None:
         defaults = {
-            "engine": os.environ.get("TRACER_ENGINE") or "graph",
+            "engine": os.environ.get("TRACER_ENGINE") or "auto",
             "disabled_passes": frozenset(),
             "max_graph_nodes": 1_000_000,
             "cache_size": 64,

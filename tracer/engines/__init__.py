@@ -1,5 +1,6 @@
 """Engines: the ways to run a graph."""
 
+from tracer.engines.auto import AutoEngine
 from tracer.engines.eager import EagerEngine
 from tracer.engines.generated import GraphEngine
 from tracer.engines.interface import Engine, current_engine, engine_named, executable, register_engine, use_engine
@@ -7,5 +8,5 @@ from tracer.engines.xla import XlaEngine
 
 __all__ = ["Engine", "current_engine", "engine_named", "executable", "register_engine", "use_engine"]
 
-for _engine in (EagerEngine, GraphEngine, XlaEngine):
+for _engine in (EagerEngine, GraphEngine, XlaEngine, AutoEngine):
     register_engine(_engine())

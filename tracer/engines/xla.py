@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ COMPILER_OPTIONS = {
     "xla_disable_hlo_passes": "algsimp",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT",
 }
+_WORTH_SHARING = 1 << 16  # bytes; a smaller result is quicker to copy
 _EMBEDDED = 1024  # elements; larger constants are arguments that stay on the device
 
 
@@ -60,6 +61,7 @@ class XlaProgram:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self._for_host: Any = None
         self.optimised = optimise(graph, XlaEngine.name)
         used = (value for node in self.optimised.nodes for value in node.inputs)
         self._large: list[Any] = list(dict.fromkeys(value for value in used if _is_large_constant(value)))
@@ -72,26 +74,70 @@ class XlaProgram:
         results, failures = lower(self.optimised, args, dict(zip(self._large, placed, strict=True)))
         return results, failure_code(failures) if failures else None
 
+    def compile_for_host(self, between_steps: Callable[[], None] = lambda: None) -> None:
+        """Compile for NumPy arguments. A compiled program, unlike `jit`, is quick to call in any JAX configuration."""
+        shapes = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in self.graph.parameters]
+        with numpy_semantics():
+            between_steps()
+            lowered = self.jitted.lower(self._placed, *shapes)
+            between_steps()
+            self._for_host = lowered.compile()
+
+    def on_host(self, *args: Array) -> Sequence[Array]:
+        try:
+            with jax.enable_x64(True):
+                return self._from_host(args)
+        except GuardFailed:
+            raise
+        except Exception:  # the user's debug_nans, disable_jit or transfer_guard, which are slow to set aside
+            with numpy_semantics():
+                return self._from_host(args)
+
+    def _from_host(self, args: Sequence[Array]) -> Sequence[Array]:
+        results, code = self._for_host(self._placed, *args)
+        if code is not None and _has_failed(code):
+            return executable(self.graph, "graph")(*args)
+        return list(map(_to_numpy, results, self.graph.results))
+
     def __call__(self, *args: Array) -> Sequence[Array]:
+        for arg in args:
+            if type(arg) is not np.ndarray and is_device_array(arg):
+                return self._on_device(args)
+        if self._for_host is None:
+            self.compile_for_host()
+        return self.on_host(*args)
+
+    def _on_device(self, args: Sequence[Array]) -> Sequence[Array]:
         with numpy_semantics():
             results, code = self.jitted(self._placed, *args)
-            failure = 0 if code is None else np.asarray(code).item()
-            if failure > 0:
-                raise GuardFailed(failure - 1)
-            on_device = any(map(is_device_array, args))
-            if failure:
-                results = executable(self.graph, "graph")(*(np.asarray(x) if is_device_array(x) else x for x in args))
-                return jax.device_put(results) if on_device else results
-            if on_device:
-                return jax.block_until_ready(results) if np.ndarray in map(type, args) else results  # type: ignore[no-any-return]
-            return list(map(_to_numpy, results, self.graph.results))
+            if code is not None and _has_failed(code):
+                on_host = (np.asarray(x) if is_device_array(x) else x for x in args)
+                results = jax.device_put(executable(self.graph, "graph")(*on_host))
+            # XLA may still be reading a NumPy argument, which its owner is free to overwrite.
+            return jax.block_until_ready(results) if np.ndarray in map(type, args) else results  # type: ignore[no-any-return]
+
+
+def _has_failed(code: Array) -> bool:
+    failure = np.asarray(code).item()
+    if failure > 0:
+        raise GuardFailed(failure - 1)
+    return bool(failure)
 
 
 def _is_large_constant(value: Value) -> bool:
     return isinstance(value, Constant) and value.size > _EMBEDDED and compact(value.data) is value.data
 
 
+class _Writable:
+    """The memory of a result that no one else refers to, offered to NumPy without a copy."""
+
+    def __init__(self, view: Array) -> None:
+        self._view = view
+        self.__array_interface__ = view.__array_interface__ | {"data": (view.ctypes.data, False)}
+
+
 def _to_numpy(array: Array, value: Value) -> Array:
-    if value.shape:
-        return np.array(array)
-    return np.asarray(array).item() if value.weak else np.asarray(array)[()]
+    view = np.asarray(array)
+    if not value.shape:
+        return view.item() if value.weak else view[()]
+    return view.copy() if view.nbytes < _WORTH_SHARING else np.asarray(_Writable(view))
