@@ -17,7 +17,9 @@ from tracer.ops.shapes import broadcast, filled, move_axis, reshape
 from tracer.ops.subscripting import getitem, set_at
 from tracer.ops.validity import as_indices, insist
 from tracer.overrides import any_traced, implements
+from tracer.plain import adopt
 from tracer.spec import Array, broadcast_shapes
+from tracer.tensor import Tensor
 
 
 def on_axis(axis: int, part: Any) -> tuple[Any, ...]:
@@ -37,8 +39,15 @@ def leading_ones(x: Array, ndim: int) -> Array:
     return x if x.ndim >= ndim else np.reshape(x, (*(1,) * (ndim - x.ndim), *x.shape))
 
 
+def _viewable(a: Any) -> Array:
+    """An argument that may come back as a result. One made from a list or a scalar must accept traced writes."""
+    if any_traced([a]):
+        return converted(a)
+    return asarray(a) if isinstance(a, Tensor | np.ndarray) else adopt(np.array(asarray(a)))
+
+
 def _at_least(ndim: int, a: Any) -> Array:
-    x = converted(a) if any_traced([a]) else asarray(a)
+    x = _viewable(a)
     if x.ndim >= ndim:
         return x
     return np.expand_dims(leading_ones(x, 2), -1) if ndim == 3 else leading_ones(x, ndim)
@@ -54,7 +63,7 @@ for _ndim in (1, 2, 3):
 
 @implements("numpy.broadcast_arrays", view=True)
 def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
-    arrays = list(map(asarray, args))
+    arrays = list(map(_viewable, args))
     shape = broadcast_shapes(*(x.shape for x in arrays))
     return tuple(
         x if x.shape == shape else np.broadcast_to(x, shape) if any_traced([x]) else broadcast(x, shape) for x in arrays

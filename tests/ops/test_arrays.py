@@ -134,6 +134,7 @@ COPIES = [
     lambda m: np.pad(m, 0),
     lambda m: np.resize(m, m.shape),
     lambda m: np.block(m),
+    lambda m: np.atleast_2d(m, [1.0, 2.0])[1],
     lambda m: np.nan_to_num(m),
     lambda m: np.meshgrid(m[0])[0],
     lambda m: np.repeat(m[:1], 2, 0).ravel(),
