@@ -183,7 +183,7 @@ def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Arr
         if asarray(sorter).shape != table.shape:
             raise ValueError("sorter.size must equal a.size")
         table = picked(table, asarray(sorter), 0)
-    return insertion_points(table, asarray(v), side)
+    return insertion_points(table, asarray(v), side)[()]
 
 
 @implements("numpy.digitize")

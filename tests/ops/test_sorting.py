@@ -61,6 +61,10 @@ def test_searching():
             assert_like_numpy(np.digitize, awkward, np.array(bins), right=right)
 
 
+def test_searching_for_a_scalar_gives_a_scalar():
+    assert type(tracer.trace(lambda a: np.searchsorted(a, 1), ties[0])(ties[0])) is np.intp
+
+
 def test_sets_known_to_be_distinct():
     for function in (np.intersect1d, np.setdiff1d, np.setxor1d):
         assert_like_numpy(function, np.array([5, 1, 3]), np.array([3.0, 0, 5]), assume_unique=True)

@@ -1,9 +1,12 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 import tracer
 from tests.ops.sweeps import assert_like_numpy, options, with_nan
-from tests.ops.table import complexes, integers, normal, positive
+from tests.ops.table import SAMPLES, complexes, integers, normal, positive
+from tests.ops.test_table import Trial
 from tests.support import assert_same, replayed
 
 x = normal(4, 5)
@@ -123,3 +126,13 @@ def test_a_bad_level_raises_on_a_later_call(compiled):
     assert_same(replayed(quantile)(x, 0.5), np.median(x))
     with pytest.raises(ValueError, match="Quantiles must be"):
         quantile(x, 1.5)
+
+
+FAMILIES = {f"tests.ops.samples.{name}" for name in ("counting", "scans", "statistics", "ufunc_methods")}
+LONG_COMPOSITES = [s for s in SAMPLES if s.order == 1 and getattr(s.call, "__module__", None) in FAMILIES]
+
+
+@pytest.mark.parametrize("sample", LONG_COMPOSITES, ids=lambda sample: sample.id)
+def test_second_derivatives_that_are_slow_to_compile(sample):
+    trial = Trial(dataclasses.replace(sample, order=2))
+    trial.check(replayed(trial.everything, "graph")(sample.args, []))

@@ -9,6 +9,7 @@ sample(
     lambda x, w: [np.histogram(x, 3, weights=w, density=True), np.histogram_bin_edges(x, 2, (0, 1))],
     x,
     weights,
+    order=1,
 )
 sample(
     "numpy.histogram2d numpy.histogramdd",

@@ -15,11 +15,18 @@ def updated(ufunc, x, index, values):
 sample("numpy.ufunc.reduce", lambda x: [np.add.reduce(x), np.logaddexp.reduce(x, 1), np.divide.reduce(x)], x)
 sample("numpy.ufunc.accumulate", lambda x: [np.maximum.accumulate(x, 1), np.hypot.accumulate(x, 1)], x)
 sample("numpy.ufunc.outer", np.subtract.outer, x, positive(2))
-sample("numpy.ufunc.reduceat", lambda x, i: [np.add.reduceat(x, [0, 2]), np.multiply.reduceat(x, i)], x[0], repeats)
+sample(
+    "numpy.ufunc.reduceat",
+    lambda x, i: [np.add.reduceat(x, [0, 2]), np.multiply.reduceat(x, i)],
+    x[0],
+    repeats,
+    order=1,
+)
 sample(
     "numpy.ufunc.at",
     lambda x, i, v: [updated(np.add, x, i, v), updated(np.maximum, x, i, v)],
     x[0],
     repeats,
     positive(3),
+    order=1,
 )
