@@ -10,7 +10,7 @@ import numpy as np
 from tracer.lazy import LazyModule, jax, jnp, lax
 from tracer.op import Checked, primitive
 from tracer.ops.axes import all_axes
-from tracer.ops.casts import as_inexact, asarray, promoted
+from tracer.ops.casts import as_inexact, asarray, cast, promoted
 from tracer.ops.shapes import batch_leading, reshape
 from tracer.overrides import Unsupported, implements
 from tracer.spec import Array, Shape, Shaped, Spec
@@ -168,3 +168,29 @@ def _by_fft(x: Array, y: Array, axes: list[int]) -> Array:
     fast = [_scipy_fft.next_fast_len(n, is_real) for n in lengths.values()]
     padded = inverse(forward(x, fast, axes) * forward(y, fast, axes), fast, axes)
     return padded[tuple(slice(lengths.get(axis)) for axis in range(x.ndim))]
+
+
+@implements("scipy.signal.convolve")
+def _convolve_any_rank(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Array:
+    x, y = promoted([asarray(in1), asarray(in2)])
+    if x.ndim != y.ndim:
+        raise ValueError("volume and kernel should have the same dimensionality")
+    if method not in ("auto", "direct", "fft"):
+        raise ValueError("Acceptable method flags are 'auto', 'direct', or 'fft'.")
+    if method == "auto":  # SciPy chooses by the values of integers, and by the shapes of floats
+        stand_ins = (np.broadcast_to(0.0, part.shape) for part in (x, y))
+        method = _signal.choose_conv_method(*stand_ins, mode) if x.dtype.kind in "fc" else "direct"
+    if method == "fft" or not x.ndim:
+        result = _fftconvolve(x, y, mode) if x.ndim else x * y
+        return cast(result if x.dtype.kind in "fc" else np.rint(result), x.dtype)
+    if x.ndim > 2:
+        raise Unsupported("direct convolution is traced in one or two dimensions.", "Pass method='fft'.")
+    if _checked_mode(mode) == "valid":
+        return convolve_op(*_larger_first(x, y, range(x.ndim)), rank=x.ndim, mode=mode)
+    full = convolve_op(x, y, rank=x.ndim, mode="full")
+    return full if mode == "full" else _window(full, [(n - 1) // 2 for n in y.shape], x.shape)
+
+
+@implements("scipy.signal.correlate")
+def _correlate_any_rank(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Array:
+    return _convolve_any_rank(in1, _mirrored(asarray(in2)), mode, method)

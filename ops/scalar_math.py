@@ -15,7 +15,7 @@ from tracer.lazy import jnp
 from tracer.op import Checked, Op, primitive
 from tracer.ops.casts import asarray, cast, item_op, operand
 from tracer.ops.complaints import complain_if
-from tracer.ops.elementwise import frexp_op
+from tracer.ops.elementwise import frexp_op, select
 from tracer.ops.families import batch_elementwise, elementwise, stacked
 from tracer.ops.shapes import reshape
 from tracer.ops.special import erf, erfc, gamma, gammaln
@@ -146,6 +146,17 @@ def _dist(p: Any, q: Any, /) -> Array:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
     return _hypot(*(_scalar(a) - _scalar(b) for a, b in zip(p, q, strict=True))) if len(p) else 0.0
+
+
+@implements("math.remainder")
+def _remainder(x: Any, y: Any, /) -> Array:
+    x, y = _scalar(x), _scalar(y)
+    _domain_check(x, y, module="math", function="fmod")
+    # Each step is exact. Within two periods, the quotient is known to be even or odd, which settles ties.
+    period = np.fabs(y)
+    rest = np.fmod(x, 2 * period)
+    turns = cast(2 * abs(rest) > period, float) + (2 * (abs(rest) - period) >= period)
+    return item_op(rest - np.sign(rest) * turns * select(turns == 0, 0.0, period))
 
 
 @implements("math.modf")

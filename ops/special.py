@@ -128,7 +128,7 @@ for _name in ("log1p", "expm1"):
 def _factorial(n: Any) -> Array:
     x = asarray(n)
     x = cast(x, special.factorial(np.ones(x.ndim * (1,), x.dtype)).dtype)
-    return select(x < 0, 0, gamma(np.maximum(x, -0.5) + 1))
+    return select(x < 0, 0, gamma(np.maximum(x, -0.5) + 1))[()]
 
 
 @implements("scipy.special.multigammaln")

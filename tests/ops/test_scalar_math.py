@@ -33,6 +33,13 @@ def test_a_cached_trace_raises_what_math_raises(compiled, f, bad, error):
         traced(bad)
 
 
+def test_remainder_rounds_ties_to_even():
+    x = np.arange(-7, 7, 0.25)
+    for y in (1.0, -2.0, 0.1, np.inf):
+        found = tracer.vmap(lambda x, y: math.remainder(x, y), (0, None))(x, y)
+        np.testing.assert_array_equal(found, [math.remainder(v, y) for v in x])
+
+
 def test_every_element_of_a_batch_is_checked():
     with pytest.raises(ValueError, match=r"domain|nonnegative"):
         tracer.vmap(lambda x: math.sqrt(x))(np.array([1.0, -1.0]))

@@ -86,6 +86,16 @@ def test_convolution_of_images():
     assert_follows_numpy(f, normal(4, 5), complexes(2, 3))
 
 
+@pytest.mark.parametrize("make", [complexes, lambda *shape: integers(-5, 5, *shape)])
+def test_scipy_convolves_by_every_method(make):
+    def f(a, v):
+        pairs = [(a, v), (v, a), (a[0], v[:, 0]), (v[:, 0], a[0])]
+        options = itertools.product([signal.convolve, signal.correlate], pairs, MODES, ["auto", "direct", "fft"])
+        return [g(*pair, mode, method) for g, pair, mode, method in options]
+
+    assert_follows_numpy(f, make(4, 5), make(2, 3))
+
+
 def test_values_that_are_not_finite_spread_as_in_numpy(compiled):
     points, knots = np.array([-1, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, np.nan]), np.array([0.0, 1, 2, 3, 3])
     assert_follows_numpy(

@@ -49,6 +49,8 @@ def test_lowerings_agree_with_scipy_wherever_they_do_not_defer_to_it():
         (np.i0, 0.0, 2, 1 / 2),
         (special.rgamma, 0.0, 1, 1.0),
         (special.rgamma, -3.0, 1, -6.0),
+        (special.erfcx, 0.0, 2, 2.0),
+        (special.rgamma, 1.0, 1, np.euler_gamma),
         (special.erfcx, 1e8, 1, -1e-16 / math.sqrt(math.pi)),
         (special.log_ndtr, -1e8, 1, 1e8),
         (special.log_ndtr, -1e8, 2, -1.0),
@@ -69,9 +71,9 @@ def test_lowerings_agree_with_scipy_wherever_they_do_not_defer_to_it():
     ],
 )
 def test_slopes_at_zero_and_in_the_tails(f, x, order, expected):
-    for _ in range(order):
+    for _ in range(order - 1):
         f = tracer.grad(f)
-    np.testing.assert_allclose(f(x), expected, rtol=1e-12)
+    np.testing.assert_allclose([tracer.grad(f)(x), tracer.jvp(f, (x,), (1.0,))[1]], expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,14 @@ sample(
     normal(2, 3),
 )
 
+sample(
+    "scipy.signal.convolve scipy.signal.correlate",
+    lambda a, v: [signal.convolve(a, v, "same"), signal.correlate(a, v, method="fft")],
+    long,
+    short,
+    order=1,
+)
+
 knots = np.array([-1.0, -0.3, 0.4, 1.1])
 sample("numpy.interp", lambda a, xp, fp, left: np.interp(a, xp, fp, left), x, knots, short, 0.5)
 sample("numpy.interp", lambda a, xp, fp: np.interp(a, xp, fp, period=2.5), long, knots, complexes(4), order=1)

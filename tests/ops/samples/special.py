@@ -19,7 +19,7 @@ def each(module, names, *args, path=None, **options):
 
 each(math, "exp exp2 expm1 log log2 log10 log1p sqrt cbrt fabs sin cos tan asin acos atan", u[0])
 each(math, "sinh cosh tanh asinh atanh degrees radians erf erfc gamma lgamma modf frexp isnan isinf isfinite", u[1])
-each(math, "pow fmod atan2 copysign nextafter log hypot isclose", q[0], u[0])
+each(math, "pow fmod remainder atan2 copysign nextafter log hypot isclose", q[0], u[0])
 sample(
     "math.fsum math.dist math.acosh math.ldexp",
     lambda a, b: [
