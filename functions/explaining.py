@@ -10,8 +10,9 @@ from tracer import trees
 from tracer.engines import Engine
 from tracer.errors import Source
 from tracer.functions.capture.effects import Obstacle
-from tracer.functions.recording import Outcome, Trace
+from tracer.functions.recording import Outcome
 from tracer.functions.signatures import describe
+from tracer.functions.traces import Trace
 from tracer.graph import Graph
 
 _REMEMBERED = 20

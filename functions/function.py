@@ -8,7 +8,7 @@ import importlib
 import threading
 import types
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
@@ -22,10 +22,11 @@ from tracer.functions.capture.effects import Obstacle
 from tracer.functions.capture.routing import route
 from tracer.functions.explaining import Explanation, History, what_differs
 from tracer.functions.graphs import leaf_names
-from tracer.functions.recording import Trace, record
+from tracer.functions.recording import record
 from tracer.functions.running import run_graph
-from tracer.functions.signatures import Fixed, Signature
+from tracer.functions.signatures import Fixed, Signature, floats_made_numpy
 from tracer.functions.subgraphs import is_being_traced
+from tracer.functions.traces import Trace
 from tracer.grads.registry import replacements
 from tracer.guard import GuardFailed
 from tracer.settings import config
@@ -66,7 +67,7 @@ class Function(Generic[P, R]):
     def __init__(self, f: Callable[P, R], engine: str | None = None) -> None:
         wraps(f, "function")(self)
         self.engine = engine and engine_named(engine).name
-        self._entries: collections.OrderedDict[Hashable, _Entry] = collections.OrderedDict()
+        self._entries: collections.OrderedDict[Any, _Entry] = collections.OrderedDict()
         self._lock = threading.Lock()
         self._allowance = float(config.max_retraces)
         self._int_changes: collections.Counter[int] = collections.Counter()
@@ -183,11 +184,16 @@ class Function(Generic[P, R]):
         self._history.eager_calls += 1
         return (route(self.__wrapped__) if active.get() else self.__wrapped__)(*args, **kwargs)
 
-    def _new_entry(self, key: Hashable) -> _Entry:
+    def _new_entry(self, key: Any) -> _Entry:
+        entry = _Entry()
+        for other, relative in list(self._entries.items()) if np.float64 in key[0] else ():
+            if other[1:] == key[1:] and (positions := floats_made_numpy(other[0], key[0])):
+                entry.traces += tuple(filter(None, (trace.for_numpy_floats(positions) for trace in relative.traces)))
+                break
         with self._lock:
             while len(self._entries) >= config.cache_size:
                 self._entries.popitem(last=False)
-            return self._entries.setdefault(key, _Entry())
+            return self._entries.setdefault(key, entry)
 
     def _note_new_signature(self, key: Any, args: Any, kwargs: Attrs) -> str:
         """Say what is new about a signature, and start tracing the ints that keep changing."""

@@ -11,7 +11,7 @@ import numpy as np
 from tracer import overrides, trees
 from tracer.context import Attrs, Handle
 from tracer.engines import Engine
-from tracer.errors import Source, TracerError, user_source
+from tracer.errors import Source, user_source
 from tracer.functions.boundary import name_of
 from tracer.functions.capture import observing
 from tracer.functions.capture.atoms import is_atom
@@ -19,85 +19,15 @@ from tracer.functions.capture.effects import Obstacle, random_state
 from tracer.functions.capture.leaks import Containers, settle
 from tracer.functions.capture.reach import Survey
 from tracer.functions.capture.routing import route
-from tracer.functions.capture.watch import Watch
 from tracer.functions.graphs import leaf_names
 from tracer.functions.signatures import Fixed, Signature, Watched
 from tracer.functions.subgraphs import closed_graph
+from tracer.functions.traces import Slot, Trace, layouts_of, write_refusal
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.spec import Array
-from tracer.tensor import Tensor, current, detach, is_traced, peek
+from tracer.tensor import Tensor, current, detach, peek
 from tracer.tracing import TracingContext
-
-
-@dataclass(eq=False)
-class Trace:
-    """A graph, and all that must hold for it to stand in for the Python."""
-
-    graph: Graph
-    """Takes the traced arguments, then the watch's lifted values. Gives the results, then the written inputs."""
-    watch: Watch
-    path: list[tuple[Source | None, bytes]]
-    """Where each guard is, and what it expects."""
-    escapes: dict[int, str]
-    """For the guards on values that left for untraced code, where they went."""
-    layouts: list[Any] | None
-    """The strides of the inputs, if the result depends on them."""
-    written: list[int]
-    structure: trees.Structure
-    template: list[Any] | None
-    """The leaves of the result, with a `Slot` for each that the graph gives. `None` if it gives all."""
-    run: Any = None
-    """The latest engine, and its executable."""
-
-    def fits(self, inputs: Sequence[Array], objects: Sequence[Any]) -> bool:
-        if self.layouts is not None and self.layouts != layouts_of(inputs):
-            return False
-        return not any(write_refusal(i, inputs, self.watch.arrays(objects)) for i in self.written)
-
-    def deliver(self, results: Sequence[Array], inputs: Sequence[Array]) -> Any:
-        """Commit the writes, and build the function's result."""
-        for i, value in zip(self.written, results[len(results) - len(self.written) :], strict=True):
-            overrides.write(inputs[i], ..., value)
-        if self.template is None:
-            return self.structure.unflatten(results)
-        return self.structure.unflatten([x.fill(results, inputs) if type(x) is _Slot else x for x in self.template])
-
-
-@dataclass
-class _Slot:
-    position: int
-    kind: str  # "result", "0-d array" or "input"
-
-    def fill(self, results: Sequence[Array], inputs: Sequence[Array]) -> Array:
-        if self.kind == "input":
-            return inputs[self.position]
-        value = results[self.position]
-        return np.asarray(value) if self.kind == "0-d array" and isinstance(value, np.generic) else value
-
-
-def layouts_of(inputs: Sequence[Array]) -> list[Any]:
-    return [getattr(peek(x), "strides", None) for x in inputs]
-
-
-def write_refusal(position: int, inputs: Sequence[Array], captured: Sequence[Array]) -> Exception | None:
-    """Why the function's write to this input could not be passed on to the caller, if it could not."""
-    target = inputs[position]
-    if type(target) is not Tensor and not (isinstance(target, np.ndarray) and target.flags.writeable):
-        return ValueError("assignment destination is read-only")
-    if any(_overlap(target, other) for other in (*inputs[:position], *inputs[position + 1 :], *captured)):
-        return TracerError(
-            "this writes into an array that shares memory with another argument or a captured array.",
-            "Pass a copy of one of them.",
-        )
-    return None
-
-
-def _overlap(a: Array, b: Array) -> bool:
-    if is_traced(a) and is_traced(b):
-        return (a._view.root if a._view else a) is (b._view.root if b._view else b)
-    a, b = detach(a), detach(b)
-    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
 
 
 class CallContext(TracingContext, observing.Observer):
@@ -110,7 +40,7 @@ class CallContext(TracingContext, observing.Observer):
         self.lifted: list[Tensor] = []
         self.obstacle: Obstacle | None = None
         self.escapes: dict[int, str] = {}
-        self.uses_layout = False
+        self.uses_layout = self.tells_floats_apart = False
 
     def hinder(self, cause: str, source: Source | None = None) -> None:
         self.obstacle = self.obstacle or Obstacle(cause, source or user_source())
@@ -144,6 +74,9 @@ class CallContext(TracingContext, observing.Observer):
 
     def on_effect(self, cause: str) -> None:
         self.hinder(cause)
+
+    def on_float_test(self) -> None:
+        self.tells_floats_apart = True
 
     def on_call(self, function: Any, routed: bool) -> None:
         self.survey.include(function, routed)
@@ -240,10 +173,10 @@ def _conclude(context: CallContext, result: Any, tensors: list[Tensor], written:
     template = []
     for leaf in leaves:
         if id(leaf) in returned:
-            template.append(_Slot(returned[id(leaf)], "input"))
+            template.append(Slot(returned[id(leaf)], "input"))
         elif type(leaf) is Tensor or (type(leaf) is np.ndarray and leaf.dtype.kind in "fciub"):
             zero_d = not leaf.shape and type(peek(leaf)) is np.ndarray
-            template.append(_Slot(len(outputs), "0-d array" if zero_d else "result"))
+            template.append(Slot(len(outputs), "0-d array" if zero_d else "result"))
             outputs.append(current(leaf))
         else:
             template.append(leaf)
@@ -252,7 +185,7 @@ def _conclude(context: CallContext, result: Any, tensors: list[Tensor], written:
                     f"it returns a {type(leaf).__name__}, which is not a pytree of arrays", context.survey.origin
                 )
     graph = context.build([*outputs, *(tensors[i] for i in written)])
-    simple = not written and all(type(x) is _Slot and x.kind == "result" for x in template)
+    simple = not written and all(type(x) is Slot and x.kind == "result" for x in template)
     return Trace(
         graph,
         context.survey.watch,
@@ -262,4 +195,5 @@ def _conclude(context: CallContext, result: Any, tensors: list[Tensor], written:
         written,
         structure,
         None if simple else template,
+        context.tells_floats_apart,
     )

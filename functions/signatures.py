@@ -79,6 +79,14 @@ class Watched(tuple[type]):
     __slots__ = ()
 
 
+def floats_made_numpy(old: Sequence[Any], new: Sequence[Any]) -> list[int]:
+    """The inputs that were Python floats and are now `np.float64`, provided nothing else differs."""
+    if any(a != b and (a, b) != (float, np.float64) for a, b in zip(old, new, strict=True)):
+        return []
+    traced = [(a, b) for a, b in zip(old, new, strict=True) if not isinstance(a, Fixed | Watched)]
+    return [position for position, (a, b) in enumerate(traced) if a != b]
+
+
 def describe(part: Hashable) -> str:
     """One leaf's key, for people."""
     if isinstance(part, Fixed):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer import overrides
+from tracer.functions.capture.observing import observers
 from tracer.ops.casts import cast, item_op, strong
 from tracer.ops.shapes import reshape
 from tracer.sizes import Size
@@ -23,11 +24,20 @@ def apparent_type(value: Any) -> type:
     if type(value) is not Tensor:
         return type(value)
     if value.weak:
+        for observer in observers.get():
+            observer.on_float_test()
         return PYTHON_TYPES[value.dtype.kind]
     return value.dtype.type if is_scalar(value) else np.ndarray
 
 
 def _isinstance(value: Any, kinds: Any, /) -> bool:
+    if (
+        type(value) is Tensor
+        and value.weak
+        and value.dtype == float
+        and issubclass(float, kinds) == issubclass(np.float64, kinds)
+    ):
+        return issubclass(float, kinds)
     return isinstance(value, kinds) or (type(value) in (Tensor, Size) and issubclass(apparent_type(value), kinds))
 
 

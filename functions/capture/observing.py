@@ -12,6 +12,9 @@ class Observer:
     def on_effect(self, cause: str) -> None:
         """The code is about to do something that a graph would not repeat."""
 
+    def on_float_test(self) -> None:
+        """The code does something that tells a Python float from an `np.float64`."""
+
     def on_call(self, function: Any, routed: bool) -> None:
         """One of the user's functions is about to run."""
 

@@ -148,6 +148,22 @@ def test_numbers_that_keep_changing_become_inputs(compiled):
     assert "`epoch` changed from 0 to 1" in traced.explain()
 
 
+@pytest.mark.parametrize(
+    ("f", "traces"),
+    [
+        (lambda k: [x * k, (-k) ** 3 if isinstance(k, float) and k > 0 else 0, 1 / (k - 2)], 1),
+        (lambda k: x.astype(np.float32) * k, 2),
+        (lambda k: x * isinstance(k, np.generic), 2),
+    ],
+)
+def test_a_python_float_that_becomes_numpys_keeps_its_trace_unless_that_shows(f, traces, compiled):
+    traced = tracer.function(f)
+    with np.errstate(divide="ignore"):
+        for k in (1.5, np.float64(2.0)):
+            assert_same(traced(k), f(k))
+    assert traced.explain().traces == traces
+
+
 def test_a_lifted_number_is_still_guarded_where_python_looks_at_it():
     step = 0
 
