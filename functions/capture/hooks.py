@@ -18,9 +18,10 @@ from tracer import overrides
 from tracer.functions.capture.libraries import is_users_class
 from tracer.functions.capture.observing import observers
 from tracer.functions.capture.routing import route, users_method
+from tracer.ops.sparse import is_sparse_matrix, sparse_product
 from tracer.ops.subscripting import getitem
 from tracer.plain import adopt, call_on_values
-from tracer.tensor import Tensor
+from tracer.tensor import Tensor, is_traced
 
 __all__ = ["attribute", "route", "subscripted", "variable"]
 
@@ -117,11 +118,20 @@ def _fresh(result: Any, *operands: Any) -> Any:
     return result if any(result is operand for operand in operands) else adopt(result)
 
 
+def _is_sparse_product(name: str, a: Any, b: Any) -> bool:
+    sparse, dense = (a, b) if is_traced(b) else (b, a)
+    if not (is_traced(dense) and dense.shape and is_sparse_matrix(sparse)):
+        return False
+    return name == "__matmul__" or (name == "__mul__" and hasattr(sparse, "getrow"))  # the older kind's `*`
+
+
 def _binary(native: Callable[[Any, Any], Any], names: tuple[str, ...], reflected: str) -> Callable[[Any, Any], Any]:
     def hook(a: Any, b: Any) -> Any:
         if type(a) in _FAMILIAR and type(b) in _FAMILIAR:
             result = native(a, b)
             return _fresh(result, a) if type(result) is np.ndarray else result
+        if _is_sparse_product(names[-1], a, b):
+            return sparse_product(a, b)
         # Python lets a subclass on the right go first; that rare case is left to it.
         if type(a) is type(b) or not isinstance(b, type(a)):
             name = next((name for name in names if hasattr(type(a), name)), names[0])

@@ -27,8 +27,9 @@ from tracer.functions.capture.recompiling import nested_code, recompile
 from tracer.ops.applying import call_vectorized
 from tracer.ops.elementwise import UFUNCS
 from tracer.ops.methods import METHODS
+from tracer.ops.sparse import is_sparse_matrix, sparse_product
 from tracer.plain import borrow, call_on_values
-from tracer.tensor import Tensor
+from tracer.tensor import Tensor, is_traced
 
 _routed_code: dict[int, types.CodeType | None] = {}
 """By the id of a code object that is still alive: its routed form, or `None` if it has no source."""
@@ -154,6 +155,8 @@ def _route_library(function: Any) -> Any:
         routed = functools.partial(_call_library, getattr(np.ufunc, function.__name__), owner)
     elif type(owner) is np.ndarray:
         routed = functools.partial(_call_method, function)
+    elif is_sparse_matrix(owner) and function.__name__ == "dot":
+        routed = lambda x: sparse_product(owner, x) if is_traced(x) and x.shape else _call_library(function, x)
     elif makes_generator(function):
         routed = functools.partial(_make_generator, function)
     elif type(function) is np.ufunc and function in UFUNCS:
