@@ -25,7 +25,7 @@ from tracer.tensor import Tensor
 from tracer.tracing import TracingContext
 
 if typing.TYPE_CHECKING:
-    from tracer.storage import Checkpoint, load, open_checkpoint, save
+    from tracer.storage import Checkpoint, load, load_graph, open_checkpoint, save
 else:
 
     def __getattr__(name: str) -> object:
@@ -62,6 +62,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "load",
+    "load_graph",
     "open_checkpoint",
     "ops",
     "register_engine",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
@@ -159,6 +160,22 @@ class Graph:
             dying.append([value for value in used if value not in seen and type(value) is not Constant])
             seen.update(used)
         return dying[::-1]
+
+    def save(self, url: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write this graph to a path or an fsspec URL, for `tracer.load_graph`. Like `tracer.save`, it is atomic."""
+        from tracer.storage.graphs import save_graph
+
+        save_graph(self, url, storage_options)
+
+    def to_stablehlo(self, platform: str = "cpu") -> str:
+        """This graph as the text of a StableHLO module, for `"cpu"`, `"cuda"`, `"rocm"` or `"tpu"`.
+
+        Its `main` takes the flat parameters, and gives the flat results and then an int32 status:
+        0 if they hold, n + 1 if guard n failed, and -1 if NumPy would raise or answer otherwise.
+        """
+        from tracer.storage.stablehlo import to_stablehlo
+
+        return to_stablehlo(self, platform)
 
     def __str__(self) -> str:
         from tracer.display.text import as_text

@@ -1,0 +1,52 @@
+"""`Graph.to_stablehlo`: a graph as a program for other XLA runtimes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracer.engines.lowering import failure_code, lower
+from tracer.engines.xla import XlaEngine, numpy_semantics
+from tracer.errors import TracerError, TracerValueError
+from tracer.graph import Graph, Node
+from tracer.lazy import jax
+from tracer.passes import optimise
+from tracer.sizes import is_symbolic
+from tracer.spec import Array
+
+
+def to_stablehlo(graph: Graph, platform: str) -> str:
+    if symbolic := next((value for value in graph.parameters if is_symbolic(value.shape)), None):
+        raise TracerValueError(
+            f"StableHLO is exported for fixed sizes, but `{graph.name}` takes {symbolic!r}.",
+            "Fix them first: tracer.trace(graph, *examples).to_stablehlo().",
+        )
+    optimised = optimise(graph, XlaEngine.name)
+
+    def main(*args: Array) -> tuple[Array, ...]:
+        results, failures = lower(optimised, args)
+        return *results, failure_code(failures) if failures else np.int32(0)
+
+    shapes = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in optimised.parameters]
+    with numpy_semantics():
+        try:
+            return str(jax.export.export(jax.jit(main, keep_unused=True), platforms=[platform])(*shapes).mlir_module())
+        except NotImplementedError as error:
+            if (node := _on_the_host(optimised)) is None:
+                raise
+            raise TracerError(
+                f"`{node.op.name}` has no form in StableHLO: the xla engine calls NumPy for it.",
+                "Use Graph.save, or write this line with other functions.",
+                node.source,
+            ) from error
+
+
+def _on_the_host(graph: Graph) -> Node | None:
+    """The first node whose lowering is a call back to Python."""
+    for node in graph.walk():
+        if not any(isinstance(attr, Graph) for attr in node.attrs.values()):
+            variables = tuple(dict.fromkeys(value for value in node.inputs if not hasattr(value, "data")))
+            alone = Graph(variables, (node,), node.outputs)
+            shapes = (jax.ShapeDtypeStruct(value.shape, value.dtype) for value in variables)
+            if "pure_callback" in str(jax.make_jaxpr(lambda *args, alone=alone: lower(alone, args).results)(*shapes)):
+                return node
+    return None
