@@ -28,6 +28,8 @@ VARIANTS = {
     "matrix norms": (lambda a: [linalg.norm(a, p, (2, 0), True) for p in orders], (3, 2, 4)),
     "cond": (lambda a: [linalg.cond(a, p) for p in orders], (2, 3, 3)),
     "vector norms": (lambda a: [linalg.vector_norm(a, axis=(0, 2), ord=p) for p in [0.5, 4, *orders[3:]]], (3, 2, 2)),
+    "determinants": (lambda a: [linalg.det(a), linalg.slogdet(a), linalg.inv(a)], (2, 3, 3)),
+    "cholesky": (lambda a: linalg.cholesky(a + 9 * np.eye(3)), (3, 3)),
     "broadcast solve": (lambda a: [linalg.solve(a, a[0]), linalg.solve(a[0], a)], (2, 3, 3)),
 }
 

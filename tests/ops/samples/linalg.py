@@ -7,14 +7,15 @@ from tests.ops.table import complexes, normal, sample
 definite = 0.4 * normal(2, 3, 3) + np.diag([2.0, 3.5, 5.0])
 complex_definite = 0.4 * complexes(3, 3) + np.diag([2.0, 3.5, 5.0])
 
-for a, b in [(definite, normal(3, 2)), (complex_definite, complexes(3, 2))]:
+for a, b, order in [(definite, normal(3, 2), 2), (complex_definite, complexes(3, 2), 1)]:
     sample(
         "numpy.linalg.solve numpy.linalg.inv numpy.linalg.slogdet numpy.linalg.det",
         lambda a, b: [linalg.solve(a, b), linalg.solve(a, b[:, 0]), linalg.inv(a), linalg.slogdet(a), linalg.det(a)],
         a,
         b,
+        order=order,
     )
-    sample("numpy.linalg.cholesky", lambda a: [linalg.cholesky(a), linalg.cholesky(a, upper=True)], a)
+    sample("numpy.linalg.cholesky", lambda a: [linalg.cholesky(a), linalg.cholesky(a, upper=True)], a, order=order)
 sample(
     "numpy.linalg.matrix_power numpy.linalg.multi_dot numpy.linalg.tensorinv numpy.linalg.tensorsolve",
     lambda a: [
@@ -39,4 +40,5 @@ sample(
     "numpy.linalg.matrix_norm",
     lambda z: [linalg.matrix_norm(z), linalg.matrix_norm(z, ord=1, keepdims=True), linalg.norm(z, -np.inf, (2, 0))],
     complexes(2, 3, 2),
+    order=1,
 )
