@@ -17,9 +17,10 @@ from tracer import trees
 from tracer.context import Attrs, active
 from tracer.engines import Engine, current_engine, engine_named, executable
 from tracer.errors import FallbackWarning, describe
-from tracer.functions.boundary import name_of, wraps
+from tracer.functions.boundary import call_checked, name_of, wraps
 from tracer.functions.capture.effects import Obstacle
 from tracer.functions.capture.routing import route
+from tracer.functions.debugging.tracebacks import hide_own_frames
 from tracer.functions.explaining import Explanation, History, what_differs
 from tracer.functions.graphs import leaf_names
 from tracer.functions.recording import record
@@ -77,19 +78,23 @@ class Function(Generic[P, R]):
         self._history = History()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        engine = current_engine(self.engine)
-        if not engine.traces:
-            self._history.engine = engine
-            return self._run_python(args, kwargs)  # type: ignore[no-any-return]
-        leaves, structure = trees.flatten((args, kwargs) if kwargs else args)
-        signature = Signature(leaves, self._traced_ints)
-        key = (signature.key, structure, not kwargs, config.epoch, replacements.get())
-        entry = self._entries.get(key) or self._new_entry(key)
-        miss = _Miss()
-        result = self._replay(entry, signature, engine, miss)
-        if result is _MISS:
-            result = self._trace_or_run(entry, key, signature, engine, miss, args, kwargs)
-        return result  # type: ignore[no-any-return]
+        try:
+            engine = current_engine(self.engine)
+            if not engine.traces:
+                self._history.engine = engine
+                return self._run_python(args, kwargs)  # type: ignore[no-any-return]
+            leaves, structure = trees.flatten((args, kwargs) if kwargs else args)
+            signature = Signature(leaves, self._traced_ints)
+            key = (signature.key, structure, not kwargs, config.epoch, replacements.get())
+            entry = self._entries.get(key) or self._new_entry(key)
+            miss = _Miss()
+            result = self._replay(entry, signature, engine, miss)
+            if result is _MISS:
+                result = self._trace_or_run(entry, key, signature, engine, miss, args, kwargs)
+            return result  # type: ignore[no-any-return]
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def _replay(self, entry: _Entry, signature: Signature, engine: Engine, miss: _Miss) -> Any:
         ruled_out: list[list[Any]] = []
@@ -150,7 +155,7 @@ class Function(Generic[P, R]):
         self, entry: _Entry, key: Any, signature: Signature, engine: Engine, miss: _Miss, args: Any, kwargs: Attrs
     ) -> Any:
         entry.seen += 1
-        if miss.raised or entry.failures >= _ATTEMPTS:
+        if miss.raised or entry.failures >= _ATTEMPTS or config.check_nans:
             return self._run_python(args, kwargs)
         reason = miss.reason or self._note_new_signature(key, args, kwargs)
         returning = entry.seen == 2 and not entry.traces
@@ -182,6 +187,8 @@ class Function(Generic[P, R]):
 
     def _run_python(self, args: Any, kwargs: Attrs) -> Any:
         self._history.eager_calls += 1
+        if config.check_nans:
+            return call_checked(self.__wrapped__, args, kwargs)
         return (route(self.__wrapped__) if active.get() else self.__wrapped__)(*args, **kwargs)
 
     def _new_entry(self, key: Any) -> _Entry:

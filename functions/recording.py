@@ -117,6 +117,7 @@ def record(
     signature: Signature,
     volatile: Collection[str],
     engine: Engine,
+    context_type: type[CallContext] = CallContext,
 ) -> Outcome:
     leaves, structure = trees.flatten((args, kwargs))
     names = leaf_names(function, args, kwargs)
@@ -124,7 +125,7 @@ def record(
     survey = Survey(
         function, signature.objects, [n for n, r in zip(names, roles, strict=True) if r is Watched], volatile
     )
-    context = CallContext(name_of(function), survey, engine)
+    context = context_type(name_of(function), survey, engine)
     captured = [lift.value for lift in survey.lifts.values()]
     context.inputs = [*signature.inputs, *captured]
     stand_ins = [

@@ -99,5 +99,9 @@ class TracerValueError(TracerError, ValueError):
     """A refusal of a shape, a size or a name."""
 
 
+class NonFiniteError(TracerError, FloatingPointError):
+    """With `config.check_nans`, an op made a NaN or an infinity."""
+
+
 class FallbackWarning(UserWarning):
     """A function could not be replayed from a trace, so its Python ran instead."""

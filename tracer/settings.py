@@ -23,15 +23,30 @@ class Config:
         How many argument signatures each function keeps traces for.
     max_retraces : int
         How many traces in a row may go unused before a function gives up and runs eagerly.
+    check_nans : bool
+        Run op by op, and raise `NonFiniteError` for the first op that makes a NaN or an infinity.
+    full_tracebacks : bool
+        Show tracer's own frames in tracebacks.
     """
 
-    __slots__ = ("cache_size", "disabled_passes", "engine", "epoch", "max_graph_nodes", "max_retraces")
+    __slots__ = (
+        "cache_size",
+        "check_nans",
+        "disabled_passes",
+        "engine",
+        "epoch",
+        "full_tracebacks",
+        "max_graph_nodes",
+        "max_retraces",
+    )
 
     engine: str
     disabled_passes: frozenset[str]
     max_graph_nodes: int
     cache_size: int
     max_retraces: int
+    check_nans: bool
+    full_tracebacks: bool
     epoch: int
 
     def __init__(self) -> None:
@@ -41,6 +56,8 @@ class Config:
             "max_graph_nodes": 1_000_000,
             "cache_size": 64,
             "max_retraces": 16,
+            "check_nans": False,
+            "full_tracebacks": False,
             "epoch": 0,
         }
         for name, value in defaults.items():
@@ -48,7 +65,7 @@ class Config:
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, validators[name](value) if name in validators else value)
-        if name not in ("engine", "epoch"):
+        if name not in ("engine", "epoch", "full_tracebacks"):
             self.invalidate()
 
     def invalidate(self) -> None:
@@ -66,9 +83,16 @@ def _positive(value: Any) -> int:
     return value
 
 
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"expected True or False, not {value!r}")
+    return value
+
+
 validators: dict[str, Callable[[Any], Any]] = dict.fromkeys(
     ("max_graph_nodes", "cache_size", "max_retraces"), _positive
 )
 """For each setting, what checks a new value and returns the one to store."""
+validators.update(check_nans=_flag, full_tracebacks=_flag)
 
 config = Config()

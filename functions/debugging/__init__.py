@@ -1,0 +1,1 @@
+"""Finding where a function goes wrong, and where its time goes."""
