@@ -151,17 +151,22 @@ class TapeContext(Context):
     def forward(self, inputs: Sequence[Slot], tangents: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         """The tangent of each output, or `None`, without running the function again. Needs `keep_all`."""
         pushed = dict(zip(inputs, tangents, strict=True))
-        with np.errstate(all="ignore"):
-            for op, gradient, slot, out, values, attrs, parents, source in self.records:
-                incoming = {i: pushed[parent] for i, parent in parents if pushed.get(parent) is not None}
-                if not incoming:
-                    continue
-                if gradient is None:
-                    raise missing_rule(op, source)
-                result = gradient.push(op, [incoming.get(i) for i in range(len(values))], out, values, attrs)
-                for part, tangent in zip(slot, result, strict=True) if op.multiple else [(slot, result)]:
-                    if tangent is not None and type(part) is Slot:
-                        pushed[part] = broadcast(cast(tangent, part.dtype), part.shape)
+        outer = blamed.get()
+        try:
+            with np.errstate(all="ignore"):
+                for op, gradient, slot, out, values, attrs, parents, source in self.records:
+                    incoming = {i: pushed[parent] for i, parent in parents if pushed.get(parent) is not None}
+                    if not incoming:
+                        continue
+                    if gradient is None:
+                        raise missing_rule(op, source)
+                    blamed.set(source or outer)
+                    result = gradient.push(op, [incoming.get(i) for i in range(len(values))], out, values, attrs)
+                    for part, tangent in zip(slot, result, strict=True) if op.multiple else [(slot, result)]:
+                        if tangent is not None and type(part) is Slot:
+                            pushed[part] = broadcast(cast(tangent, part.dtype), part.shape)
+        finally:
+            blamed.set(outer)
         return [pushed.get(output._spec) if self.owns(output) else None for output in outputs]
 
 
