@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer import trees
+from tracer.display.tables import Table
 from tracer.engines import Engine
 from tracer.errors import Source
 from tracer.functions.capture.effects import Obstacle
@@ -41,9 +42,13 @@ class Explanation(str):
     reasons: list[str]
     fallback: str | None
     graph: Graph | None
+    _table: Table
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str:
+        return self._table.as_html()
 
 
 class History:
@@ -65,15 +70,14 @@ class History:
     def explain(self, name: str) -> Explanation:
         engine = self.engine.name if self.engine else None
         fallback = self.obstacle and f"{self.obstacle.cause} ({self.obstacle.source})"
-        lines = [
-            f"{name}: " + (f"engine {engine}" if engine else "not called yet"),
-            f"  traces: {self.traces}, replays: {self.replays}, eager calls: {self.eager_calls}",
-            *(f"  trace {n}: {reason}" for n, reason in enumerate(self.reasons, self.traces - len(self.reasons) + 1)),
-            *([f"  ran eagerly because {fallback}"] if fallback else []),
-        ]
+        title = f"{name}: " + (f"engine {engine}" if engine else "not called yet")
+        counts = f"traces: {self.traces}, replays: {self.replays}, eager calls: {self.eager_calls}"
+        rows = [(str(n), reason) for n, reason in enumerate(self.reasons, self.traces - len(self.reasons) + 1)]
+        notes = [f"ran eagerly because {fallback}"] if fallback else []
         if self.trace is not None and self.trace.run is not None and hasattr(self.trace.run[1], "explain"):
-            lines.append(f"  {self.trace.run[1].explain()}")
-        text = Explanation("\n".join(lines))
+            notes.append(self.trace.run[1].explain())
+        text = Explanation("\n  ".join([title, counts, *(f"trace {n}: {reason}" for n, reason in rows), *notes]))
+        text._table = Table(title, {"trace": ">", "why": "<"}, rows, [counts, *notes])
         text.engine, text.fallback, text.reasons = engine, fallback, list(self.reasons)
         text.traces, text.replays, text.eager_calls = self.traces, self.replays, self.eager_calls
         text.graph = self.trace.graph if self.trace else None
