@@ -5,11 +5,13 @@ import typing
 
 from tracer import ops
 from tracer.engines import Engine, register_engine, use_engine
-from tracer.errors import FallbackWarning, TracerError
+from tracer.errors import FallbackWarning, NonFiniteError, TracerError
 from tracer.functions.batching import vmap
 from tracer.functions.checking import check_grads
 from tracer.functions.control import cond, fori_loop, scan, while_loop
 from tracer.functions.custom_vjp import custom_vjp
+from tracer.functions.debugging.comparing import compare_engines
+from tracer.functions.debugging.profiling import profile
 from tracer.functions.extending import define_op, register_gradient
 from tracer.functions.forward import hvp, jvp
 from tracer.functions.function import Function, function
@@ -44,12 +46,14 @@ __all__ = [
     "FallbackWarning",
     "Function",
     "Graph",
+    "NonFiniteError",
     "Spec",
     "Tape",
     "Tensor",
     "TracerError",
     "TracingContext",
     "check_grads",
+    "compare_engines",
     "cond",
     "config",
     "custom_vjp",
@@ -65,6 +69,7 @@ __all__ = [
     "load_graph",
     "open_checkpoint",
     "ops",
+    "profile",
     "register_engine",
     "register_gradient",
     "register_pass",

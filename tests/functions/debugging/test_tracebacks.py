@@ -1,0 +1,37 @@
+import traceback
+
+import numpy as np
+import pytest
+
+import tracer
+from tracer.errors import is_own_file
+
+
+def layer(x):
+    return x @ np.ones(5)
+
+
+def model(x):
+    return np.sum(layer(x))
+
+
+def frames_of(f):
+    with pytest.raises(ValueError, match="mismatch") as caught:
+        f(np.ones((2, 3)))
+    return traceback.extract_tb(caught.tb)
+
+
+TRANSFORMS = [tracer.function, tracer.grad, tracer.hessian, lambda f: tracer.function(tracer.grad(f))]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_only_the_users_frames_show(transform, engine):
+    frames = frames_of(transform(model))
+    assert [frame.name for frame in frames] == ["frames_of", "model", "layer"]
+    assert frames[-1].line == "return x @ np.ones(5)"
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_a_setting_shows_ours(transform, monkeypatch):
+    monkeypatch.setattr(tracer.config, "full_tracebacks", True)
+    assert any(is_own_file(frame.filename) for frame in frames_of(transform(model)))
