@@ -27,7 +27,7 @@ class Source(NamedTuple):
     backward: bool = False
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
+        return f"{_cell_name(self.file) or os.path.basename(self.file)}:{self.line}"
 
     @property
     def text(self) -> str:
@@ -35,6 +35,13 @@ class Source(NamedTuple):
 
     def quoted(self) -> str:
         return f"  {self}   {self.text}".rstrip()
+
+
+def _cell_name(file: str) -> str | None:
+    """`In[3]` for a notebook's cell, whose file is named by a hash."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    label = shell and shell.compile.format_code_name(file)
+    return label[1] if label else None
 
 
 blamed: ContextVar[Source | None] = ContextVar("blamed", default=None)
