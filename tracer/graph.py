@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.util
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -183,6 +184,43 @@ class Graph:
         return as_text(self)
 
     __repr__ = __str__
+
+    def to_svg(self, max_boxes: int | None = 40) -> str:
+        """A picture of the graph. Past `max_boxes` ops, it folds them by source line. Needs the `pictures` extra."""
+        from tracer.display.svg import as_svg
+
+        return as_svg(self, max_boxes)
+
+    def to_dot(self) -> str:
+        """The whole graph in Graphviz's DOT language, with a cluster for each subgraph."""
+        from tracer.display.dot import as_dot
+
+        return as_dot(self)
+
+    def stages(self, engine: str = "graph") -> Mapping[str, Graph]:
+        """This graph as `"traced"`, then, by the name of each pass that runs for `engine`, as that pass leaves it."""
+        from tracer.display.stages import Stages
+
+        return Stages(self, engine)
+
+    def numpy_source(self) -> str:
+        """The Python that the `graph` engine generates and runs."""
+        from tracer.engines.generated import numpy_source
+
+        return numpy_source(self)
+
+    def _repr_svg_(self) -> str | None:
+        return self.to_svg() if _can_draw() else None
+
+    def _repr_html_(self) -> str | None:
+        from tracer.display.svg import as_html
+
+        return as_html(self) if _can_draw() else None
+
+
+def _can_draw() -> bool:
+    """Without the `pictures` extra, a notebook shows the text."""
+    return importlib.util.find_spec("fast_sugiyama") is not None
 
 
 def _check_assumed_shapes(node: Node, values: Mapping[Value, Array], lengths: Mapping[str, Any]) -> None:
