@@ -57,7 +57,7 @@ def as_html(graph: Graph) -> str:
 
     def section(graph: Graph) -> Iterator[str]:
         yield f"<div>{graph.to_svg()}</div>"
-        for node, inner in ((node, inner) for node in graph.nodes for inner in subgraphs(node)):
+        for node, inner in ((n, g) for n in graph.nodes for g in subgraphs(n)):
             if next(allowance, None) is None:
                 yield "<div>More subgraphs are left out: <code>print</code> shows them all.</div>"
                 return
