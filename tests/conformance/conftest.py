@@ -1,0 +1,9 @@
+import pytest
+
+import tracer
+
+
+@pytest.fixture(params=["eager", "graph", "xla", "auto"])
+def engine(request):
+    with tracer.use_engine(request.param):
+        yield request.param
