@@ -25,10 +25,7 @@ def test_value_and_gradient(name, engine):
         return optree.tree_map(lambda x: (np.abs(x) + 0.1) * rng.standard_normal(np.shape(x)), start)
 
     def moved(point, distance):
-        def move(x, d):  # a Python float stays one, since a NumPy scalar promotes differently
-            return float(x + distance * d) if type(x) is float else x + distance * d
-
-        return optree.tree_map(move, point, random_direction())
+        return optree.tree_map(lambda x, d: x + distance * d, point, random_direction())
 
     def check(point):
         value, gradient = step(point, *data)

@@ -56,7 +56,6 @@ def test_xla_at_every_depth(position):
 
 @pytest.mark.parametrize("transforms", list(itertools.product(DERIVATIVES, repeat=2)), ids=name_of)
 @pytest.mark.parametrize("wrap", [lambda f: f, function], ids=["plain", "function"])
-@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")  # a trace cannot hold a captured traced value
 def test_an_inner_derivative_treats_the_outer_variable_as_a_constant(transforms, wrap):
     outer, inner = transforms
     assert outer(lambda x: x * inner(wrap(lambda y: x + y))(x))(3.0) == 1
