@@ -136,7 +136,8 @@ class Size:
             return NotImplemented
         same = _terms(self.evaluate({})) == _terms(evaluate(other, {}))
         # To shape rules "not provably equal" is an answer. To a user's `if` it would be a guess.
-        if not same and is_users_file(sys._getframe(1).f_code.co_filename):
+        caller = sys._getframe(1)
+        if not same and (is_users_file(caller.f_code.co_filename) or "ACTS_FOR_USER" in caller.f_globals):
             self._refuse()
         return same
 

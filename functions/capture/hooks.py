@@ -25,6 +25,9 @@ from tracer.tensor import Tensor, is_traced
 
 __all__ = ["attribute", "route", "subscripted", "variable"]
 
+ACTS_FOR_USER = True
+"""Tells a symbolic size that a comparison made here is the user's own."""
+
 _CONTAINERS = frozenset({Tensor, list, tuple, dict, str, range})
 _FAMILIAR = _CONTAINERS | {np.ndarray, np.float64, np.float32, np.int64, float, int, bool, complex, types.ModuleType}
 

@@ -1,0 +1,106 @@
+"""Graphs as values: traced once for every size, called, differentiated and nested."""
+
+import numpy as np
+import pytest
+
+import tracer
+from tests.support import assert_same
+from tracer import Spec
+
+
+def regression(w, x, y):
+    residual = np.tanh(x @ w) - y
+    return np.mean(residual**2) + np.max(residual) / len(y)
+
+
+def stencil(u):
+    out = np.zeros_like(u)
+    out[1:-1] = u[2:] - 2 * u[1:-1] + u[:-2]
+    return np.sum(np.concatenate([out, u[::2], np.ones(len(u))]) ** 2) / np.sqrt(u.size)
+
+
+def matrices(a, b):
+    n = a.shape[0]
+    return np.linalg.slogdet(a @ a.T + np.eye(n))[1] + np.sum(np.linalg.solve(a, b).reshape(-1) * np.arange(2 * n))
+
+
+def looping(xs):
+    total, ys = tracer.scan(lambda c, x: (np.sin(c + x), c), np.zeros(xs.shape[1]), xs)
+    return np.sum(total) + np.sum(tracer.vmap(lambda y: y[0] * np.std(y + np.arange(len(y))))(ys))
+
+
+CASES = [
+    (regression, [(3,), (None, 3), (None,)], lambda n: [(3,), (n, 3), (n,)]),
+    (stencil, [(None,)], lambda n: [(n,)]),
+    (matrices, [("n", "n"), ("n", 2)], lambda n: [(n, n), (n, 2)]),
+    (looping, [("t", "k")], lambda n: [(n, n + 1)]),
+]
+
+
+@pytest.mark.parametrize(("f", "declared", "shapes"), CASES, ids=lambda case: getattr(case, "__name__", ""))
+def test_one_trace_serves_every_size(f, declared, shapes, engine):
+    specs = [Spec(shape, float) for shape in declared]
+    value, both = tracer.trace(f, *specs), tracer.trace(tracer.value_and_grad(f), *specs)
+    for n in (4, 7) if engine != "xla" else (5,):
+        args = [np.random.default_rng(n).normal(size=shape) for shape in shapes(n)]
+        expected = f(*args), tracer.grad(f)(*args)
+        assert_same(both(*args), expected)
+        assert_same(tracer.value_and_grad(value)(*args), expected)
+
+
+def test_a_graph_is_usable_inside_other_traces():
+    inner = tracer.trace(lambda x: x[1:] / len(x), Spec(("n",)))
+    outer = tracer.trace(lambda x: inner(inner(x)), Spec(("m",)))
+    assert str(outer.results[0]) == "float64[m-2]"
+    assert_same(outer(np.ones(4)), np.ones(2) / 12)
+    assert_same(tracer.function(tracer.vmap(inner))(np.ones((2, 4))), np.ones((2, 3)) / 4)
+
+
+def test_a_mismatch_is_reported_at_the_users_line():
+    with pytest.raises(ValueError, match=r"\(n,\) \(m,\)") as caught:
+        tracer.trace(lambda x, y: x + y, Spec(("n",)), Spec(("m",)))
+    assert any(entry.name == "<lambda>" for entry in caught.traceback)
+
+
+@pytest.mark.parametrize(
+    ("f", "specs", "shapes", "cause"),
+    [
+        (np.add, [(None,), (None,)], [(2,), (3,)], r"got shape \(3,\)"),
+        (np.trace, [("n", "n")], [(2, 3)], r"here \(2, 2\)"),
+        (lambda x: np.mean(x[:3]), [(None,)], [(2,)], "this small"),
+    ],
+)
+def test_a_call_that_breaks_what_was_assumed_is_refused(f, specs, shapes, cause):
+    graph = tracer.trace(f, *map(Spec, specs))
+    with pytest.raises(tracer.TracerError, match=cause):
+        graph(*map(np.ones, shapes))
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: list(x), lambda x: range(len(x)), lambda x: len(x) > 2, lambda x: x.shape == (1,)]
+)
+def test_code_that_needs_the_number_is_told_so(f):
+    with pytest.raises(tracer.TracerError, match=r"(?s)actual number.*test_symbolic_sizes.py"):
+        tracer.trace(f, Spec((None,)))
+
+
+def test_the_rank_must_be_known():
+    with pytest.raises(tracer.TracerError, match="rank"):
+        Spec(None, float)
+
+
+def chain(x, steps):
+    for _ in range(steps):
+        x = np.sin(x[::-1])
+    return np.sum(x)
+
+
+def test_a_long_program_needs_no_recursion():
+    x = np.array([0.5, 1.0])
+    assert_same(tracer.function(tracer.grad(chain), engine="graph")(x, 3000), tracer.grad(chain)(x, 3000))
+
+
+def test_past_the_limit_tracing_stops_and_points_to_scan(monkeypatch):
+    monkeypatch.setattr(tracer.config, "max_graph_nodes", 100)
+    with pytest.raises(tracer.TracerError, match=r"(?s)100 ops.*tracer.scan"):
+        tracer.function(chain, engine="graph")(np.ones(2), 10**9)
