@@ -1,0 +1,61 @@
+"""Fixed costs, each beside its peer: a cached call, the import, the check of a captured array, and peak memory."""
+
+import subprocess
+import sys
+
+import autograd
+import autograd.numpy
+import jax
+import numpy as np
+from scaling import best_of_turns, peak_megabytes
+from workloads import WORKLOADS
+
+import tracer
+
+
+def microseconds(*functions, x, repeats=1000):
+    def batch(f):
+        return lambda: [f(x) for _ in range(repeats)]
+
+    return 1e6 * best_of_turns(*map(batch, functions), turns=30) / repeats
+
+
+def cached_call():
+    with jax.enable_x64(True):
+        ours, theirs = microseconds(
+            tracer.function(lambda x: np.sin(x), engine="graph"), jax.jit(lambda x: jax.numpy.sin(x)), x=np.ones(3)
+        )
+    print(f"cached call of one op: {ours:.1f} µs, jax.jit {theirs:.1f} µs, ratio {ours / theirs:.2f}")
+
+
+def importing():
+    def import_seconds(name):
+        script = f"import time; start = time.perf_counter(); import {name}; print(time.perf_counter() - start)"
+        return float(subprocess.check_output([sys.executable, "-c", script]))
+
+    ours, theirs = np.min([[import_seconds("tracer"), import_seconds("numpy")] for _ in range(15)], axis=0)
+    print(f"import: {1e3 * ours:.0f} ms, numpy alone {1e3 * theirs:.0f} ms, ratio {ours / theirs:.2f}")
+
+
+def captured_array():
+    table = np.ones(1_000_000)
+    (cost,) = microseconds(tracer.function(lambda x: x * table[0], engine="graph"), x=1.0, repeats=5)
+    print(f"checking a captured array: {cost / 8:.0f} µs per MB")
+
+
+def peak_memory():
+    for name in ("rosenbrock", "attention", "mixture", "mlp"):
+        loss, args = WORKLOADS[name](np)
+        steps = [autograd.value_and_grad(WORKLOADS[name](autograd.numpy)[0]), tracer.value_and_grad(loss)]
+        steps.append(tracer.function(steps[1], engine="graph"))
+        for step in steps:
+            step(*args)
+        peer, eager, graph = (peak_megabytes(lambda step=step, args=args: step(*args)) for step in steps)
+        print(
+            f"peak memory of {name}: autograd {peer:.1f} MB, eager {eager / peer:.2f} of it, graph {graph / peer:.2f}"
+        )
+
+
+if __name__ == "__main__":
+    for benchmark in (cached_call, importing, captured_array, peak_memory):
+        benchmark()
