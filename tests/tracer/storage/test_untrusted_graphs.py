@@ -92,9 +92,9 @@ def test_an_invalid_graph_is_refused_with_its_cause(cause):
 
 
 def test_an_attribute_stays_data():
-    graph = load(document(graph_of(node(op="copy", attrs={"order": TEXT}))))
+    graph = load(document(graph_of(node()), graph_of(node(op="call", attrs={"graph": ["graph", 0], "engine": TEXT}))))
     assert "SystemExit" not in numpy_source(graph)
-    with pytest.raises(ValueError, match="order must be"):
+    with pytest.raises(ValueError, match="unknown engine"):
         graph(np.ones(3))
 
 
