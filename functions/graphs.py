@@ -25,14 +25,18 @@ from tracer.tracing import TracingContext, specialise
 
 
 def leaf_names(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[str]:
-    """For each leaf of a call's arguments, the name of the parameter that it belongs to."""
+    """For each leaf of a call's arguments, how code would name it, as in `params['w']`."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         parameters = {}.values()
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     named = [(names[i] if i < len(names) else "arg", arg) for i, arg in enumerate(args)] + list(kwargs.items())
-    return [name for name, tree in named for _ in trees.leaves(tree)]
+    return [label for name, tree in named for label in trees.labels(tree, name)]
+
+
+def parameter_of(leaf_name: str) -> str:
+    return leaf_name.partition("[")[0].partition(".")[0]
 
 
 def trace(f: Callable[..., Any], *args: Any) -> Graph:
@@ -52,7 +56,7 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
     """
     leaves, structure = trees.flatten(args)
     statics = {i: leaf for i, leaf in enumerate(leaves) if not (isinstance(leaf, Spec) or is_traceable(leaf))}
-    names = leaf_names(f, args, {})
+    names = list(map(parameter_of, leaf_names(f, args, {})))
     with TracingContext(name_of(f)) as context:
         inputs = [leaf if i in statics else context.add_parameter(leaf, names[i]) for i, leaf in enumerate(leaves)]
         result = route(f)(*structure.unflatten(inputs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +18,10 @@ from tracer.functions.capture import observing
 from tracer.functions.capture.atoms import is_atom
 from tracer.functions.capture.effects import Obstacle, random_state
 from tracer.functions.capture.leaks import Containers, settle
+from tracer.functions.capture.libraries import is_users_function
 from tracer.functions.capture.reach import Survey
-from tracer.functions.capture.routing import route
-from tracer.functions.graphs import leaf_names
+from tracer.functions.capture.routing import is_routed, route
+from tracer.functions.graphs import leaf_names, parameter_of
 from tracer.functions.signatures import Fixed, Signature, Watched
 from tracer.functions.subgraphs import closed_graph
 from tracer.functions.traces import Slot, Trace, layouts_of, write_refusal
@@ -38,6 +40,9 @@ class CallContext(TracingContext, observing.Observer):
         self.survey, self.engine = survey, engine
         self.inputs: list[Array] = []
         self.lifted: list[Tensor] = []
+        self.lent: dict[tuple[str, int], Any] = {}
+        """What routed code gets for each of the survey's lifts."""
+        self._handed_on: dict[Any, None] = {}  # the functions that were read as values, and not routed since
         self.obstacle: Obstacle | None = None
         self.escapes: dict[int, str] = {}
         self.uses_layout = self.tells_floats_apart = False
@@ -79,18 +84,35 @@ class CallContext(TracingContext, observing.Observer):
         self.tells_floats_apart = True
 
     def on_call(self, function: Any, routed: bool) -> None:
+        self._handed_on.pop(function, None)
         self.survey.include(function, routed)
         if not routed:
             self.pin(self.lifted)
 
+    def on_state(self, value: Any, label: str) -> None:
+        self.survey.include_value(value, label)
+
+    def on_assumption(self, question: Callable[[Any], Any], argument: Any, label: str) -> None:
+        self.survey.assume(question, argument, label)
+
     def on_read(self, owner: Any, name: str, value: Any) -> Any:
         lift = self.survey.lifts.get((name, id(value)))
         if lift is None:
+            if self.lent and type(value) in (types.FunctionType, types.MethodType):
+                self._handed_on[getattr(value, "__func__", value)] = None
             return value
         if lift.owner is owner:
-            return self.lifted[lift.position]
-        self.pin([self.lifted[lift.position]])  # it may have been copied from there
+            return self.lent[name, id(value)]
+        self.pin([self.lifted[position] for position in lift.inputs.values()])  # it may have been copied from there
         return value
+
+    def pin_unseen(self) -> None:
+        """Python or a library may have called, unrouted, a function that the code handed to it."""
+        for function in self._handed_on:
+            if type(function) is types.FunctionType and is_users_function(function) and not is_routed(function):
+                self.survey.include(function, routed=False)
+        for lift in self.survey.unsafe_lifts():
+            self.pin([self.lifted[position] for position in lift.inputs.values()])
 
     def pin(self, tensors: Sequence[Tensor]) -> None:
         """Guard lifted values that code may also read without our seeing it."""
@@ -126,16 +148,18 @@ def record(
         function, signature.objects, [n for n, r in zip(names, roles, strict=True) if r is Watched], volatile
     )
     context = context_type(name_of(function), survey, engine)
-    captured = [lift.value for lift in survey.lifts.values()]
-    context.inputs = [*signature.inputs, *captured]
+    context.inputs = [*signature.inputs, *survey.lifted_values]
     stand_ins = [
-        leaf if role in (Fixed, Watched) else context.add_parameter(leaf, name)
+        leaf if role in (Fixed, Watched) else context.add_parameter(leaf, parameter_of(name))
         for leaf, role, name in zip(leaves, roles, names, strict=True)
     ]
-    context.lifted = [context.add_parameter(value, "captured") for value in captured]
+    context.lifted = [context.add_parameter(value, "captured") for value in survey.lifted_values]
+    context.lent = {key: lift.stand_in(context.lifted) for key, lift in survey.lifts.items()}
     tensors = [x for x, role in zip(stand_ins, roles, strict=True) if role not in (Fixed, Watched)] + context.lifted
     call = structure.unflatten(stand_ins)
-    containers = Containers((args, kwargs), call)
+    containers = Containers(
+        (args, kwargs, *(lift.value for lift in survey.lifts.values())), (*call, *context.lent.values())
+    )
     originals = {
         id(tensor): leaf for tensor, leaf in zip(tensors, context.inputs, strict=True)
     } | containers.originals()
@@ -154,12 +178,13 @@ def record(
     try:
         with context, observing.observed_by(context):
             result = route(function)(*call[0], **call[1])
+            context.pin_unseen()
             trace = _conclude(context, result, tensors, written())
     except BaseException:
         commit()
         raise
     if containers.changed():
-        context.hinder("it changes a list or a dict among its arguments", survey.origin)
+        context.hinder("it changes a list or a dict that holds its inputs", survey.origin)
     if before is not None and before != random_state():
         context.hinder("it draws from NumPy's global random generator", survey.origin)
     obstacle = context.obstacle or survey.obstacle_after_run()

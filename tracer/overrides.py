@@ -155,8 +155,9 @@ def _fit(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) 
     for key in [key for key in named if keywords is not None and key not in keywords]:
         value, default = named.pop(key), parameters[key].default if key in parameters else None
         if not (value is default or (isinstance(value, str | int) and value == default)):
+            shown = "..." if list(arrays_in(value)) else repr(value)
             raise Unsupported(
-                f"`{override.name}` cannot honour `{key}={value!r}` for traced values.", "Leave the argument out."
+                f"`{override.name}` cannot honour `{key}={shown}` for traced values.", "Leave the argument out."
             )
     return args[:positional], named, out
 

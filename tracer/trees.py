@@ -28,6 +28,11 @@ def leaves(tree: Any) -> list[Any]:
     return optree.tree_leaves(tree, namespace=NAMESPACE)
 
 
+def labels(tree: Any, name: str) -> list[str]:
+    """The expression for each leaf of a tree called `name`."""
+    return [accessor.codify(name) for accessor in optree.tree_accessors(tree, namespace=NAMESPACE)]
+
+
 def map_leaves(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
     return optree.tree_map(function, tree, *rest, namespace=NAMESPACE)
 

@@ -68,7 +68,11 @@ def same_code(value: Any, code: types.CodeType) -> bool:
 
 def same_array(value: Any, copy: Any) -> bool:
     value = detach(value)
-    return isinstance(value, np.ndarray) and same_bytes(value, copy)
+    return type(value) in (np.ndarray, np.memmap) and same_bytes(value, copy)
+
+
+def same_subclassed_array(value: Any, expected: tuple[Any, ...]) -> bool:
+    return same_outline(value, expected[0]) and same_bytes(np.asarray(value), expected[1])
 
 
 def outline(value: Any) -> tuple[Any, ...]:
@@ -76,7 +80,7 @@ def outline(value: Any) -> tuple[Any, ...]:
     size = (
         len(value) if isinstance(value, SIZED) else getattr(value, "shape", None) if type(value) is np.ndarray else None
     )
-    return type(value), size, len(getattr(value, "__dict__", ()))
+    return type(value), size, *getattr(value, "__dict__", ())
 
 
 def same_outline(value: Any, expected: tuple[Any, ...]) -> bool:

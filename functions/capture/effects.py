@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import logging
 import sys
 import types
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from tracer.errors import Source
 from tracer.functions.capture.comparing import read_cell
 from tracer.functions.capture.libraries import is_users_class, is_users_function, is_users_module, module_of, package_of
 from tracer.functions.capture.names import Names
+from tracer.functions.capture.observing import observers
 
 
 class Obstacle(NamedTuple):
@@ -38,7 +40,8 @@ _IMPURE_NAMES = frozenset(
     """.split()
 )
 _DATA_PACKAGES = frozenset({"argparse", "pathlib", "jax", "jaxlib"})
-_HARMLESS = frozenset({"catch_warnings", "simplefilter", "filterwarnings"})
+_HARMLESS = frozenset({"catch_warnings", "simplefilter", "filterwarnings", "getLogger"})
+_LOG_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
 
 
 def is_pure_module(name: str) -> bool:
@@ -54,6 +57,21 @@ def has_effect(function: Any) -> bool:
     if isinstance(function, type) and issubclass(function, BaseException):
         return False
     return name not in _HARMLESS and (name in _IMPURE_NAMES or not is_pure_module(module))
+
+
+def is_silent(function: Any) -> bool:
+    """Whether a function of `logging` does nothing at the present level. Running traces then watch that level."""
+    logger, name = getattr(function, "__self__", logging.root), getattr(function, "__name__", "")
+    if name != "isEnabledFor" and (name not in _LOG_LEVELS or logger.isEnabledFor(_LOG_LEVELS[name])):
+        return False
+    for observer in observers.get():
+        observer.on_assumption(_threshold, logger, "the level of a logger")
+    return True
+
+
+def _threshold(logger: Any) -> tuple[int, int, bool]:
+    logger = getattr(logger, "logger", logger)  # behind an adapter
+    return logger.getEffectiveLevel(), logger.manager.disable, logger.disabled
 
 
 def makes_generator(function: Any) -> bool:

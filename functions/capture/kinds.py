@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import array
+import enum
 import functools
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -28,6 +30,10 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
+    memoryview: ("obj", "shape", "strides", "format"),
+    type({}.keys()): ("mapping",),
+    type({}.values()): ("mapping",),
+    type({}.items()): ("mapping",),
 }
 """The attributes that hold all there is to each of these."""
 
@@ -37,15 +43,17 @@ def comparison(value: Any) -> Comparison:
     kind = type(value)
     if kind in (np.ndarray, np.memmap, Tensor) and value.dtype != object:
         return by.same_array, np.array(detach(value))
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return by.same_subclassed_array, (by.outline(value), np.array(value))
     if kind is types.FunctionType:
         return by.same_code, value.__code__
     if isinstance(value, type) and is_users_class(value):
         return by.same_class, by.class_outline(value)
-    if is_fixed(value):
+    if is_fixed(value) or isinstance(value, enum.Enum | int | float | complex | str | bytes):
         return by.never, value
     if isinstance(value, by.SIZED) and (isinstance(value, Mapping | set | frozenset) or all(map(is_atom, value))):
         return by.same_members, (kind, list(value))
-    if isinstance(value, by.SIZED) or kind in WRAPPERS or kind is np.ndarray or is_transparent(value):
+    if isinstance(value, by.SIZED) or kind in WRAPPERS or kind is np.ndarray or _is_all_attributes(value):
         return by.same_outline, by.outline(value)
     content = by.fingerprint(value)
     return (by.never, value) if content is None else (by.same_fingerprint, (kind, content))
@@ -69,20 +77,25 @@ def is_fixed(value: Any) -> bool:
     return namespace_or_code or compiled or kind is object or is_own(value) or is_device_array(value)
 
 
+def _is_all_attributes(value: Any) -> bool:
+    """Whether an object has no state besides its attributes, as one that extends a C type has."""
+    return is_transparent(value) and not isinstance(value, array.array | bytearray | np.ndarray)
+
+
 def is_transparent(value: Any) -> bool:
-    """Whether an object's state lies in attributes that can be watched one by one."""
+    """Whether an object has attributes that can be watched one by one."""
     kind = type(value)
     if isinstance(value, np.ndarray | Tensor):
-        return False
+        return hasattr(value, "__dict__") and kind is not np.memmap
     opaque = hasattr(kind, "__array__") or isinstance(value, Mapping | Iterator) or "random" in kind.__module__
     return is_users_class(kind) or (hasattr(value, "__dict__") and not opaque)
 
 
 def has_librarys_methods(value: Any) -> bool:
     """Whether code that we do not read can use any attribute of an instance."""
-    plain = ("builtins", "types", "typing", "abc", "collections", "contextlib")
+    plain = ("builtins", "types", "typing", "abc", "collections.abc", "contextlib")
     modules = (base.__module__ for base in type(value).__mro__ if not is_users_class(base))
-    return any(is_pure_module(module) and package_of(module) not in plain for module in modules)
+    return any(is_pure_module(module) and module not in plain for module in modules)
 
 
 def slots_of(value: Any) -> list[str]:

@@ -69,7 +69,7 @@ def _store(item: Any, key: Any, value: Any) -> None:
 
 
 class Containers:
-    """A traced call gets copies of the lists and dicts among its arguments, holding stand-ins."""
+    """A traced call gets copies of the lists and dicts that hold its inputs, with stand-ins."""
 
     def __init__(self, given: Any, copies: Any) -> None:
         self._pairs = [(a, b, _contents(b)) for a, b in _pairs(given, copies) if isinstance(a, _MUTABLE)]

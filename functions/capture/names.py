@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
+import re
+from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
 
@@ -19,6 +22,10 @@ class Names(NamedTuple):
     """The outer variables and attributes that it assigns to."""
     shadowed: frozenset[str]
     """The outer variables whose names a nested function also gives to one of its own."""
+    unhooked: frozenset[str]
+    """The attributes that its format strings and class patterns read."""
+    probed: frozenset[str]
+    """The attributes that it may look for with `getattr` or `hasattr`."""
     lines: dict[str, Source]
     """Where each name is first assigned to, or else first used."""
 
@@ -47,4 +54,19 @@ def _names_in(code: CodeType, file: str) -> Names:
     attributes, imports, stored = (frozenset(groups[group]) for group in ("attributes", "imports", "stored"))
     local = {name for part in nested_code(code) for name in (*part.co_varnames, *part.co_cellvars)}
     shadowed = frozenset(local.intersection((*groups["globals"], *code.co_freevars)))
-    return Names(tuple(groups["globals"]), attributes, imports, stored, shadowed, lines)
+    probes = "getattr" in groups["globals"] or "hasattr" in groups["globals"]
+    unhooked, probed = frozenset(_spelled_out(code)), frozenset(_strings(code) if probes else ())
+    return Names(tuple(groups["globals"]), attributes, imports, stored, shadowed, unhooked, probed, lines)
+
+
+def _spelled_out(code: CodeType) -> Iterator[str]:
+    for part in nested_code(code):
+        for step, following in itertools.pairwise(dis.get_instructions(part)):
+            if following.opname == "MATCH_CLASS":
+                yield from step.argval
+    for text in _strings(code):
+        yield from re.findall(r"\.(\w+)(?=[^{}]*})", text)
+
+
+def _strings(code: CodeType) -> Iterator[str]:
+    return (constant for part in nested_code(code) for constant in part.co_consts if type(constant) is str)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,6 +17,12 @@ class Observer:
 
     def on_call(self, function: Any, routed: bool) -> None:
         """One of the user's functions is about to run."""
+
+    def on_state(self, value: Any, label: str) -> None:
+        """The code has got hold of an object that outlives the call."""
+
+    def on_assumption(self, question: Callable[[Any], Any], argument: Any, label: str) -> None:
+        """What the code does depends on `question(argument)`."""
 
     def on_read(self, owner: Any, name: str, value: Any) -> Any:
         """What to use for `value`, an attribute of `owner` or, if that is `None`, a variable."""

@@ -25,10 +25,10 @@ from tracer.functions.capture import kinds
 from tracer.functions.capture.atoms import is_atom, same_atom
 from tracer.functions.capture.effects import Obstacle, is_pure_module, possible_effect
 from tracer.functions.capture.libraries import is_generated, is_users_class, is_users_function, is_users_module
-from tracer.functions.capture.lifting import Named, lift
+from tracer.functions.capture.lifting import Lift, Named, lift
 from tracer.functions.capture.names import names_in
 from tracer.functions.capture.recompiling import nested_code
-from tracer.functions.capture.watch import OBJECTS, ROOTS, Place, Watch
+from tracer.functions.capture.watch import OBJECTS, ROOTS, Place, Watch, is_short_list
 from tracer.tensor import Tensor, is_traced
 
 MAX_PLACES = 100_000
@@ -79,6 +79,9 @@ class Survey:
         self._lines: dict[str, Source] = {}
         self._named: list[Named] = []
         self._unliftable: set[str] = set()
+        self._volatile = volatile
+        self._assumed: set[tuple[Any, Any]] = set()
+        self._probed: set[str] = set()
 
         self._add_root(function, getattr(function, "__name__", "the function"), Calls.ROUTED)
         for position, label in enumerate(labels):
@@ -88,14 +91,38 @@ class Survey:
         liftable = (named for named in self._named if named.name not in self._unliftable)
         candidates = [named for named in liftable if named.owner is None or not self._reflects]
         self.lifts = lift(self.watch, self._values, candidates, volatile) if volatile else {}
+        self.lifted_values = [self._values[number] for number in self.watch.lifted]
 
     def include(self, function: types.FunctionType, routed: bool) -> None:
         """Cover a function that is about to run, in case the walk missed it or took it to be routed."""
         calls = Calls.CACHED if routed else Calls.UNSEEN
         if id(function.__code__) not in self._code or (not routed and (id(function), calls) not in self._expanded):
             self._add_root(function, function.__name__, calls)
-            self._walk()
-            self._exact += self.watch.places[len(self._exact) :]
+            self._catch_up()
+
+    def include_value(self, value: Any, label: str) -> None:
+        """Cover state that no name leads to."""
+        if not is_atom(value) and (id(value), Calls.CACHED) not in self._expanded:
+            self._add_root(value, label, Calls.CACHED)
+            self._catch_up()
+
+    def assume(self, question: Callable[[Any], Any], argument: Any, label: str) -> None:
+        """Watch that `question(argument)` keeps its answer."""
+        if (question, argument) not in self._assumed:
+            self._assumed.add((question, argument))
+            self.watch.roots.append(question)
+            self._values.append(question)
+            self.watch.places.append(Place(ROOTS, operator.getitem, len(self.watch.roots) - 1, by.always, None, label))
+            self._add(len(self._values) - 1, operator.call, argument, label, Calls.CACHED)
+            self._catch_up()
+
+    def unsafe_lifts(self) -> list[Lift]:
+        """The lifts that code included since may read unseen."""
+        return [lifted for (name, _), lifted in self.lifts.items() if name in self._unliftable]
+
+    def _catch_up(self) -> None:
+        self._walk()
+        self._exact += self.watch.places[len(self._exact) :]
 
     def obstacle_after_run(self) -> Obstacle | None:
         """State that changed while the function ran reveals a side effect."""
@@ -136,7 +163,9 @@ class Survey:
         return number
 
     def _comparison(self, value: Any, number: int, label: str) -> kinds.Comparison:
-        if is_atom(value) or value is by.MISSING:
+        if label in self._volatile and is_short_list(value) and id(value) not in self._seen:
+            return by.same_outline, by.outline(value)
+        if (is_atom(value) and not isinstance(value, enum.Enum)) or value is by.MISSING:
             return same_atom, value
         if is_traced(value):
             self.meets_traced = True
@@ -172,9 +201,13 @@ class Survey:
             if is_users_class(value):
                 self._holders.append((found, set()))
                 self._add(number, by.read_attribute, "__bases__", label, calls)
+                if is_users_class(kind):
+                    self._add(number, by.read_type, None, kind.__name__, calls)
         elif isinstance(value, types.ModuleType):
             if is_users_module(value.__name__) or not is_pure_module(value.__name__):
                 self._holders.append((found, set()))
+        elif kind is operator.attrgetter or kind is operator.methodcaller:
+            self._attributes.add(kind.__name__)
         elif kinds.is_fixed(value):
             if not kinds.is_numpys_function(value):
                 inner = max(calls, Calls.CACHED if kinds.is_own(value) else Calls.UNSEEN)
@@ -214,7 +247,10 @@ class Survey:
             return
         names = names_in(code)
         self._code.update(map(id, nested_code(code)))
-        self._attributes |= names.attributes | _REFLECTION.intersection(names.globals)
+        self._attributes |= names.attributes | names.unhooked | names.probed | _REFLECTION.intersection(names.globals)
+        self._attributes |= {f"__{name}__" for name in ("str", "repr") if name in names.globals}
+        self._probed |= names.probed
+        self._unliftable |= names.unhooked
         self._unliftable |= names.stored | names.shadowed if calls is Calls.ROUTED else names.lines.keys()
         self._lines = names.lines | self._lines
         for position, name in enumerate(code.co_freevars):
@@ -248,6 +284,10 @@ class Survey:
         is_librarys = not is_class and kinds.has_librarys_methods(owner)
         foreign_module = isinstance(owner, types.ModuleType) and not is_users_module(owner.__name__)
         everything = is_librarys or (self._reflects and not foreign_module)
+        if isinstance(owner, types.ModuleType | types.FunctionType):  # other holders' outlines show a new attribute
+            for name in self._probed - covered - stored.keys():
+                covered.add(name)
+                self._add(number, by.read_stored, name, f"{label}.{name}", calls)
         for name in [*stored, *kinds.slots_of(owner)]:
             special = name.startswith("__") and name.endswith("__")
             if special and is_class:  # Python calls these without their being named

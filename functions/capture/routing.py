@@ -20,7 +20,7 @@ from tracer import overrides
 from tracer.context import active
 from tracer.functions.capture.builtins import BUILTINS, apparent_type
 from tracer.functions.capture.comparing import read_cell
-from tracer.functions.capture.effects import has_effect, makes_generator
+from tracer.functions.capture.effects import has_effect, is_silent, makes_generator
 from tracer.functions.capture.libraries import is_generated, is_users_class, is_users_function, module_of, package_of
 from tracer.functions.capture.observing import observers, report_effect
 from tracer.functions.capture.recompiling import nested_code, recompile
@@ -70,6 +70,10 @@ def users_method(kind: type, name: str) -> Any:
     """The routed form of a method, if the user wrote it."""
     method = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
     return _route_users(method) if type(method) is types.FunctionType and is_users_function(method) else None
+
+
+def is_routed(function: types.FunctionType) -> bool:
+    return id(function.__code__) in _already_routed
 
 
 def routed_code(function: types.FunctionType) -> types.CodeType | None:
@@ -147,6 +151,8 @@ def _route_library(function: Any) -> Any:
     if package != "tracer" and type(function) is types.FunctionType and hasattr(function, "__wrapped__"):
         if (decorated := _route_decorated(function)) is not None:
             return decorated
+    if package == "logging" and is_silent(function):
+        return function
     if has_effect(function):
         report_effect(f"it calls `{overrides.name_of(function).removeprefix('builtins.')}`")
         return functools.partial(_call_library, function) if _needs_real_arrays(package) else function
@@ -157,6 +163,8 @@ def _route_library(function: Any) -> Any:
         routed = functools.partial(_call_method, function)
     elif is_sparse_matrix(owner) and function.__name__ == "dot":
         routed = lambda x: sparse_product(owner, x) if is_traced(x) and x.shape else _call_library(function, x)
+    elif hasattr(function, "cache_info"):
+        routed = functools.partial(_call_cached, function)
     elif makes_generator(function):
         routed = functools.partial(_make_generator, function)
     elif type(function) is np.ufunc and function in UFUNCS:
@@ -205,6 +213,14 @@ def _call_form(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     args = tuple(_with_routed_callbacks(tuple(arg), {})[0] if type(arg) is list else arg for arg in args)
     return overrides.call_form(override, function, *_with_routed_callbacks(args, kwargs))
+
+
+def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What a cache hands out is shared with everyone who asked before."""
+    result = function(*args, **kwargs)
+    for observer in observers.get():
+        observer.on_state(result, f"{getattr(function, '__name__', 'a cache')}()")
+    return result
 
 
 def _call_vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.errors import Source
-from tracer.functions.capture.comparing import always
+from tracer.functions.capture.comparing import always, number_kind, same_number_kind
 from tracer.spec import Array
 
 START, ROOTS, OBJECTS = -1, 0, 1
@@ -31,6 +31,11 @@ def is_number(value: Any) -> bool:
     if type(value) is np.ndarray or isinstance(value, np.generic):
         return bool(value.dtype.kind in "fciub" and value.dtype.isnative)
     return type(value) in (float, complex) or (type(value) is int and abs(value) < 2**62)
+
+
+def is_short_list(value: Any) -> bool:
+    """Whether a captured value is a few numbers, each of which could be a hidden input."""
+    return type(value) in (list, tuple) and len(value) <= 64 and all(map(is_number, value))
 
 
 class Watch:
@@ -63,6 +68,13 @@ class Watch:
             return self.places[self.distinct[-1]]
         return [values[i] for i in self.lifted] if self.lifted else []
 
+    def lift(self, numbers: Sequence[int], value: Any) -> None:
+        """Let these places, which all hold `value`, hold any one number of its kind."""
+        self.lifted.append(numbers[0])
+        self.aliases += [(numbers[0], number) for number in numbers[1:]]
+        for number in numbers:
+            self.places[number] = self.places[number]._replace(same=same_number_kind, expected=number_kind(value))
+
     def read_all(self, objects: Sequence[Any], places: Sequence[Place] = ()) -> Iterator[tuple[Place, Any, Any, bool]]:
         """Each place that can still be reached, with its owner, its value, and whether that is as expected."""
         values: dict[int, Any] = {START: (self.roots, objects)}
@@ -75,8 +87,9 @@ class Watch:
                 yield place, values[place.parent], value, holds
 
     def changed_numbers(self, objects: Sequence[Any]) -> list[str]:
-        """The labels of the numbers and arrays that have changed, and so may be worth lifting."""
-        return [place.label for place, _, value, holds in self.read_all(objects) if not holds and is_number(value)]
+        """The labels of the numbers, arrays and short lists that have changed, and so may be worth lifting."""
+        changed = ((place, value) for place, _, value, holds in self.read_all(objects) if not holds)
+        return [place.label for place, value in changed if is_number(value) or is_short_list(value)]
 
     def arrays(self, objects: Sequence[Any]) -> list[Array]:
         """The captured arrays that the graph holds as constants."""

@@ -1,9 +1,11 @@
 """A cached trace never gives a stale answer: after each change, the next call agrees with the Python."""
 
+import collections
 import concurrent.futures
 import dataclasses
 import functools
 import gc
+import logging
 import os
 import random
 import sys
@@ -37,7 +39,7 @@ def module_from(source, tmp_path):
 
 
 STATE = """
-import collections, dataclasses, functools, os, types
+import collections, dataclasses, enum, functools, operator, os, types
 import numpy as np, scipy.interpolate
 rate, count, table = 2.0, 3, np.array([1.0, 2.0])
 base = np.arange(4.0)
@@ -56,6 +58,16 @@ class Model:
 @dataclasses.dataclass(slots=True)
 class Slotted:
     k: float = 1.0
+class Metres(float): pass
+class Tagged(np.ndarray): pass
+class Options(collections.UserDict): pass
+class Mode(enum.Enum):
+    FAST = [1.0]
+def matched():
+    match space:
+        case types.SimpleNamespace(k=k): return k
+length, tagged, wrapped, mode = Metres(1), np.ones(2).view(Tagged), Options(a=1.0), Mode.FAST
+tagged.unit, values, get_k, settings = 1.0, options.values(), operator.attrgetter("k"), types.ModuleType("mine")
 model, slotted, bound = Model(), Slotted(), functools.partial(helper, k=table)
 """
 CHANGES = {
@@ -86,6 +98,18 @@ CHANGES = {
     "default": ("helper(x)", "helper.__defaults__ = (9.0,)"),
     "partial": ("bound(x)", "table[0] = 7"),
     "shadowed builtin": ("abs(x)", "abs = np.negative"),
+    "subclass of float": ("x * float(length)", "length = Metres(2)"),
+    "attribute of an array": ("x * tagged.unit", "tagged.unit = 2.0"),
+    "subclass of ndarray": ("x * tagged[0]", "tagged[0] = 2.0"),
+    "subclass of UserDict": ("x * wrapped['a']", "wrapped['a'] = 2.0"),
+    "enum": ("x * mode.value[0]", "mode.value[0] = 2.0"),
+    "view of a dict": ("x * list(values)[0]", "options['a'] = 2.0"),
+    "attrgetter": ("x * get_k(space)", "space.k = 2.0"),
+    "format": ("x * float('{0.k}'.format(space))", "space.k = 2.0"),
+    "class pattern": ("x * matched()", "space.k = 2.0"),
+    "new attribute of a module": ("x * getattr(settings, 'k', 1)", "settings.k = 2.0"),
+    "new attribute of a function": ("x * hasattr(helper, 'k')", "helper.k = 2.0"),
+    "swapped attribute": ("model(x)", "del model.unused; model.gain = 3.0"),
     "library object": ("x * spline(0.5)", "spline.c[:] *= 2"),
 }
 
@@ -148,6 +172,47 @@ def test_numbers_that_keep_changing_become_inputs(compiled):
     assert "`epoch` changed from 0 to 1" in traced.explain()
 
 
+def test_numbers_in_captured_containers_become_inputs(compiled):
+    config, betas = {"rate": 1.0, "name": "a", "layers": [(x.copy(), 2)]}, [0.9, 0.99]
+
+    def f(x):
+        return x * config.get("rate") * betas[0] + sum(w * n for w, n in config["layers"])
+
+    traced = tracer.function(f)
+    for _ in range(30):
+        config["rate"] *= 0.9
+        config["layers"][0][0][:] -= 1
+        betas[0] /= 2
+        assert_same(traced(x), f(x))
+    assert traced.explain().traces == 2
+
+
+def test_a_container_with_lifted_numbers_still_takes_changes():
+    def run(transform):
+        state = {"rate": 1.0, "w": x.copy()}
+        alias = [state]
+
+        def f(x):
+            state["w"] -= state["rate"] * x
+            if x[0] > 5:
+                state["last"] = state["rate"]
+            return alias[0]["rate"] * x
+
+        def g(x):
+            if x[0] > 5:
+                own["last"] = own["rate"]
+            return own["rate"] * x
+
+        own, results, traced = {"rate": 1.0}, [], [transform(f), transform(g)]
+        for i in range(8):
+            state["rate"] = own["rate"] = i / 2
+            results += [h(x + i) for h in traced]
+        return results, state, own
+
+    with pytest.warns(tracer.FallbackWarning):
+        assert_same(run(tracer.function), run(lambda f: f))
+
+
 @pytest.mark.parametrize(
     ("f", "traces"),
     [
@@ -174,11 +239,15 @@ def test_a_lifted_number_is_still_guarded_where_python_looks_at_it():
         def __bool__(self):
             return step > 30
 
+    def read():
+        return step
+
     late = Late()
     functions = [
         lambda x: x * step if step < 20 else -x,
         lambda x: x * step * next(unrouted()),
         lambda x: x * step * bool(late),
+        lambda x: x * step * collections.defaultdict(read)[0],
     ]
     traced = list(map(tracer.function, functions))
     with warnings.catch_warnings(action="ignore", category=tracer.FallbackWarning):
@@ -276,6 +345,36 @@ def test_output_happens_on_every_call(effect, has_source, tmp_path, capsys):
         for _ in range(4):
             traced(x)
     assert capsys.readouterr().out == "a\n" * 4
+
+
+def test_logging_is_an_effect_only_at_an_enabled_level(caplog):
+    def f(x):
+        logging.getLogger("model").debug("at %s", x)
+        return x * logging.getLogger("model").isEnabledFor(logging.INFO)
+
+    traced = tracer.function(f)
+    for level, factor in [(logging.WARNING, 0), (logging.INFO, 1)]:
+        with caplog.at_level(level, "model"):
+            assert_same([traced(x), traced(x)], [factor * x] * 2)
+    assert traced.explain().replays == 2
+    with caplog.at_level(logging.DEBUG, "model"), pytest.warns(tracer.FallbackWarning):
+        traced(x)
+    assert [(record.funcName, record.message) for record in caplog.records] == [("f", "at [1. 2.]")]
+
+
+def test_what_a_cache_hands_out_is_state():
+    settings = functools.cache(lambda: {"rate": 1.0})
+    traced = tracer.function(lambda x: x * settings()["rate"])
+    for rate in (1.0, 2.0):
+        settings()["rate"] = rate
+        assert_same(traced(x), x * rate)
+
+
+def test_explain_names_the_leaf_that_changed():
+    traced = tracer.function(lambda params: params["layers"][1] * 2)
+    for n in (1, 2):
+        traced({"layers": [x, x[:n]]})
+    assert "`params['layers'][1]` changed from float64[1] to float64[2]" in traced.explain()
 
 
 @pytest.mark.parametrize("draw", [lambda: time.perf_counter(), lambda: np.random.default_rng().random()])
