@@ -23,6 +23,7 @@ from tracer.graph import Graph
 # In pixels.
 _CHARACTER, _LINE, _HEIGHT, _ROW, _GAP, _MARGIN, _TIP = 6.7, 12, 42, 70, 16, 6, 6
 _LONGEST = 22  # characters in a line of a box
+_SMALLEST = 0.8  # how far a picture shrinks to fit, before it scrolls
 _MAX_SUBGRAPHS = 16  # drawn under one picture, at any depth
 
 
@@ -41,7 +42,8 @@ def as_svg(graph: Graph, max_boxes: int | None) -> str:
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{right:.0f}" height="{bottom:.0f}" '
-            f'viewBox="0 0 {right:.0f} {bottom:.0f}" style="max-width:100%;height:auto" role="img" '
+            f'viewBox="0 0 {right:.0f} {bottom:.0f}" role="img" '
+            f'style="max-width:100%;min-width:{_SMALLEST * right:.0f}px;height:auto" '
             f'aria-label="the graph of {_text(graph.name)}" text-anchor="middle" '
             'font-family="ui-monospace,Menlo,Consolas,DejaVu Sans Mono,monospace" font-size="11">',
             *_arrows(paths, width),
@@ -56,7 +58,7 @@ def as_html(graph: Graph) -> str:
     allowance = iter(range(_MAX_SUBGRAPHS))
 
     def section(graph: Graph) -> Iterator[str]:
-        yield f"<div>{graph.to_svg()}</div>"
+        yield f'<div style="overflow-x:auto">{graph.to_svg()}</div>'
         for node, inner in ((n, g) for n in graph.nodes for g in subgraphs(n)):
             if next(allowance, None) is None:
                 yield "<div>More subgraphs are left out: <code>print</code> shows them all.</div>"
