@@ -15,6 +15,8 @@ class Config:
     engine : str
         The engine for functions that name none, outside any `use_engine` block.
         Starts as `TRACER_ENGINE`, if that is set.
+    device : device, int, str or None
+        Where XLA runs the functions that name no device. Arrays that are already on a device stay there.
     disabled_passes : frozenset of str
         Names of optimisation passes to skip.
     max_graph_nodes : int
@@ -32,6 +34,7 @@ class Config:
     __slots__ = (
         "cache_size",
         "check_nans",
+        "device",
         "disabled_passes",
         "engine",
         "epoch",
@@ -41,6 +44,7 @@ class Config:
     )
 
     engine: str
+    device: Any
     disabled_passes: frozenset[str]
     max_graph_nodes: int
     cache_size: int
@@ -50,8 +54,9 @@ class Config:
     epoch: int
 
     def __init__(self) -> None:
-        defaults = {
+        defaults: dict[str, Any] = {
             "engine": os.environ.get("TRACER_ENGINE") or "auto",
+            "device": None,
             "disabled_passes": frozenset(),
             "max_graph_nodes": 1_000_000,
             "cache_size": 64,

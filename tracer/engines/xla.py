@@ -15,6 +15,7 @@ from tracer.graph import Constant, Graph, Value
 from tracer.guard import GuardFailed
 from tracer.lazy import jax
 from tracer.passes import optimise
+from tracer.settings import config
 from tracer.snapshots import compact
 from tracer.spec import Array
 
@@ -52,6 +53,7 @@ def numpy_semantics() -> Iterator[None]:
         jax.debug_infs(False),
         jax.disable_jit(False),
         jax.transfer_guard("allow"),
+        contextlib.nullcontext() if config.device is None else jax.default_device(config.device),
     ):
         yield
 
