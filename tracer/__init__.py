@@ -3,7 +3,7 @@
 import importlib
 import typing
 
-from tracer import ops
+from tracer import distributed, ops
 from tracer.engines import Engine, register_engine, use_engine
 from tracer.errors import FallbackWarning, NonFiniteError, TracerError
 from tracer.functions.batching import vmap
@@ -18,9 +18,12 @@ from tracer.functions.function import Function, function
 from tracer.functions.graphs import trace
 from tracer.functions.jacobians import hessian, jacobian
 from tracer.functions.remat import remat
+from tracer.functions.replicas.collectives import all_gather, pmean, psum
+from tracer.functions.replicas.parallel import parallel
 from tracer.functions.reverse import Tape, grad, stop_gradient, value_and_grad, vjp
 from tracer.graph import Graph
 from tracer.passes import register_pass
+from tracer.placement import devices, to_device
 from tracer.settings import config
 from tracer.spec import Spec
 from tracer.tensor import Tensor
@@ -52,12 +55,15 @@ __all__ = [
     "Tensor",
     "TracerError",
     "TracingContext",
+    "all_gather",
     "check_grads",
     "compare_engines",
     "cond",
     "config",
     "custom_vjp",
     "define_op",
+    "devices",
+    "distributed",
     "fori_loop",
     "function",
     "grad",
@@ -69,7 +75,10 @@ __all__ = [
     "load_graph",
     "open_checkpoint",
     "ops",
+    "parallel",
+    "pmean",
     "profile",
+    "psum",
     "register_engine",
     "register_gradient",
     "register_pass",
@@ -77,6 +86,7 @@ __all__ = [
     "save",
     "scan",
     "stop_gradient",
+    "to_device",
     "trace",
     "use_engine",
     "value_and_grad",

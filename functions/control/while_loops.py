@@ -16,6 +16,7 @@ from tracer.functions.capture.routing import route
 from tracer.functions.control.bodies import any_may_raise, body_of, loop_body, owned, sharing_captures, stepper
 from tracer.functions.control.branching import as_condition
 from tracer.functions.control.scanning import loop, parts
+from tracer.functions.replicas.collectives import failed_together
 from tracer.functions.subgraphs import result_specs
 from tracer.graph import Graph
 from tracer.lazy import jnp, lax
@@ -78,7 +79,7 @@ def lower_trips(args: Sequence[Array], test: Graph, body: Graph) -> tuple[list[A
 
     def tested(carry: list[Array], trips: Array, failed: Array) -> tuple[Any, ...]:
         (holds,), test_failed = lower_body(test, [*carry, *captures])
-        return carry, trips, failed | test_failed, holds
+        return carry, trips, failed_together(failed | test_failed, test, body), holds
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         carry, failed = lower_body(body, [*state[0], *captures])
