@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import importlib
+import itertools
 import threading
 import types
 import warnings
@@ -39,16 +40,18 @@ R = TypeVar("R")
 _ATTEMPTS = 2  # a first run may only fill a cache, so an effect gets a second look
 _REPLAYS_PER_TRACE, _MISSES_PER_TRACE = 2, 64  # how tracing earns back its allowance
 _MISS = object()
+_clock = itertools.count()
 
 
 class _Entry:
     """The traces for one signature, most recently used first."""
 
-    __slots__ = ("failures", "seen", "traces")
+    __slots__ = ("failures", "last_used", "seen", "traces")
 
     def __init__(self) -> None:
         self.traces: tuple[Trace, ...] = ()
         self.failures = self.seen = 0
+        self.last_used = next(_clock)
 
 
 class _Miss:
@@ -68,7 +71,7 @@ class Function(Generic[P, R]):
     def __init__(self, f: Callable[P, R], engine: str | None = None) -> None:
         wraps(f, "function")(self)
         self.engine = engine and engine_named(engine).name
-        self._entries: collections.OrderedDict[Any, _Entry] = collections.OrderedDict()
+        self._entries: dict[Any, _Entry] = {}
         self._lock = threading.Lock()
         self._allowance = float(config.max_retraces)
         self._int_changes: collections.Counter[int] = collections.Counter()
@@ -87,7 +90,7 @@ class Function(Generic[P, R]):
             signature = Signature(leaves, self._traced_ints)
             key = (signature.key, structure, not kwargs, config.epoch, replacements.get())
             entry = self._entries.get(key) or self._new_entry(key)
-            miss = _Miss()
+            entry.last_used, miss = next(_clock), _Miss()
             result = self._replay(entry, signature, engine, miss)
             if result is _MISS:
                 result = self._trace_or_run(entry, key, signature, engine, miss, args, kwargs)
@@ -199,7 +202,7 @@ class Function(Generic[P, R]):
                 break
         with self._lock:
             while len(self._entries) >= config.cache_size:
-                self._entries.popitem(last=False)
+                del self._entries[min(self._entries.items(), key=lambda item: item[1].last_used)[0]]
             return self._entries.setdefault(key, entry)
 
     def _note_new_signature(self, key: Any, args: Any, kwargs: Attrs) -> str:

@@ -62,6 +62,6 @@ def module_of(function: Any) -> str:
     # A wrapper copies `__module__` from what it wraps, so that is trusted last.
     if isinstance(function, types.FunctionType):
         return str(function.__globals__.get("__name__"))
-    if hasattr(function, "__wrapped__") or not getattr(function, "__module__", None):
+    if package_of(type(function).__module__) in ("tracer", "functools") or not getattr(function, "__module__", None):
         return getattr(function, "__objclass__", type(function)).__module__
     return str(function.__module__)
