@@ -138,6 +138,8 @@ def select(condition: Array, x: Array, y: Array) -> Array:
 
 
 def _keep(x: Array, live: Array) -> Array:
+    if getattr(live, "size", 1) > 512 and live.dtype == bool and x.dtype.kind == "f" and x.itemsize <= 8:
+        return (np.asarray(x).view(f"i{x.itemsize}") * live).view(x.dtype)  # on the bits, which needs no branch
     return np.where(live, x, x.dtype.type(0))[()]
 
 
@@ -156,21 +158,26 @@ abs_slope = elementwise("abs_slope", np.sign, xla=lambda x: jnp.sign(x), ufunc=n
 """`sign`, as the slope of `abs`: its own derivative at zero is NaN."""
 
 
-def _tanh_slope(x: Array) -> Array:
-    with np.errstate(over="ignore"):
-        slope = np.cosh(x)
-    if not slope.shape:
-        return (1 / slope) ** 2
-    return np.square(np.reciprocal(slope, out=slope), out=slope)
+_CANCELS = 1 / 64  # below this, `1 - y * y` has lost six bits
 
 
-def _lower_tanh_slope(x: Array) -> Array:
+def _tanh_slope(x: Array, y: Array) -> Array:
+    slope = np.asarray(y * y)
+    np.subtract(1, slope, out=slope)
+    if slope.dtype.kind == "c" or not slope.size or not slope.min() > _CANCELS:
+        tails = np.abs(slope) <= _CANCELS
+        with np.errstate(over="ignore"):
+            slope[tails] = np.cosh(np.broadcast_to(x, slope.shape)[tails].astype(slope.dtype)) ** -2
+    return slope if slope.shape else slope[()]
+
+
+def _lower_tanh_slope(x: Array, _: Array) -> Array:
     decay = jnp.exp(-2 * jnp.where(x.real < 0, -x, x))
     return 4 * decay / (1 + decay) ** 2
 
 
 tanh_slope = elementwise("tanh_slope", _tanh_slope, xla=_lower_tanh_slope)
-"""`1 - tanh(x)**2`, without the cancellation that makes it zero in the tails."""
+"""`1 - y**2` for `y = tanh(x)`, without the cancellation that makes it zero in the tails."""
 
 implements_ufunc("numpy.frexp")(frexp_op)
 

@@ -37,7 +37,7 @@ def same_bytes(a: Array, b: Array) -> bool:
 
 
 class Snapshots:
-    """Copies that are shared between uses, so a loop over one matrix holds it once."""
+    """Copies that are shared between arrays with the same content, so a loop over one matrix holds it once."""
 
     def __init__(self) -> None:
         self._taken: dict[tuple[object, ...], Array] = {}
@@ -45,8 +45,8 @@ class Snapshots:
     def take(self, array: Array) -> Array:
         if array.nbytes < _SMALL:
             return np.array(array, array.dtype.newbyteorder("="))
-        place = (array.__array_interface__["data"][0], array.shape, array.strides)
-        copy = self._taken.get(place)
+        sample = (array.shape, array.strides, array.flat[:: array.size // 8].tobytes())
+        copy = self._taken.get(sample)
         if copy is None or not same_bytes(array, copy):
-            copy = self._taken[place] = frozen_copy(array)
+            copy = self._taken[sample] = frozen_copy(array)
         return copy

@@ -98,8 +98,7 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "arctan": lambda g, _out, x: g / (1 + x * x),
     "sinh": lambda g, _out, x: g * np.cosh(x),
     "cosh": lambda g, _out, x: g * np.sinh(x),
-    "tanh": lambda g, _out, x: g * tanh_slope(x),
-    "tanh_slope": lambda g, out, x: g * -2 * out * np.tanh(x),
+    "tanh": lambda g, out, x: g * tanh_slope(x, out),
     "arcsinh": lambda g, out, _x: g / np.cosh(out),
     "arccosh": lambda g, _out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     "arctanh": lambda g, _out, x: g / ((1 - x) * (1 + x)),
@@ -136,6 +135,7 @@ for _name in ("power", "float_power"):
     define(_name, Elementwise(_power_base, _power_exponent))
 define("remainder", Elementwise(lambda g, *_: g, lambda g, _out, x, y: -g * np.floor_divide(x, y)))
 define("fmod", Elementwise(lambda g, *_: g, lambda g, out, x, y: -g * np.rint((x - out) / y)))
+define("tanh_slope", Elementwise(lambda g, out, _x, y: g * -2 * out * y, None))
 define("logaddexp", _log_sum(np.exp))
 define("logaddexp2", _log_sum(np.exp2))
 define(
