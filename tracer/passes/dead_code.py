@@ -16,4 +16,5 @@ def remove_dead_code(graph: Graph) -> Graph:
     return graph.replace(nodes=tuple(reversed(kept)))
 
 
-register_pass("dead_code", remove_dead_code, order=70)
+register_pass("dead_code", remove_dead_code, order=45)
+register_pass("dead_code_again", remove_dead_code, order=70)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +15,8 @@ from tracer.spec import Array
 class Rewriter:
     """The graph built so far. A rule reads it through `producer`, and extends it through `emit`."""
 
-    def __init__(self) -> None:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self.nodes: list[Node] = []
         self._producers: dict[Value, Node] = {}
         self.visiting: Node
@@ -22,6 +25,14 @@ class Rewriter:
         """The node that made `value`, provided it applies `op`."""
         node = self._producers.get(value)
         return node if node is not None and op in (None, node.op) else None
+
+    def uses(self, value: Value) -> int:
+        """How often the graph used `value` before this walk."""
+        return self._uses[value]
+
+    @functools.cached_property
+    def _uses(self) -> Counter[Value]:
+        return Counter([*self._graph.results, *(value for node in self._graph.nodes for value in node.inputs)])
 
     def emit(self, op: Op, *inputs: Value | Array, **attrs: Any) -> Any:
         """Add a node on behalf of the one being visited, and return its value or values."""
@@ -43,7 +54,7 @@ Rule = Callable[[Rewriter, Node], Value | Sequence[Value] | None]
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:
     """Replace the outputs of each node by what `rule` returns for it, unless that is `None`."""
-    rewriter = Rewriter()
+    rewriter = Rewriter(graph)
     replaced: dict[Value, Value] = {}
     for node in graph.nodes:
         if replaced and not replaced.keys().isdisjoint(node.inputs):
