@@ -10,6 +10,7 @@ from tracer.context import Attrs, Context, Handle, outlived
 from tracer.errors import TracerError, TracerValueError
 from tracer.functions.boundary import exported, number, wraps
 from tracer.functions.capture.routing import route
+from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.casts import cast, item_op, strong
@@ -116,6 +117,8 @@ def vmap(
 
     @wraps(fun, "vmap")
     def mapped(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if has_foreign((args, kwargs)):
+            return call_with_foreign(mapped, args, kwargs)
         leaves, structure = trees.flatten((args, kwargs))
         axes = trees.spread(prefix, args, "to match in_axes, the arguments") + [0] * len(trees.leaves(kwargs))
         batches, size = leading(leaves, axes, axis_size, "vmap")

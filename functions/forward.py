@@ -11,6 +11,7 @@ from tracer import trees
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import differentiable, exported, exported_tree, number, split_aux, wraps
 from tracer.functions.capture.routing import route
+from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.reverse import grad, matching
 from tracer.grads.forward import ForwardContext
 from tracer.ops.shapes import zeros_for
@@ -36,6 +37,8 @@ def jvp(
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TracerTypeError("jvp takes tuples of primals and tangents.", "Write jvp(f, (x,), (v,)).")
+    if has_foreign((primals, tangents)):
+        return call_with_foreign(lambda *views: jvp(fun, views[0], views[1], has_aux), (primals, tangents), {})  # type: ignore[no-any-return]
     leaves, structure = trees.flatten(tuple(primals))
     values = [differentiable(leaf, "a primal") for leaf in leaves]
     directions = matching(tuple(tangents), structure, values, "the tangent")

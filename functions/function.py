@@ -23,6 +23,7 @@ from tracer.functions.capture.effects import Obstacle
 from tracer.functions.capture.routing import route
 from tracer.functions.debugging.tracebacks import hide_own_frames
 from tracer.functions.explaining import Explanation, History, what_differs
+from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.graphs import leaf_names
 from tracer.functions.recording import record
 from tracer.functions.running import run_graph
@@ -88,6 +89,8 @@ class Function(Generic[P, R]):
                 return self._run_python(args, kwargs)  # type: ignore[no-any-return]
             leaves, structure = trees.flatten((args, kwargs) if kwargs else args)
             signature = Signature(leaves, self._traced_ints)
+            if (signature.objects or not signature.ordinary) and has_foreign(leaves, takes_device_arrays=True):
+                return call_with_foreign(self, args, kwargs)  # type: ignore[no-any-return]
             key = (signature.key, structure, not kwargs, config.epoch, replacements.get())
             entry = self._entries.get(key) or self._new_entry(key)
             entry.last_used, miss = next(_clock), _Miss()
@@ -189,6 +192,8 @@ class Function(Generic[P, R]):
         return outcome.result
 
     def _run_python(self, args: Any, kwargs: Attrs) -> Any:
+        if has_foreign((args, kwargs)):
+            return call_with_foreign(lambda *views, **named: self._run_python(views, named), args, kwargs)
         self._history.eager_calls += 1
         if config.check_nans:
             return call_checked(self.__wrapped__, args, kwargs)

@@ -12,8 +12,10 @@ from tracer import trees
 from tracer.engines import current_engine
 from tracer.engines.xla import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
+from tracer.exchange import has_dlpack
 from tracer.functions.boundary import exported, name_of, number
 from tracer.functions.capture.routing import route
+from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.running import run_graph
 from tracer.functions.signatures import is_traceable
 from tracer.functions.subgraphs import conformed
@@ -55,7 +57,7 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
         A snapshot: unlike `function`, it does not follow later changes to what `f` captures.
     """
     leaves, structure = trees.flatten(args)
-    statics = {i: leaf for i, leaf in enumerate(leaves) if not (isinstance(leaf, Spec) or is_traceable(leaf))}
+    statics = {i: x for i, x in enumerate(leaves) if not (isinstance(x, Spec) or is_traceable(x) or has_dlpack(x))}
     names = list(map(parameter_of, leaf_names(f, args, {})))
     with TracingContext(name_of(f)) as context:
         inputs = [leaf if i in statics else context.add_parameter(leaf, names[i]) for i, leaf in enumerate(leaves)]
@@ -71,6 +73,8 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
 
 
 def _call(graph: Graph, *args: Any) -> Any:
+    if has_foreign(args, takes_device_arrays=True):
+        return call_with_foreign(graph, args, {})
     leaves = list(args)
     if graph.in_structure is not None:
         leaves = trees.flatten_like(graph.in_structure, args, f"the arguments of `{graph.name}`")

@@ -12,6 +12,7 @@ from tracer.errors import TracerTypeError
 from tracer.functions.batching import map_flat
 from tracer.functions.boundary import exported, exported_tree, with_arguments, wraps
 from tracer.functions.capture.routing import route
+from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.reverse import Recording, pull_back
 from tracer.ops.shapes import move_axis, reshape, zeros_for
 from tracer.spec import Array, Shaped, shaped
@@ -75,6 +76,8 @@ def jacobian(
 
     @wraps(fun, "jacobian")
     def matrix(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if has_foreign((args, kwargs)):
+            return call_with_foreign(matrix, args, kwargs)
         recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux, keep_all=True)
         inputs, outputs = recording.slots, list(map(shaped, recording.outputs))
         mode = _by_columns if _is_forward(inputs, outputs, holomorphic) else _by_rows

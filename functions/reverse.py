@@ -11,6 +11,7 @@ from tracer import trees
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import differentiable, exported, exported_tree, number, split_aux, with_arguments, wraps
 from tracer.functions.capture.routing import route
+from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.grads.cotangents import split
 from tracer.grads.families import Slot
 from tracer.grads.tape import TapeContext
@@ -114,6 +115,8 @@ def value_and_grad(
 
     @wraps(fun, "value_and_grad")
     def value_and_gradient(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Any]:
+        if has_foreign((args, kwargs)):
+            return call_with_foreign(value_and_gradient, args, kwargs)  # type: ignore[no-any-return]
         recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux)
         seed = _unit_cotangent(recording, holomorphic)
         value = recording.result()
@@ -148,10 +151,14 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     result, pullback[, aux]
         `pullback(cotangent)` gives a tuple with one cotangent for each primal, and may be called often.
     """
+    if has_foreign(primals):
+        return call_with_foreign(lambda *views: vjp(fun, *views, has_aux=has_aux), primals, {})  # type: ignore[no-any-return]
     routed = route(fun)
     recording = Recording(lambda args: routed(*args), primals, has_aux)
 
     def pullback(cotangent: Any) -> Any:
+        if has_foreign(cotangent):
+            return call_with_foreign(pullback, (cotangent,), {})
         seeds = matching(cotangent, recording.out_structure, recording.outputs, "the cotangent")
         return recording.gradient(seeds, keep=True)
 

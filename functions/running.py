@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tracer.context import active
 from tracer.engines import Engine, executable
-from tracer.engines.xla import is_device_array
+from tracer.engines.xla import is_device_array, to_device
 from tracer.functions.boundary import exported
 from tracer.functions.subgraphs import run_in_context
 from tracer.graph import Graph
-from tracer.lazy import jax
 from tracer.plain import adopt
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach
@@ -31,8 +28,3 @@ def run_graph(graph: Graph, args: Sequence[Array], engine: Engine) -> Sequence[A
     if device is not None:
         return to_device(results, device)
     return list(map(adopt, results)) if active.get() else results
-
-
-def to_device(results: Sequence[Array], like: Array) -> list[Array]:
-    with jax.enable_x64(True):
-        return [jax.device_put(np.asarray(result), next(iter(like.devices()))) for result in results]

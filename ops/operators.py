@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tracer import overrides
+from tracer import labelled, overrides
 from tracer.context import dispatch
+from tracer.exchange import is_pandas
 from tracer.op import Op
 from tracer.ops import elementwise as ew
 from tracer.ops.casts import operand
@@ -41,6 +42,8 @@ def _with_stranger(op: Op, tensor: Tensor, other: Any, reflected: bool) -> Array
         return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, "")
     if isinstance(other, list | tuple | str) and tensor.weak:  # `[0.0] * n` repeats, with a traced int too
         return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, "a sequence")
+    if is_pandas(other):
+        return labelled.call(op.ufunc or np.matmul, (other, tensor) if reflected else (tensor, other), {})
     if not _is_numeric(other):
         return NotImplemented
     return op(operand(other), tensor) if reflected else op(tensor, operand(other))
@@ -146,6 +149,7 @@ _SPECIAL_METHODS: dict[str, Any] = {
     "getitem": getitem,
     "setitem": setitem,
     "contains": lambda self, item: bool(np.any(self == item)),
+    "pandas_priority": labelled.Labelled.__pandas_priority__,
     "array_ufunc": _array_ufunc,
     "array_function": _array_function,
 }

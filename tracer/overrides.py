@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tracer import labelled
 from tracer.context import Attrs
 from tracer.errors import TracerError
 from tracer.plain import adopt, arrays_in, call_on_values, foreign_write
@@ -116,6 +117,8 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> An
     """Call a library function on arguments that may hold tensors."""
     if not (any_traced(args) or (kwargs and any_traced(list(kwargs.values())))):
         return call_on_values(function, args, kwargs, "")
+    if "pandas" in sys.modules and labelled.concerns(function, args):
+        return labelled.call(function, args, kwargs)
     override = override_for(function)
     if override is None:
         return call_on_values(function, args, kwargs, f"`{name_of(function)}`, which has no traced form")

@@ -13,6 +13,7 @@ import numpy as np
 from tracer import trees
 from tracer.context import Attrs, Context, Handle, active, dispatch, floor, outlived
 from tracer.errors import TracerError, TracerTypeError, TracerValueError, blamed, user_source
+from tracer.exchange import from_dlpack, has_dlpack
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
 from tracer.op import OPS, Op, op_named
@@ -267,6 +268,8 @@ def as_operand(value: Any) -> Array:
             f"a {type(value).__name__} has arithmetic of its own, which tracing would lose.",
             "Convert it to an ordinary array first, with np.asarray or .filled.",
         )
+    if type(value) is not np.ndarray and has_dlpack(value):
+        value = from_dlpack(value)
     array = value if isinstance(value, np.generic) else np.asarray(value)
     if array.dtype.kind not in "fciub":
         raise TracerTypeError(f"expected numbers, but got {type(value).__name__} of dtype {array.dtype}.")

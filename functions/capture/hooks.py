@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer import overrides
+from tracer import labelled, overrides
+from tracer.exchange import is_pandas
 from tracer.functions.capture.libraries import is_users_class
 from tracer.functions.capture.observing import observers
 from tracer.functions.capture.routing import route, users_method
@@ -135,6 +136,8 @@ def _binary(native: Callable[[Any, Any], Any], names: tuple[str, ...], reflected
             return _fresh(result, a) if type(result) is np.ndarray else result
         if _is_sparse_product(names[-1], a, b):
             return sparse_product(a, b)
+        if native is operator.matmul and is_pandas(a) and (type(b) is labelled.Labelled or overrides.any_traced([b])):
+            return labelled.call(np.matmul, (a, b), {})  # the one operator of pandas that never gives way
         # Python lets a subclass on the right go first; that rare case is left to it.
         if type(a) is type(b) or not isinstance(b, type(a)):
             name = next((name for name in names if hasattr(type(a), name)), names[0])

@@ -10,6 +10,7 @@ from typing import Any
 from tracer.functions.boundary import exported
 from tracer.functions.capture.kinds import slots_of
 from tracer.functions.capture.libraries import is_users_class
+from tracer.labelled import Labelled
 from tracer.tensor import Tensor, detach
 
 _MUTABLE = (list, dict, collections.deque)
@@ -26,6 +27,8 @@ def settle(value: Any, originals: Mapping[int, Any]) -> Any:
         kept.append(item)  # so that its id is not reused
         if type(item) is Tensor:
             done[id(item)] = exported([item], [] if item._context.level == 0 else [detach(item)])[0]
+        elif type(item) is Labelled:
+            done[id(item)] = item.real_form()
         elif isinstance(item, tuple):
             parts = list(map(visit, item))
             same = all(a is b for a, b in zip(parts, item, strict=True))

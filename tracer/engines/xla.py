@@ -41,6 +41,11 @@ def is_device_array(value: Any) -> bool:
     return isinstance(value, getattr(module, "Array", ()))
 
 
+def to_device(results: Sequence[Array], like: Array) -> list[Array]:
+    with jax.enable_x64(True):
+        return [jax.device_put(np.asarray(result), next(iter(like.devices()))) for result in results]
+
+
 @contextlib.contextmanager
 def numpy_semantics() -> Iterator[None]:
     """Set aside the user's JAX configuration, in this thread and for this block only."""
