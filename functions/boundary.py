@@ -25,12 +25,16 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
+def checked_callable(function: F, transform: str) -> F:
+    if not callable(function):
+        raise TracerTypeError(f"{transform} takes a function, not {type(function).__name__}.")
+    return function
+
+
 def wraps(function: Any, transform: str) -> Callable[[F], F]:
     """`functools.wraps`, after checking that there is a function to wrap.
     A wrapper that is a plain function also becomes an `entry_point`."""
-    if not callable(function):
-        raise TracerTypeError(f"{transform} takes a function, not {type(function).__name__}.")
-    named: Any = functools.wraps(function, updated=())
+    named: Any = functools.wraps(checked_callable(function, transform), updated=())
     return lambda wrapper: named(entry_point(named(wrapper)) if type(wrapper) is FunctionType else wrapper)
 
 

@@ -15,7 +15,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 import numpy as np
 
 from tracer import trees
-from tracer.context import Attrs, active
+from tracer.context import Attrs, active, floor
 from tracer.engines import Engine, current_engine, engine_named, executable
 from tracer.errors import FallbackWarning, describe
 from tracer.functions.boundary import call_checked, name_of, wraps
@@ -124,6 +124,8 @@ class Function(Generic[P, R]):
                     if compiled is None or compiled[0] is not engine:
                         compiled = trace.run = engine, executable(trace.graph, engine)
                     results = self._guarded(compiled[1], inputs)
+                elif trace.path and floor.get():  # in a body, its guards would not be checked in time
+                    results = None
                 else:
                     results = self._guarded(lambda *xs: run_graph(trace.graph, xs, engine), inputs)  # noqa: B023
             except GuardFailed as failure:

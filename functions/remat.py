@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from tracer import trees
+from tracer import overrides, trees
 from tracer.context import active
 from tracer.functions.boundary import exported, name_of, wraps
 from tracer.functions.capture.routing import route
 from tracer.functions.control.bodies import body_of
+from tracer.functions.control.outer_state import OuterState
 from tracer.functions.subgraphs import call_op, is_being_traced
+from tracer.spec import Array
+from tracer.tensor import detach
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -19,16 +22,31 @@ R = TypeVar("R")
 def remat(fun: Callable[P, R]) -> Callable[P, R]:
     """Make a function whose gradient keeps only its inputs, and computes the rest again.
 
-    Like a control-flow body, `fun` is traced without values, so Python cannot branch on them there.
+    Where Python looks at a value in `fun`, what leads to that value is computed once more.
     """
 
     @wraps(fun, "remat")
     def recomputed(*args: P.args, **kwargs: P.kwargs) -> Any:
         if not active.get():
             return fun(*args, **kwargs)
+        outer = OuterState(fun, args, kwargs)
+        targets: list[Array] = []
+
         # Its arguments reach it as captures, so those that are not traced stay as they are.
-        body = body_of(lambda: route(fun)(*args, **kwargs), trees.flatten(())[1], [], name_of(fun))
+        def with_writes() -> tuple[Any, list[Array]]:
+            try:
+                result = trees.map_leaves(detach, route(fun)(*args, **kwargs))
+            finally:
+                writes = outer.undo_traced_writes()
+            targets.extend(target for _, target, _ in writes)
+            return result, [value for _, _, value in writes]
+
+        body = body_of(with_writes, trees.flatten(())[1], [], name_of(fun))
         engine = "graph" if is_being_traced(body.captures) else "eager"
-        return body.structure.unflatten(exported(call_op(*body.captures, graph=body.graph, engine=engine)))
+        results = exported(call_op(*body.captures, graph=body.graph, engine=engine))
+        result, values = body.structure.unflatten(results)
+        for target, value in zip(targets, values, strict=True):
+            overrides.write(target, ..., value)
+        return result
 
     return recomputed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -212,10 +212,46 @@ class TracingContext(Context):
 
 
 class BodyContext(TracingContext):
-    """Traces a function that will run later, or not at all: nothing in it has a value."""
+    """Traces a function that will run later, or not at all, and so computes nothing.
+
+    Python may still look at what depends on outer values alone. That is then computed outside the body.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._outer = floor.get()
+        self._decided: dict[Value, Array] = {}
 
     def _example_of(self, arg: Array, value: Value) -> Array:
         return None
+
+    def reveal(self, tensor: Handle, escape: str | None) -> Array:
+        # No derivative flows through a decision, so no tape need keep what leads to it.
+        known, admit = (self._decided, OPS["stop_gradient"]) if escape is None else ({}, detach)
+        nodes, sources = self._behind(tensor._spec, known)
+        outer = dict(self.captures.values())
+        if not all(value in known or value in outer for value in sources):
+            raise _no_value()
+        results = (*(value for node in nodes for value in node.outputs), tensor._spec)
+        body = floor.set(self._outer)
+        try:
+            args = [known[value] if value in known else admit(outer[value]) for value in sources]
+            known.update(zip(sources, args, strict=True))
+            known.update(zip(results, Graph(sources, nodes, results).interpret(args), strict=True))
+            return reveal(known[tensor._spec], escape)
+        finally:
+            floor.reset(body)
+
+    def _behind(self, target: Value, known: Container[Value]) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
+        """The nodes that compute `target`, and the values that they start from, other than numbers."""
+        nodes, needed = [], {target: None}
+        for node in reversed(self.nodes):
+            if any(value in needed and value not in known for value in node.outputs):
+                nodes.append(node)
+                for value in node.outputs:
+                    needed.pop(value, None)
+                needed.update(dict.fromkeys(node.inputs))
+        return tuple(nodes[::-1]), tuple(v for v in needed if type(v) is not Constant or type(v.data) is Size)
 
 
 def trace_body(
@@ -287,6 +323,7 @@ def _is_primitive_use(name: str, inputs: Sequence[Array], attrs: Attrs) -> bool:
 
 def _no_value() -> TracerError:
     return TracerError(
-        "Python needs the value of a traced array that has none here (it comes from a Spec or a control-flow body).",
-        "Branch with tracer.cond or np.where, and loop with tracer.while_loop.",
+        "Python needs the value of a traced array that has none here (it comes from a Spec or a body's argument).",
+        "Branch with tracer.cond or np.where, and loop with tracer.while_loop. Index an array in place of a list, "
+        "and write x[i + np.arange(k)] for x[i : i + k].",
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from tracer.context import Handle
+from tracer.context import Handle, floor
 from tracer.spec import Array
 
 
@@ -39,13 +39,17 @@ class View:
     def refresh(self, tensor: Handle) -> None:
         if self.seen is not self.root._spec:
             value: Array = self.root
-            for step in self.steps():
-                value = step.read(value)
-            _rebind(tensor, value)
+            body = floor.set(None)  # the view may outlive a body that is the first to read it
+            try:
+                for step in self.steps():
+                    value = step.read(value)
+            finally:
+                floor.reset(body)
+            rebind(tensor, value)
             self.seen = self.root._spec
 
 
-def _rebind(tensor: Handle, value: Handle) -> None:
+def rebind(tensor: Handle, value: Handle) -> None:
     tensor._context, tensor._data, tensor._spec = value._context, value._data, value._spec
 
 
@@ -61,4 +65,4 @@ def assign(tensor: Handle, value: Handle) -> None:
             bases.append(step.read(bases[-1]))
         for step, base in zip(reversed(steps), reversed(bases), strict=True):
             value = step.write(base, value)
-    _rebind(root, value)
+    rebind(root, value)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.errors import Source, is_own_file
+from tracer.errors import Source, TracerError, is_own_file
 from tracer.functions.capture import comparing as by
 from tracer.functions.capture import kinds
 from tracer.functions.capture.atoms import is_atom, same_atom
@@ -167,9 +167,12 @@ class Survey:
             return by.same_outline, by.outline(value)
         if (is_atom(value) and not isinstance(value, enum.Enum)) or value is by.MISSING:
             return same_atom, value
-        if is_traced(value):
-            self.meets_traced = True
-            return by.always, None
+        try:
+            if is_traced(value):
+                self.meets_traced = True
+                return by.always, None
+        except TracerError:  # left over from a trace without values, which is an error only to use
+            return by.never, value
         if id(value) in self._seen and not isinstance(value, np.ndarray | Tensor):
             self.watch.aliases.append((self._seen[id(value)], number))
             return by.always, None

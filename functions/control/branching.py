@@ -13,7 +13,6 @@ from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerTypeError
 from tracer.functions.batching import map_flat
 from tracer.functions.boundary import exported, number
-from tracer.functions.capture.routing import route
 from tracer.functions.control.analysis import chosen, or_zeros, run_where
 from tracer.functions.control.bodies import (
     agreed,
@@ -24,6 +23,7 @@ from tracer.functions.control.bodies import (
     sharing_captures,
     stepper,
 )
+from tracer.functions.control.outer_state import as_body
 from tracer.functions.subgraphs import in_full, pull_through, push_through, reads_inputs, result_specs, run
 from tracer.grads.cotangents import Masked, split
 from tracer.grads.families import Gradient, Parents
@@ -41,10 +41,11 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     """`true_fun(*operands) if pred else false_fun(*operands)`, as one op of the graph.
 
     Both functions are traced, without values, and only the chosen one runs. They may use outer
-    traced values, and must return pytrees that agree in structure, shape and dtype.
+    traced values, and must return pytrees that agree in structure, shape and dtype. They get copies
+    of the operands, and cannot write into outer arrays.
     """
     condition = as_condition(pred, "the condition of cond")
-    on_true, on_false = route(true_fun), route(false_fun)
+    on_true, on_false = as_body(true_fun, "cond"), as_body(false_fun, "cond")
     if is_traced(condition):
         return branch(condition, on_true, on_false, *operands)
     # What a branch does to untraced values happens as it is traced, and must not count if it is not taken.

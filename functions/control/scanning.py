@@ -13,8 +13,8 @@ import numpy as np
 from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerValueError
 from tracer.functions.boundary import exported
-from tracer.functions.capture.routing import route
 from tracer.functions.control.bodies import any_may_raise, loop_body, operands, owned, stepper
+from tracer.functions.control.outer_state import as_body
 from tracer.graph import Graph
 from tracer.lazy import jnp, lax
 from tracer.op import primitive
@@ -61,7 +61,7 @@ def scan(
     carry, ys
         The last carry, and every `y` stacked along a new leading axis.
     """
-    return loop(route(f), init, xs, length, reverse, unroll, checkpoint)
+    return loop(as_body(f, "scan"), init, xs, length, reverse, unroll, checkpoint)
 
 
 def loop(

@@ -12,9 +12,9 @@ from tracer import trees
 from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import exported
-from tracer.functions.capture.routing import route
 from tracer.functions.control.bodies import any_may_raise, body_of, loop_body, owned, sharing_captures, stepper
 from tracer.functions.control.branching import as_condition
+from tracer.functions.control.outer_state import as_body
 from tracer.functions.control.scanning import loop, parts
 from tracer.functions.replicas.collectives import failed_together
 from tracer.functions.subgraphs import result_specs
@@ -33,7 +33,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     pytree, whose structure, shapes and dtypes `body_fun` must keep. Reverse mode needs no bound
     on the number of trips, and its memory grows only with the logarithm of that number.
     """
-    return repeat(route(cond_fun), route(body_fun), init_val)
+    return repeat(as_body(cond_fun, "while_loop"), as_body(body_fun, "while_loop"), init_val)
 
 
 def repeat(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
@@ -49,7 +49,7 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
 
     It is a `scan` if the bounds are known, and a `while_loop` if they are traced.
     """
-    step = route(body_fun)
+    step = as_body(body_fun, "fori_loop")
 
     def counted(state: tuple[Any, Any]) -> tuple[Any, Any]:
         return state[0] + 1, step(*state)

@@ -185,6 +185,82 @@ def test_a_body_is_traced_once_whatever_the_length():
     assert len(list(short.walk())) == len(list(long.walk()))
 
 
+@tracer.function(engine="graph")
+def kinked(v):
+    return np.sin(v) if v[0] > 0 else v * v
+
+
+def writing(t, x):
+    def block(v):
+        v[0] = v[1] ** 2
+        fresh[1:] = v[:2] * x[2]
+        return v
+
+    y, fresh = x * 2, np.zeros(3)
+    head = y[:2]
+    return np.sum(t.remat(block)(y)) * np.sum(head * fresh[1:])
+
+
+def stale_view(t, x):
+    y = x * 2
+    tail = y[1:]
+    y[1] = x[0] ** 2
+    return t.fori_loop(0, 2, lambda i, total: total + tail[i], 0.0) * tail[0]
+
+
+ON_OUTER_VALUES = {
+    "remat branches": lambda t, x: t.remat(lambda v: np.sum(v[v > 0] ** 3) if np.sin(v[0]) > 0 else np.prod(v))(x),
+    "remat iterates": lambda t, x: t.remat(python_while)(lambda v: v < 9, lambda v: v * (2 + x[0]), x[1] ** 2),
+    "remat writes": writing,
+    "a body branches": lambda t, x: t.scan(lambda c, u: (c + u * u if x[0] > 0 else c * u, None), 1.0, x)[0],
+    "an inner body masks": lambda t, x: t.fori_loop(
+        0, 2, lambda _, c: t.cond(c > 0, lambda: c * np.sum((x * x)[x > 0]), lambda: c), 1.0
+    ),
+    "a body calls a guarded function": lambda t, x: t.fori_loop(0, 3, lambda i, c: c + kinked(x)[i], 0.0),
+    "a body reads a stale view": stale_view,
+}
+
+
+@pytest.mark.parametrize("program", ON_OUTER_VALUES.values(), ids=ON_OUTER_VALUES)
+def test_python_can_look_at_outer_values(program):
+    f = lambda x: program(tracer, x)
+    traced = tracer.function(f, engine="graph")
+    for slope in (tracer.grad(f), tracer.function(tracer.grad(f), engine="graph"), tracer.grad(traced)):
+        for x in (*POINTS, *POINTS):
+            assert slope(x) @ DIRECTION == pytest.approx(truth(program, x)[1], rel=1e-6)
+
+
+@pytest.mark.parametrize("make", [lambda x: np.zeros(3), lambda x: x * 2], ids=["plain", "traced"])
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda f, x: tracer.scan(lambda c, u: (f(c), None), 0.0, x)[0],
+        lambda f, x: tracer.while_loop(lambda c: f(c) < 0, np.exp, x[0]),
+        lambda f, x: tracer.cond(x[0] < 0, f, np.sin, x[1]),
+    ],
+    ids=["scan", "while", "cond"],
+)
+def test_a_write_to_an_outer_array_is_refused(make, run):
+    def f(x):
+        outer = make(x)
+
+        def step(c):
+            outer[1:][0] += 1
+            return c + outer[1]
+
+        return run(step, x)
+
+    for call in (f, tracer.grad(f), tracer.function(f, engine="graph")):
+        with pytest.raises(tracer.TracerError, match=r"(?s)writes into `outer`.*test_control_flow.py"):
+            call(np.ones(3))
+
+
+@pytest.mark.parametrize("source", [np.random, np.random.default_rng(0)], ids=["global", "generator"])
+def test_a_body_cannot_draw_random_numbers(source):
+    with pytest.raises(tracer.TracerError, match="random numbers"):
+        tracer.fori_loop(0, 3, lambda _, x: x + source.normal(), 0.0)
+
+
 def test_python_scalars_stay_weak():
     x = np.ones(2, np.float32)
     assert tracer.scan(lambda c, u: (c + u, None), 0.0, x)[0].dtype == np.float32
@@ -231,7 +307,8 @@ def peak_bytes(call):
 
 def test_recomputation_saves_memory():
     x, steps = np.linspace(0, 1, 4000), 900
-    step = lambda v: np.sin(v) + 0.1 * x
+    drift = 0.1 * x
+    step = lambda v: np.sin(v) + drift
 
     def block(v):
         return python_fori(0, 30, lambda _, v: step(v), v)
