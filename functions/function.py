@@ -71,8 +71,8 @@ class Function(Generic[P, R]):
 
     def __init__(self, f: Callable[P, R], engine: str | None = None) -> None:
         wraps(f, "function")(self)
-        self.engine = engine and engine_named(engine).name
         self._entries: dict[Any, _Entry] = {}
+        self.engine: str | Engine | None = engine and engine_named(engine).name
         self._lock = threading.Lock()
         self._allowance = float(config.max_retraces)
         self._int_changes: collections.Counter[int] = collections.Counter()
@@ -254,10 +254,14 @@ class Function(Generic[P, R]):
 
 
 @overload
-def function(f: Callable[P, R], *, engine: str | None = None) -> Function[P, R]: ...
+def function(
+    f: Callable[P, R], *, engine: str | None = None, device: Any = None, donate_argnums: Any = ()
+) -> Function[P, R]: ...
 @overload
-def function(*, engine: str | None = None) -> Callable[[Callable[P, R]], Function[P, R]]: ...
-def function(f: Any = None, *, engine: str | None = None) -> Any:
+def function(
+    *, engine: str | None = None, device: Any = None, donate_argnums: Any = ()
+) -> Callable[[Callable[P, R]], Function[P, R]]: ...
+def function(f: Any = None, *, engine: str | None = None, device: Any = None, donate_argnums: Any = ()) -> Any:
     """Trace `f` once for each kind of call, and run the graph on an engine from then on.
 
     Arrays, NumPy scalars and Python floats are traced. Other arguments, and whatever `f` captures,
@@ -269,5 +273,15 @@ def function(f: Any = None, *, engine: str | None = None) -> Any:
     f : callable
     engine : str, optional
         Overrides `use_engine`, `config.engine` and `TRACER_ENGINE`.
+    device : device, int or str, optional
+        Where XLA runs it, in place of `config.device`. The `auto` engine then always uses XLA.
+    donate_argnums : int or sequence of int
+        The arguments whose device arrays the caller gives up, so that results can reuse their memory.
     """
-    return functools.partial(Function, engine=engine) if f is None else Function(f, engine)
+    if f is None:
+        return functools.partial(function, engine=engine, device=device, donate_argnums=donate_argnums)
+    if device is None and donate_argnums == ():
+        return Function(f, engine)
+    from tracer.functions.placing import PlacedFunction
+
+    return PlacedFunction(f, engine, device, donate_argnums)

@@ -65,7 +65,9 @@ def register_engine(engine: Engine | type[Engine]) -> None:
     _engines[engine.name] = engine
 
 
-def engine_named(name: str) -> Engine:
+def engine_named(name: str | Engine) -> Engine:
+    if isinstance(name, Engine):
+        return name
     if name not in _engines:
         plugins.load("tracer.engines", lambda _, engine: register_engine(engine))
         if name not in _engines:
@@ -73,7 +75,7 @@ def engine_named(name: str) -> Engine:
     return _engines[name]
 
 
-def current_engine(preferred: str | None = None) -> Engine:
+def current_engine(preferred: Any = None) -> Engine:
     name = preferred or _chosen.get() or config.engine
     return _engines.get(name) or engine_named(name)
 

@@ -1,0 +1,141 @@
+"""Placement and replicas on four CPU devices. The checks share one subprocess."""
+
+import functools
+import pickle
+import traceback
+import warnings
+
+import numpy as np
+import pytest
+
+import tracer
+from tests.functions import replica_cases
+from tests.functions.processes import output_of, started
+from tests.support import assert_same
+from tracer import TracerError, function, parallel, psum, to_device
+
+X = np.arange(12.0).reshape(4, 3)
+
+
+def where(array):
+    return sorted(tracer.devices().index(device) for device in array.devices())
+
+
+def devices_are_listed_and_named():
+    assert len(tracer.devices()) == len(tracer.devices("cpu", local=True)) == 4
+    assert [where(to_device(X, name)) for name in (1, "cpu:2", tracer.devices()[3], "cpu")] == [[1], [2], [3], [0]]
+    for name in (4, -1, "cpu:4", "gpu", "gpu:0", 1.5):
+        for choose in (lambda d: function(np.sin, device=d), lambda d: setattr(tracer.config, "device", d)):
+            with pytest.raises(TracerError, match="(?s)no device.*cpu:0, cpu:1, cpu:2, cpu:3"):
+                choose(name)
+
+
+def results_stay_on_the_chosen_device():
+    for engine in ("graph", "xla"):
+        f = function(lambda x, y: x * 2 + y, engine=engine, device=2)
+        result = f(f(to_device(X, 1), 1.0), to_device(X, 3))
+        assert where(result) == [2]
+        assert_same([result, f(X, 1.0)], [5 * X + 2, 2 * X + 1])
+        assert type(f(X, 1.0)) is np.ndarray
+    assert pickle.loads(pickle.dumps(function(np.sin, device=2))).device == tracer.devices()[2]
+
+
+def numpy_arguments_run_on_the_chosen_device():
+    from tracer.engines import xla
+
+    seen, original = [], xla.XlaProgram.__call__
+
+    def spy(program, *args):
+        seen.append(where((results := original(program, *map(to_device, args)))[0]))
+        return results
+
+    f = function(lambda x: x + 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(xla.XlaProgram, "__call__", spy)
+        function(lambda x: x + 1, device=2)(X)
+        patch.setattr(tracer.config, "device", "cpu:3")
+        assert_same(f(X), X + 1)
+    assert seen == [[2], [3]]
+    assert where(f(to_device(X, 1))) == [1]
+
+
+def a_donated_array_is_reused_and_gone():
+    f = function(lambda x, y: x + y, donate_argnums=0)
+    state, kept = f(to_device(X), X), to_device(X)
+    state = f(state, kept)
+    address, result = state.unsafe_buffer_pointer(), f(state, kept)
+    assert (result.unsafe_buffer_pointer(), state.is_deleted(), kept.is_deleted()) == (address, True, False)
+    assert_same([result, f(X, X), X], [4 * X, 2 * X, np.arange(12.0).reshape(4, 3)])
+    with pytest.raises(TracerError, match="both as a donated argument and as another"):
+        f(kept, kept)
+
+
+def each_slice_stays_on_its_device():
+    f = parallel(lambda x: x + psum(x), devices=[3, 1])
+    result = f(f(to_device(X[:2], 0)))
+    assert {tracer.devices().index(s.device): s.index[0].start for s in result.addressable_shards} == {3: 0, 1: 1}
+    assert_same(result, X[:2] + 4 * X[:2].sum(0))
+    assert where(parallel(np.sin, 1, 1)(to_device(X))) == [0, 1, 2]
+
+
+def device_arrays_pass_through_an_enclosing_function():
+    f = function(lambda x: parallel(psum)(x) + 1)
+    assert_same(result := f(f(to_device(X))), np.broadcast_to(4 * X.sum(0) + 5, X.shape))
+    assert (where(result), f.explain().replays) == ([0, 1, 2, 3], 1)
+
+
+def an_axis_longer_than_the_devices_is_refused():
+    for f in (parallel(np.sin), function(parallel(np.sin))):
+        with pytest.raises(TracerError, match="length 5 and this process has 4 devices"):
+            f(np.ones(5))
+
+
+def auto_uses_the_devices_that_it_has():
+    with tracer.use_engine("auto"):
+        assert where(parallel(psum)(to_device(X))) == [0, 1, 2, 3]
+        assert_same(parallel(psum, out_axes=None)(np.ones(9)), 9.0)
+
+
+def digits_match_a_single_device():
+    import digits
+    import digits_parallel
+
+    data = digits.load_data()[0]
+    with tracer.use_engine("graph"):
+        params, losses = digits.train(data, epochs=3, batch_size=40)
+    _, trained, found = zip(*digits_parallel.train(data, epochs=3), strict=True)
+    assert_same([trained[-1], np.array(found)], [params, losses])
+
+
+CHECKS = {case.__name__: functools.partial(replica_cases.check, case, 4) for case in replica_cases.CASES} | {
+    check.__name__: check
+    for check in (
+        *replica_cases.FAILURES,
+        devices_are_listed_and_named,
+        results_stay_on_the_chosen_device,
+        numpy_arguments_run_on_the_chosen_device,
+        a_donated_array_is_reused_and_gone,
+        each_slice_stays_on_its_device,
+        device_arrays_pass_through_an_enclosing_function,
+        an_axis_longer_than_the_devices_is_refused,
+        auto_uses_the_devices_that_it_has,
+        digits_match_a_single_device,
+    )
+}
+
+
+def run_checks():
+    warnings.simplefilter("error", tracer.FallbackWarning)
+    for name, check in CHECKS.items():
+        try:
+            check()
+        except (Exception, pytest.fail.Exception):
+            print(f"{name} failed:\n{traceback.format_exc()}")
+        else:
+            print(f"{name} passed")
+
+
+def test_placement_and_replicas_on_four_devices():
+    with started("tests.functions.test_devices", "run_checks", devices=4, TRACER_ENGINE="xla") as process:
+        output = output_of(process)
+    assert all(f"{name} passed" in output.splitlines() for name in CHECKS), output
