@@ -29,12 +29,18 @@ def likelihood(a):
     return np.sum(np.linalg.solve(a, np.ones(6)) ** 2) + np.linalg.slogdet(a)[1]
 
 
+def valley(x):
+    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
 # A pass, a function and its argument, and an op of which the pass leaves fewer.
 REWRITES = [
     ("common_subexpressions", lambda x: np.sin(x) + np.sin(x), square, "sin"),
     ("identities", lambda x: (x * 1.0).T.T / 1 + -x, square, "transpose"),
     ("broadcasts", lambda x: np.sin(np.broadcast_to(x[0], (6, 6))) + x, square, "broadcast_to"),
     ("signs", tracer.grad(lambda x: np.sum(np.sin(1 - 3 * (2 * np.cos(x))))), square, "multiply"),
+    ("blocks", tracer.value_and_grad(valley), normal(300_001), "multiply"),
+    ("blocks", tracer.value_and_grad(valley), np.asfortranarray(normal(601, 500)), "add_at"),
     ("factorisations", tracer.value_and_grad(likelihood), square, "solve"),
     ("products", tracer.grad(lambda x: np.sum(np.sin(x @ x[:, :1]))), square, "matmul"),
     (
@@ -68,7 +74,7 @@ def test_constants_are_folded():
 
 
 def test_an_unknown_pass_is_an_error_that_lists_the_known_ones():
-    with pytest.raises(ValueError, match="known ones are broadcasts"):
+    with pytest.raises(ValueError, match="known ones are .*dead_code"):
         tracer.config.disabled_passes = {"nonesuch"}
 
 
@@ -99,7 +105,7 @@ choice = st.integers(0, 9)
 
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), choice, choice), min_size=1, max_size=8),
-    st.sampled_from([(3, 8, 8), (70, 9, 8), (1030, 16, 8)]),
+    st.sampled_from([(3, 8, 8), (70, 9, 8), (2100, 16, 8)]),
     st.sampled_from("fd"),
 )
 def test_random_programs_agree_with_passes_on_and_off(steps, shape, dtype):
