@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tracer.functions.batching import map_flat
 from tracer.functions.subgraphs import run
+from tracer.grads.cotangents import Masked, split
 from tracer.graph import Graph
 from tracer.ops.indexing import iota
-from tracer.ops.shapes import zeros_for
+from tracer.ops.shapes import filled, zeros_for
 from tracer.ops.subscripting import getitem
 from tracer.spec import Array, is_inexact, shaped
 
@@ -53,6 +55,13 @@ def or_zeros(values: Sequence[Array], likes: Sequence[Array], wanted: Sequence[b
     ]
 
 
+def with_mask(cotangent: Any, like: Array) -> Masked:
+    """A cotangent in a form that every branch and every trip can give. `None` is dead throughout."""
+    spec = shaped(like)
+    value, live = (zeros_for(spec), None) if cotangent is None else split(cotangent)
+    return Masked(value, filled(spec.shape, cotangent is not None, bool) if live is None else live)
+
+
 def chosen(values: Sequence[Array], condition: Array, others: Sequence[Array]) -> list[Array]:
     """For each example of a batch, `values` where its condition holds and `others` elsewhere."""
     return [np.where(condition.reshape(-1, *(1,) * (a.ndim - 1)), a, b) for a, b in zip(values, others, strict=True)]
@@ -61,6 +70,6 @@ def chosen(values: Sequence[Array], condition: Array, others: Sequence[Array]) -
 def run_where(graph: Graph, args: Sequence[Array], batched: Sequence[bool], wanted: Array) -> list[Array]:
     """Run `graph` on a batch in which some example is wanted. Each of the others is replaced by that one,
     so it cannot raise, loop for ever or put NaN into a gradient."""
-    source = np.where(wanted, iota(wanted.shape[0]), np.argmax(wanted))
+    source = np.where(wanted, iota(wanted.shape[0]), np.argmax(wanted) if wanted.shape[0] != 0 else 0)
     safe = [getitem(x, source) if has else x for x, has in zip(args, batched, strict=True)]
     return map_flat(lambda _, *xs: run(graph, xs), [wanted, *safe], [True, *batched])

@@ -13,7 +13,7 @@ from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerTypeError
 from tracer.functions.batching import map_flat
 from tracer.functions.boundary import exported, number
-from tracer.functions.control.analysis import chosen, or_zeros, run_where
+from tracer.functions.control.analysis import chosen, or_zeros, run_where, with_mask
 from tracer.functions.control.bodies import (
     agreed,
     any_may_raise,
@@ -25,14 +25,13 @@ from tracer.functions.control.bodies import (
 )
 from tracer.functions.control.outer_state import as_body
 from tracer.functions.subgraphs import in_full, pull_through, push_through, reads_inputs, result_specs, run
-from tracer.grads.cotangents import Masked, split
 from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define
 from tracer.graph import Graph
 from tracer.lazy import lax
 from tracer.op import Op, primitive
 from tracer.ops.casts import cast
-from tracer.ops.shapes import Batched, filled, reshape, zeros_for
+from tracer.ops.shapes import Batched, filled, reshape
 from tracer.spec import Array, shaped
 from tracer.tensor import is_traced
 
@@ -123,15 +122,9 @@ class _CondGradient(Gradient):
         wanted = {i - 1: parent.fragile for i, parent in parents}
 
         def backward(graph: Graph) -> list[Any]:
-            results = []
-            for cotangent, (_, parent) in zip(
-                pull_through(graph, inputs[1:], in_full(g, slot), wanted), parents, strict=True
-            ):
-                # What the branch taken does not use is discarded, as by `where`.
-                value, live = (zeros_for(parent), None) if cotangent is None else split(cotangent)
-                live = filled(parent.shape, cotangent is not None, bool) if live is None else live
-                results.append(Masked(value, live) if parent.fragile else value)
-            return results
+            # What the branch taken does not use is discarded, as by `where`.
+            pulled = map(with_mask, pull_through(graph, inputs[1:], in_full(g, slot), wanted), (p for _, p in parents))
+            return [c if fragile else c.value for c, fragile in zip(pulled, wanted.values(), strict=True)]
 
         return _each_branch(inputs[0], attrs, backward)  # type: ignore[no-any-return]
 

@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from tracer import trees
 from tracer.context import Attrs
 from tracer.functions.batching import map_flat
-from tracer.functions.control.analysis import around_loop, or_zeros, reached, reaching
+from tracer.functions.control.analysis import around_loop, or_zeros, reached, reaching, with_mask
 from tracer.functions.control.scanning import loop, parts, scan_op
-from tracer.functions.subgraphs import pull_through, push_through, reads_inputs, run
-from tracer.grads.families import Gradient, Parents, dense
+from tracer.functions.subgraphs import in_full, pull_through, push_through, reads_inputs, run
+from tracer.grads.cotangents import Masked
+from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define
 from tracer.op import Op
 from tracer.ops.casts import strong
+from tracer.ops.elementwise import keep_op
 from tracer.ops.shapes import Batched, broadcast, move_axis
 from tracer.spec import Array, is_inexact, shape_of
 
@@ -50,6 +55,8 @@ scan_op.batch = _batch
 class _ScanGradient(Gradient):
     """Keeps the carry of each step, and computes the rest of that step again on the way back."""
 
+    fragile = True
+
     def run(self, op: Op, inputs: Sequence[Array], attrs: Attrs) -> tuple[Any, Any]:
         body, carries = attrs["body"], attrs["carries"]
         remembering = body.derived("history", lambda: body.replace(results=body.results + body.parameters[:carries]))
@@ -59,7 +66,7 @@ class _ScanGradient(Gradient):
     def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
         body, counts = attrs["body"], (attrs["carries"], attrs["sequences"])
         n = counts[0]
-        g = list(map(dense, g, slot))
+        g = in_full(g, slot)
         # A carry needs a cotangent only if it lies between a wanted input and a used result.
         varying = around_loop(reached, body, [i in dict(parents) for i in range(len(inputs))], n)
         used = around_loop(reaching, body, [c is not None for c in g], n)
@@ -67,17 +74,28 @@ class _ScanGradient(Gradient):
             v and (i >= n or used[i]) and is_inexact(p.dtype)
             for i, (v, p) in enumerate(zip(varying, body.parameters, strict=True))
         ]
-        wanted = {i: False for i, flag in enumerate(active) if flag}
-        init, xs, captures = parts(inputs, *counts)
+        # Masks cost time on every step, so they go round the loop only if some output was discarded,
+        # or if this loop is a backward pass that has them.
+        discards = Masked in map(type, g[n:]) or any(node.op is keep_op for node in body.nodes)
+        fragile = {i for i, parent in parents if parent.fragile}
+        wanted = {i: discards and (i < n or i in fragile) for i, flag in enumerate(active) if flag}
+        _, xs, captures = parts(inputs, *counts)
+
+        def uniform(found: dict[int, Any], likes: Sequence[Array]) -> list[list[Any]]:
+            """Cotangents for the carry, the slices and the captures, in one form on every step."""
+            full = {i: with_mask(found.get(i), likes[i]) for i in wanted}
+            kept = {i: c if wanted[i] else c.value for i, c in full.items()}
+            return parts([kept.get(i) for i in range(len(likes))], *counts)
 
         def step(state: Any, x: Any) -> Any:
             (g_carry, totals), (carry, slices, g_ys) = state, x
             args = [*carry, *slices, *captures]
-            found = dict(zip(wanted, pull_through(body, args, [*g_carry, *g_ys], wanted), strict=True))
-            g_carry, g_xs, g_captures = parts(or_zeros([found.get(i) for i in range(len(args))], args, active), *counts)
-            return (g_carry, [None if t is None else t + c for t, c in zip(totals, g_captures, strict=True)]), g_xs
+            pulled = pull_through(body, args, [*g_carry, *g_ys], wanted)
+            g_carry, g_xs, g_captures = uniform(dict(zip(wanted, pulled, strict=True)), args)
+            return (g_carry, trees.map_leaves(np.add, totals, g_captures)), g_xs  # adding masks joins them
 
-        start = or_zeros(g[:n], init, active[:n]), or_zeros([None] * len(captures), captures, active[sum(counts) :])
+        g_last, _, totals = uniform(dict(enumerate(g[:n])), body.parameters)
+        start = g_last, totals
         (g_init, g_captures), g_xs = _like(attrs, step, start, (list(out), xs, g[n:]), backwards=True)
         return [[*g_init, *g_xs, *g_captures][i] for i, _ in parents]
 

@@ -165,6 +165,27 @@ def test_what_a_branch_ignores_is_discarded():
     assert tracer.grad(f)(0.0) == 3.0
 
 
+DISCARDING = {
+    "the last output": lambda t, x: t.scan(lambda c, u: (c, np.sqrt(u)), 0.0, x)[1][-1],
+    "an input": lambda t, x: t.scan(lambda c, u: (c, 2 * u), 0.0, np.sqrt(x))[1][0],
+    "by where": lambda t, x: np.sum(np.where(x > 0, t.scan(lambda c, u: (c + u, np.sqrt(u) * c), 1.0, x)[1], 0)),
+    "after the carry fails": lambda t, x: t.scan(lambda c, u: (np.sqrt(c * u) * x[2], c), x[2], x)[1][1],
+}
+
+
+@pytest.mark.parametrize(("name", "on"), [(name, "graph") for name in DISCARDING] + [("after the carry fails", "xla")])
+def test_a_discarded_output_of_scan_contributes_nothing(name, on):
+    slope = lambda x: tracer.grad(lambda x: DISCARDING[name](tracer, x))(x) @ DIRECTION
+    with np.errstate(invalid="ignore"):
+        found = replayed(lambda x: (slope(x), tracer.grad(slope)(x) @ DIRECTION), on)(POINTS[0])
+        assert_same(found, truth(DISCARDING[name], POINTS[0])[1:], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["cond", "while"])
+def test_an_empty_batch(name):
+    assert_same(tracer.vmap(tracer.grad(lambda x: PROGRAMS[name](tracer, x)))(POINTS[:0]), POINTS[:0])
+
+
 def test_an_error_in_a_body_is_numpys_own(engine):
     f = tracer.function(lambda x, n: tracer.fori_loop(0, n, lambda i, total: total + x[i], 0.0))
     assert f(np.ones(3), np.int64(3)) == 3.0
