@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from tracer import trees
-from tracer.context import Attrs, dispatch, floor
+from tracer.context import Attrs, Context, active, dispatch
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.batching import map_flat
 from tracer.functions.boundary import exported, name_of, number, wraps
 from tracer.functions.capture.observing import observers, report_effect
 from tracer.functions.capture.reach import Survey
 from tracer.functions.capture.routing import route
-from tracer.functions.extending import conjugated, fitted, lent
+from tracer.functions.control.outer_state import OuterState
 from tracer.functions.reverse import stop_gradient
 from tracer.functions.signatures import is_traceable
 from tracer.functions.subgraphs import reads_inputs
+from tracer.functions.user_gradients import conjugated, fitted, lent
 from tracer.grads.families import Gradient, Parents, dense
+from tracer.grads.forward import ForwardContext
 from tracer.grads.registry import define
 from tracer.grads.tape import TapeContext
 from tracer.op import Op, primitive
 from tracer.ops.reductions import sum_op
 from tracer.ops.shapes import Batched, all_batched, zeros_for
 from tracer.spec import Array, shaped
-from tracer.tensor import current, is_traced
+from tracer.tensor import contexts_of, current, is_traced
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,6 +39,8 @@ Pullback = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
 
 class custom_vjp(Generic[P, R]):
     """Make a function whose derivative is given by `defvjp`, with JAX's signatures.
+
+    The function and its rules get copies of the arguments.
 
     Parameters
     ----------
@@ -62,6 +67,21 @@ class custom_vjp(Generic[P, R]):
         with the cotangent of each other argument, or `None` for zero."""
         self.fwd, self.bwd = fwd, bwd
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def _refuse_captured_derivatives(self) -> None:
+        """Where the result is computed from constant arguments, mixed derivatives with what it captures are lost."""
+
+        def derivatives(contexts: Iterable[Context]) -> int:
+            return sum(isinstance(context, TapeContext | ForwardContext) for context in contexts)
+
+        if derivatives(active.get()) > 1 and any(derivatives(contexts_of(x)) for x in OuterState(self).tensors):
+            raise TracerError(
+                f"`{name_of(self)}` has a custom_vjp, and captures a value that is differentiated to second order.",
+                "Pass that value as an argument.",
+            )
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         bound = (
             inspect.signature(self.__wrapped__).bind(*args, **kwargs)
@@ -75,17 +95,18 @@ class custom_vjp(Generic[P, R]):
         call = _Call(self, bound.args if bound else args)
         traced = [current(x) for x in call.inputs if is_traced(x)]
         if not traced:
-            return route(self.__wrapped__)(*call.arguments(call.inputs))
+            return route(self.__wrapped__)(*call.arguments(lent(call.inputs)))
         if self.bwd is None:
             raise TracerError(f"`{name_of(self)}` is a custom_vjp without rules.", "Call its defvjp(fwd, bwd) first.")
         top = max((x._context for x in traced), key=lambda context: context.level)
-        on_tape = isinstance(top, TapeContext) and floor.get() is None
+        on_tape = isinstance(top, TapeContext) and active.get()[-1:] == (top,)
         if on_tape:
             below = lent([current(x)._data if top.owns(current(x)) else x for x in call.inputs])
             result, residuals = call.forward(below)
             pullback: Pullback = lambda _, g: call.backward(below, residuals, g)
         else:
-            result = route(self.__wrapped__)(*call.arguments(stop_gradient(call.inputs)))
+            self._refuse_captured_derivatives()
+            result = route(self.__wrapped__)(*call.arguments(lent(stop_gradient(call.inputs))))
             pullback = lambda inputs, g: call.backward(inputs, call.forward(lent(inputs))[1], g)
             if observers.get() and Survey((self.fwd, self.bwd), [], [], ()).meets_traced:
                 report_effect(f"the rules of `{name_of(self)}` capture a traced value")

@@ -12,7 +12,6 @@ from tracer.functions.control import cond, fori_loop, scan, while_loop
 from tracer.functions.custom_vjp import custom_vjp
 from tracer.functions.debugging.comparing import compare_engines
 from tracer.functions.debugging.profiling import profile
-from tracer.functions.extending import define_op, register_gradient
 from tracer.functions.forward import hvp, jvp
 from tracer.functions.function import Function, function
 from tracer.functions.graphs import trace
@@ -21,6 +20,8 @@ from tracer.functions.remat import remat
 from tracer.functions.replicas.collectives import all_gather, pmean, psum
 from tracer.functions.replicas.parallel import parallel
 from tracer.functions.reverse import Tape, grad, stop_gradient, value_and_grad, vjp
+from tracer.functions.user_gradients import register_gradient
+from tracer.functions.user_ops import define_op
 from tracer.graph import Graph
 from tracer.passes import register_pass
 from tracer.placement import devices, to_device

@@ -29,6 +29,10 @@ class OuterState:
                 root: Any = value._view.root if value._view else value
                 self._roots[id(root)] = place.label, root, _snapshot(root)
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [root for _, root, _ in self._roots.values()]
+
     def undo_traced_writes(self) -> list[tuple[str, Tensor, Tensor]]:
         """Give each tensor that was written to its old value. Returns its label, itself and its new value."""
         writes = []

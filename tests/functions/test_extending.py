@@ -170,3 +170,73 @@ def test_a_wrong_bwd_is_named(returned, cause):
     f.defvjp(lambda x: (np.sin(x), None), careless)
     with pytest.raises(tracer.TracerError, match=f"`careless`.*{cause}"):
         tracer.grad(f)(1.0)
+
+
+FLOOR_IN_A_LOOP = tracer.trace(lambda x: tracer.fori_loop(0, 1, lambda _, v: np.floor(v), x), np.float64(0))
+
+
+@pytest.mark.parametrize(
+    "floor",
+    [
+        lambda x: tracer.scan(lambda c, _: (np.floor(c), None), x, length=1)[0],
+        lambda x: tracer.while_loop(lambda v: v % 1 > 0, np.floor, x),
+        lambda x: tracer.cond(x > 0, np.floor, np.ceil, x),
+        tracer.remat(np.floor),
+        tracer.function(np.floor),
+        FLOOR_IN_A_LOOP,
+    ],
+    ids=["scan", "while", "cond", "remat", "function", "graph"],
+)
+def test_a_block_covers_the_subgraphs_that_ran_in_it(floor):
+    def f(x):
+        with tracer.register_gradient(np.floor, straight_through, scoped=True):
+            y = floor(x)
+        return y * y + 10 * floor(x)
+
+    with tracer.use_engine("graph"):
+        for slope in (tracer.grad(f), tracer.grad(tracer.function(f))):
+            assert [slope(np.float64(1.5)), slope(np.float64(2.5))] == [2.0, 4.0]
+        assert tracer.hessian(f)(np.float64(1.5)) == 2.0
+
+
+def test_keywords_may_change_the_number_of_results():
+    op = tracer.define_op(lambda x, twice=False: (x, 2 * x) if twice else x)
+    graph = tracer.trace(lambda x: (op(x), op(x, twice=True), op(x)), tracer.Spec(()))
+    assert graph(1.0) == (1.0, (1.0, 2.0), 1.0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "call"),
+    [
+        ({"batch": lambda _, x: x[0]}, lambda op: tracer.vmap(op)(np.ones((2, 3)))),
+        ({"xla": lambda x: x[0]}, lambda op: tracer.trace(op, np.ones(3)).to_stablehlo()),
+    ],
+)
+def test_a_wrong_batching_rule_or_lowering_is_named(rule, call):
+    with pytest.raises(tracer.TracerError, match=f"`{next(iter(rule))}` rule of `sin`"):
+        call(tracer.define_op(np.sin, **rule))
+
+
+def test_custom_vjp_works_on_a_method_and_on_copies():
+    class Doubler:
+        @tracer.custom_vjp
+        def apply(self, x):
+            x *= 2
+            return np.sum(x)
+
+        apply.defvjp(lambda self, x: (self.apply(x), None), lambda _, g: (None, np.full(2, 2 * g)))
+
+    f = lambda x: Doubler().apply(x) + np.sum(x)
+    assert f(np.ones(2)) == 6
+    assert_same(tracer.value_and_grad(f)(np.ones(2)), (6.0, np.full(2, 3.0)))
+
+
+def test_a_derivative_that_custom_vjp_would_lose_is_refused():
+    def f(x, k):
+        scale = tracer.custom_vjp(lambda a: a * k)
+        scale.defvjp(lambda a: (a * k, None), lambda _, g: (g * k,))
+        return scale(x)
+
+    assert tracer.grad(f, (0, 1))(2.0, 3.0) == (3.0, 2.0)
+    with pytest.raises(tracer.TracerError, match="as an argument"):
+        tracer.grad(tracer.grad(f, 1))(2.0, 3.0)
