@@ -17,6 +17,7 @@ from tracer.functions.batching import leading
 from tracer.functions.boundary import exported, name_of, number, wraps
 from tracer.functions.capture.observing import observers, report_effect
 from tracer.functions.capture.routing import route
+from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.function import Function
 from tracer.functions.replicas.collectives import enclosing
 from tracer.functions.replicas.divergence import diverging
@@ -35,6 +36,9 @@ from tracer.tracing import innermost_trace, trace_body
 P = ParamSpec("P")
 
 Axes = tuple[int | None, ...]
+
+_native_types: set[type] = set()
+"""The types of the leaves that have been found to need no conversion."""
 
 
 class _Carried:
@@ -108,6 +112,10 @@ def parallel(
         if enclosing.get() is not None:
             raise TracerError("parallel is called inside parallel.", "Use vmap for the inner axis.")
         leaves, structure = trees.flatten((args, kwargs))
+        if not _native_types.issuperset(map(type, leaves)):
+            if has_foreign(leaves, takes_device_arrays=True):
+                return call_with_foreign(mapped, args, kwargs)
+            _native_types.update(type(leaf) for leaf in leaves if is_traceable(leaf))
         axes = axes_for(structure)
         operands, others, types = _sorted(leaves, axes)
         engine = current_engine()

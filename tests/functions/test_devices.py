@@ -31,7 +31,7 @@ def devices_are_listed_and_named():
 
 
 def results_stay_on_the_chosen_device():
-    for engine in ("graph", "xla"):
+    for engine in ("eager", "graph", "xla"):
         f = function(lambda x, y: x * 2 + y, engine=engine, device=2)
         result = f(f(to_device(X, 1), 1.0), to_device(X, 3))
         assert where(result) == [2]
@@ -70,6 +70,15 @@ def a_donated_array_is_reused_and_gone():
         f(kept, kept)
 
 
+def a_donated_array_survives_a_call_that_fails():
+    f = function(lambda x, i: x + x[i], donate_argnums=[0])
+    state = f(to_device(X), np.int64(0))
+    with pytest.raises(IndexError):
+        f(state, np.int64(4))
+    assert_same(f(state, np.int64(0)), X + 3 * X[0])
+    assert state.is_deleted()
+
+
 def each_slice_stays_on_its_device():
     f = parallel(lambda x: x + psum(x), devices=[3, 1])
     result = f(f(to_device(X[:2], 0)))
@@ -82,6 +91,13 @@ def device_arrays_pass_through_an_enclosing_function():
     f = function(lambda x: parallel(psum)(x) + 1)
     assert_same(result := f(f(to_device(X))), np.broadcast_to(4 * X.sum(0) + 5, X.shape))
     assert (where(result), f.explain().replays) == ([0, 1, 2, 3], 1)
+
+
+def replicas_run_under_jax_jit():
+    import jax
+
+    x = X.astype(np.float32)
+    assert_same(jax.jit(parallel(psum, out_axes=None))(parallel(np.negative)(to_device(x))), -x.sum(0))
 
 
 def an_axis_longer_than_the_devices_is_refused():
@@ -115,8 +131,10 @@ CHECKS = {case.__name__: functools.partial(replica_cases.check, case, 4) for cas
         results_stay_on_the_chosen_device,
         numpy_arguments_run_on_the_chosen_device,
         a_donated_array_is_reused_and_gone,
+        a_donated_array_survives_a_call_that_fails,
         each_slice_stays_on_its_device,
         device_arrays_pass_through_an_enclosing_function,
+        replicas_run_under_jax_jit,
         an_axis_longer_than_the_devices_is_refused,
         auto_uses_the_devices_that_it_has,
         digits_match_a_single_device,
