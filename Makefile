@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: test demo lint notebooks bench
+.PHONY: test demo lint notebooks bench distilgpt2
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto --maxprocesses 8
@@ -22,6 +22,9 @@ notebooks: $(INSTALLED)
 bench: .venv/peers
 	$(BIN)/python benchmarks/speed.py
 
+distilgpt2: .venv/transformers
+	$(BIN)/python examples/distilgpt2_check.py
+
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --editable ".[dev]"
@@ -29,4 +32,8 @@ $(INSTALLED): pyproject.toml
 
 .venv/peers: $(INSTALLED)
 	$(BIN)/pip install autograd torch==2.13.0
+	touch $@
+
+.venv/transformers: .venv/peers
+	$(BIN)/pip install transformers
 	touch $@
