@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any, ParamSpec
 
 from tracer import overrides, trees
@@ -74,13 +75,17 @@ def map_flat(
         return [context.unwrap(x) if mapped is None or mapped[i] else x for i, x in enumerate(results)]
 
 
+def _is_axis(axis: Any, array: Array) -> bool:
+    return isinstance(axis, Integral) and -len(shape_of(array)) <= int(axis) < len(shape_of(array))
+
+
 def leading(leaves: Sequence[Any], axes: Sequence[int | None], size: Any, transform: str) -> tuple[list[Any], Any]:
     """The leaves with their mapped axes moved to the front, and the length that those axes share."""
     moved = []
     for leaf, axis in zip(leaves, axes, strict=True):
         if axis is not None:
             leaf = number(leaf, f"an argument of {transform}")
-            if not isinstance(axis, int) or not -len(shape_of(leaf)) <= axis < len(shape_of(leaf)):
+            if not _is_axis(axis, leaf):
                 raise TracerValueError(
                     f"{transform} cannot map axis {axis!r} of an argument of shape {shape_of(leaf)}.",
                     "Put None in in_axes for an argument that every example shares.",

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer import trees
+from tracer.errors import TracerTypeError
+from tracer.functions.boundary import checked_callable
 from tracer.functions.forward import jvp
 from tracer.functions.reverse import vjp
 
@@ -32,12 +35,15 @@ def check_grads(
         Check the derivatives of derivatives, in every mix of modes, up to this order.
     modes : sequence of {"fwd", "rev"}
     atol, rtol, eps : float, optional
-        The tolerances and the step. The defaults suit the least precise argument.
+        The tolerances and the step. The defaults suit the least precise argument or result.
     """
     if order < 1 or not modes or not set(modes) <= {"fwd", "rev"}:
         raise ValueError(f"order must be at least 1, and modes among 'fwd' and 'rev', not {order} and {modes}")
+    if not isinstance(args, tuple | list):
+        raise TracerTypeError("check_grads takes a tuple of arguments.", "Write check_grads(f, (x,)).")
     point = tuple(args)
-    precision = max((np.finfo(np.result_type(x, 1.0)).eps for x in trees.leaves(point)), default=0.0)
+    result = checked_callable(f, "check_grads")(*copy.deepcopy(point))
+    precision = max((np.finfo(np.result_type(x, 1.0)).eps for x in trees.leaves((point, result))), default=0.0)
     step = float(precision ** (1 / 3)) if eps is None else eps
     tolerance = float(precision ** (1 / 3))
     rng = np.random.default_rng(0)

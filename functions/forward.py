@@ -9,7 +9,15 @@ import numpy as np
 
 from tracer import trees
 from tracer.errors import TracerTypeError
-from tracer.functions.boundary import differentiable, exported, exported_tree, number, split_aux, wraps
+from tracer.functions.boundary import (
+    checked_callable,
+    differentiable,
+    exported,
+    exported_tree,
+    number,
+    split_aux,
+    wraps,
+)
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.reverse import grad, matching
@@ -35,6 +43,7 @@ def jvp(
     -------
     result, tangent[, aux]
     """
+    checked_callable(fun, "jvp")
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TracerTypeError("jvp takes tuples of primals and tangents.", "Write jvp(f, (x,), (v,)).")
     if has_foreign((primals, tangents)):
@@ -59,6 +68,7 @@ def hvp(fun: Callable[..., Any], primals: Any = None, tangents: Any = None) -> A
     `hvp(fun)` is a function `(x, v, *args)`, as SciPy's `hessp` expects.
     `hvp(fun, primals, tangents)` gives the product at once; its arguments are those of `jvp`.
     """
+    checked_callable(fun, "hvp")
     if (primals is None) != (tangents is None):
         raise TracerTypeError("hvp takes tuples of both primals and tangents.", "Write hvp(f, (x,), (v,)).")
     if primals is not None:

@@ -13,7 +13,7 @@ from tracer.engines import current_engine
 from tracer.engines.xla import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.exchange import has_dlpack
-from tracer.functions.boundary import exported, name_of, number
+from tracer.functions.boundary import checked_callable, exported, name_of, number
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.running import run_graph
@@ -58,7 +58,7 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
     """
     leaves, structure = trees.flatten(args)
     statics = {i: x for i, x in enumerate(leaves) if not (isinstance(x, Spec) or is_traceable(x) or has_dlpack(x))}
-    names = list(map(parameter_of, leaf_names(f, args, {})))
+    names = list(map(parameter_of, leaf_names(checked_callable(f, "trace"), args, {})))
     with TracingContext(name_of(f)) as context:
         inputs = [leaf if i in statics else context.add_parameter(leaf, names[i]) for i, leaf in enumerate(leaves)]
         result = route(f)(*structure.unflatten(inputs))

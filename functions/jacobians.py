@@ -6,31 +6,32 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
-import numpy as np
-
 from tracer.errors import TracerTypeError
 from tracer.functions.batching import map_flat
-from tracer.functions.boundary import exported, exported_tree, with_arguments, wraps
+from tracer.functions.boundary import checked_callable, exported, exported_tree, with_arguments, wraps
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.reverse import Recording, pull_back
-from tracer.ops.shapes import move_axis, reshape, zeros_for
-from tracer.spec import Array, Shaped, shaped
+from tracer.ops.casts import cast
+from tracer.ops.indexing import iota
+from tracer.ops.shapes import filled, move_axis, reshape
+from tracer.sizes import is_symbolic
+from tracer.spec import Array, Shaped, is_inexact, shaped
 
 P = ParamSpec("P")
 
 
 def _spans(specs: Sequence[Shaped]) -> list[slice]:
     """Where each array lies when all are flattened into one vector."""
-    ends = itertools.accumulate((int(spec.size) for spec in specs), initial=0)
+    ends = itertools.accumulate((spec.size for spec in specs), initial=0)
     return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
 
 
 def _on_basis(linear: Callable[..., Sequence[Array]], specs: Sequence[Shaped]) -> list[Array]:
     """A linear map of arrays like `specs`, applied to every unit vector. Results have that axis first."""
-    count = sum(int(spec.size) for spec in specs)
+    count = sum(spec.size for spec in specs)
     basis = [
-        np.eye(count, spec.size, -span.start, spec.dtype).reshape(count, *spec.shape)
+        reshape(cast(iota(count)[:, None] == iota(spec.size) + span.start, spec.dtype), (count, *spec.shape))
         for spec, span in zip(specs, _spans(specs), strict=True)
     ]
     if count == 1:
@@ -43,10 +44,14 @@ def _by_rows(recording: Recording, outputs: Sequence[Shaped]) -> list[list[Array
     return [[part[span] for part in rows] for span in _spans(outputs)]
 
 
+def _no_slope(output: Shaped) -> Array:
+    return filled(output.shape, 0, output.dtype if is_inexact(output.dtype) else float)
+
+
 def _by_columns(recording: Recording, outputs: Sequence[Shaped]) -> list[list[Array]]:
     def push(*tangents: Array) -> list[Array]:
         pushed = recording.tape.forward(recording.slots, tangents, recording.outputs)
-        return [zeros_for(spec) if t is None else t for t, spec in zip(pushed, outputs, strict=True)]
+        return [_no_slope(spec) if t is None else t for t, spec in zip(pushed, outputs, strict=True)]
 
     columns = _on_basis(push, recording.slots)
     return [[move_axis(part[span], 0, -1) for span in _spans(recording.slots)] for part in columns]
@@ -61,7 +66,9 @@ def _is_forward(inputs: Sequence[Shaped], outputs: Sequence[Shaped], holomorphic
         )
     if complex_in or complex_out:
         return complex_out
-    rows, columns = (sum(int(spec.size) for spec in side) for side in (outputs, inputs))
+    rows, columns = (sum(spec.size for spec in side) for side in (outputs, inputs))
+    if is_symbolic((rows, columns)):  # an unknown size is taken to be large
+        return is_symbolic((rows,))
     return rows >= columns > 0 and rows > 1
 
 
@@ -96,4 +103,5 @@ def hessian(
     fun: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[P, Any]:
     """Make a function that returns the Hessian of `fun`: the Jacobian of its Jacobian."""
-    return jacobian(jacobian(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)
+    first = jacobian(checked_callable(fun, "hessian"), argnums, has_aux, holomorphic)
+    return jacobian(first, argnums, has_aux, holomorphic)

@@ -35,6 +35,8 @@ from tracer.tracing import TracingContext
 class CallContext(TracingContext, observing.Observer):
     """A trace that never stops the call. What it cannot replay, it notes as an obstacle."""
 
+    needs_values = True
+
     def __init__(self, name: str, survey: Survey, engine: Engine) -> None:
         super().__init__(name)
         self.survey, self.engine = survey, engine

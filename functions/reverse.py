@@ -9,7 +9,16 @@ import numpy as np
 
 from tracer import trees
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
-from tracer.functions.boundary import differentiable, exported, exported_tree, number, split_aux, with_arguments, wraps
+from tracer.functions.boundary import (
+    checked_callable,
+    differentiable,
+    exported,
+    exported_tree,
+    number,
+    split_aux,
+    with_arguments,
+    wraps,
+)
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.grads.cotangents import split
@@ -133,7 +142,7 @@ def grad(
 
     The parameters are those of `value_and_grad`.
     """
-    both = value_and_grad(fun, argnums, has_aux, holomorphic)
+    both = value_and_grad(checked_callable(fun, "grad"), argnums, has_aux, holomorphic)
 
     @wraps(fun, "grad")
     def gradient(*args: P.args, **kwargs: P.kwargs) -> Any:
@@ -153,7 +162,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     """
     if has_foreign(primals):
         return call_with_foreign(lambda *views: vjp(fun, *views, has_aux=has_aux), primals, {})  # type: ignore[no-any-return]
-    routed = route(fun)
+    routed = route(checked_callable(fun, "vjp"))
     recording = Recording(lambda args: routed(*args), primals, has_aux)
 
     def pullback(cotangent: Any) -> Any:

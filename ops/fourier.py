@@ -12,7 +12,7 @@ from tracer.lazy import jnp
 from tracer.op import Op, primitive
 from tracer.ops.axes import all_axes, as_shape, one_axis
 from tracer.ops.casts import as_inexact, asarray, cast, operand
-from tracer.ops.indexing import getitem_op
+from tracer.ops.indexing import getitem_op, iota
 from tracer.ops.shapes import batch_leading, concatenate_op, filled
 from tracer.overrides import implements
 from tracer.spec import Array, Shaped, Spec
@@ -49,7 +49,7 @@ irfft_op = _transform("irfft", lambda n: n, _lower_irfft)
 
 def multiplicity(n: int, axis: int, ndim: int) -> Array:
     """How often each term of a half spectrum occurs in the whole one, shaped to broadcast along `axis`."""
-    k = np.arange(n // 2 + 1).reshape(-1, *(1,) * (ndim - axis - 1))
+    k = iota(n // 2 + 1).reshape(-1, *(1,) * (ndim - axis - 1))
     return np.where((k == 0) | (2 * k == n), 1, 2).astype(np.float32)
 
 

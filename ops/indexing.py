@@ -66,7 +66,7 @@ def _infer_getitem(x: Shaped, *arrays: Shaped, index: Index) -> Spec:
         if (
             isinstance(array, Constant)
             and Size not in (type(length), type(array.data))
-            and math.prod(selected.gathered)
+            and math.prod(selected.gathered) != 0
         ):
             np.broadcast_to(False, length)[array.data]  # raises NumPy's own error
     return Spec(selected.shape, x.dtype)

@@ -17,8 +17,9 @@ from tracer.errors import Source, TracerValueError, blamed
 from tracer.guard import GuardFailed, guard
 from tracer.op import Op
 from tracer.settings import config
-from tracer.sizes import Size, evaluate
+from tracer.sizes import Size, evaluate, mentions_size
 from tracer.spec import Array, Shaped, shape_of, shaped
+from tracer.tensor import is_traced
 
 T = TypeVar("T")
 
@@ -130,12 +131,15 @@ class Graph:
             return length.as_tensor() if type(length) is Size else length
 
         last_uses = self.derived("last uses", self.last_uses)
+        sized = self.derived("sized", lambda: {node for node in self.nodes if _is_sized(node, node.attrs, {})})
         outer = blamed.get()
         try:
             for node, dead in zip(self.nodes, last_uses, strict=True):
                 blamed.set(_inherit(node.source, outer))
                 attrs = {k: _sized(v, lengths) for k, v in node.attrs.items()} if lengths else node.attrs
                 inputs = [read(value) for value in node.inputs]
+                if node in sized and _is_sized(node, attrs, lengths or {}):
+                    inputs = _in_trace(inputs)
                 if node.errstate:
                     with np.errstate(**node.errstate):
                         result = dispatch(node.op, inputs, attrs)
@@ -232,6 +236,17 @@ def _check_assumed_shapes(node: Node, values: Mapping[Value, Array], lengths: Ma
                 f"it gives {shape_of(values[value])}.",
                 "Trace with fixed sizes for arguments this small.",
             )
+
+
+def _is_sized(node: Node, attrs: Attrs, lengths: Mapping[str, Any]) -> bool:
+    """Whether an op needs a length that is still unknown, and so cannot run on constants."""
+    return mentions_size((*attrs.values(), *(evaluate(value.shape, lengths) for value in node.outputs)))
+
+
+def _in_trace(inputs: list[Array]) -> list[Array]:
+    from tracer.tracing import lift
+
+    return [x if is_traced(x) else lift(x) for x in inputs]
 
 
 def _inherit(source: Source | None, outer: Source | None) -> Source | None:

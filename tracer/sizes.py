@@ -119,6 +119,21 @@ class Size:
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other
 
+    def __rfloordiv__(self, other: Any) -> Any:
+        return Size({(Quotient(other, self),): 1}) if _is_size(other) else other // self.as_tensor()
+
+    def __rmod__(self, other: Any) -> Any:
+        return other - other // self * self
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __abs__(self) -> Any:
+        return abs(self.as_tensor())
+
+    def __rpow__(self, other: Any) -> Any:
+        return other ** self.as_tensor()
+
     def __truediv__(self, other: Any) -> Any:
         return self.as_tensor() / other
 
@@ -144,7 +159,7 @@ class Size:
     def __hash__(self) -> int:
         return 0  # equality can change as anonymous sizes are unified
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TracerError(
             f"this code needs the actual number for the symbolic size {self}.",
             "Give that axis a fixed size in the Spec, or use tracer.function, which traces once per shape.",
@@ -190,6 +205,13 @@ def evaluate(value: Any, lengths: Mapping[str, Any]) -> Any:
 
 def is_symbolic(shape: tuple[Any, ...]) -> bool:
     return Size in map(type, shape)
+
+
+def mentions_size(value: Any) -> bool:
+    """Whether there is a symbolic size in `value`, looking into tuples and slices."""
+    if type(value) is slice:
+        value = (value.start, value.stop, value.step)
+    return any(map(mentions_size, value)) if type(value) is tuple else type(value) is Size
 
 
 def unify(a: Any, b: Any) -> bool:

@@ -42,6 +42,9 @@ class TracingContext(Context):
     ...     graph = context.finalize(np.sqrt(total))
     """
 
+    needs_values = False
+    """Whether every tensor must carry its example, which a symbolic size lacks."""
+
     def __init__(self, name: str = "graph") -> None:
         super().__init__()
         self.name = name
@@ -286,10 +289,10 @@ def innermost_trace() -> TracingContext | None:
 
 def lift(data: Array) -> Array:
     """A constant as a tensor of the running trace, so that ops with symbolic sizes can be applied to it."""
-    context = innermost_trace()
-    if context is None:
-        raise outlived("a trace with symbolic sizes")
-    return Tensor(context, None, context._value_of(data))
+    for context in reversed(active.get()):
+        if isinstance(context, TracingContext) and not context.closed and not context.needs_values:
+            return Tensor(context, None, context._value_of(data))
+    raise outlived("a trace with symbolic sizes")
 
 
 Size.as_tensor = lift  # type: ignore[assignment]

@@ -11,7 +11,7 @@ import numpy as np
 from tracer import trees
 from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerTypeError
-from tracer.functions.boundary import exported
+from tracer.functions.boundary import exported, number
 from tracer.functions.control.bodies import any_may_raise, body_of, loop_body, owned, sharing_captures, stepper
 from tracer.functions.control.branching import as_condition
 from tracer.functions.control.outer_state import as_body
@@ -54,9 +54,11 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
     def counted(state: tuple[Any, Any]) -> tuple[Any, Any]:
         return state[0] + 1, step(*state)
 
-    if is_traced(lower) or is_traced(upper) or type(lower) is Size:
-        if any(spec.shape or spec.dtype.kind not in "iu" for spec in (shaped(lower), shaped(upper))):
-            raise TracerTypeError(f"the bounds of fori_loop must be integers, not {shaped(lower)} and {shaped(upper)}.")
+    bounds = [shaped(number(bound, "a bound of fori_loop")) for bound in (lower, upper)]
+    if any(spec.shape or spec.dtype.kind not in "iu" for spec in bounds):
+        raise TracerTypeError(f"the bounds of fori_loop must be integers, not {bounds[0]} and {bounds[1]}.")
+    # A symbolic size may turn out to be below `lower`, and a scan cannot have a negative length.
+    if is_traced(lower) or is_traced(upper) or type(lower) is Size or (type(upper) is Size and lower > 0):
         first = lower.as_tensor() if type(lower) is Size else lower
         return repeat(lambda state: state[0] < upper, counted, (first, init_val))[1]
     first = operator.index(lower)

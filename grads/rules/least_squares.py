@@ -14,12 +14,13 @@ from tracer.ops.elementwise import keep_op, select
 from tracer.ops.least_squares import pinv_op
 from tracer.ops.matrices import adjoint, as_column, as_row, conjugate
 from tracer.ops.shapes import swap_last
+from tracer.sizes import is_symbolic
 from tracer.spec import Array
 
 
 def _at_constant_rank(g: Array, inverse: Array, a: Array) -> Array:
     """Golub and Pereyra's formula, which repeated singular values do not trouble."""
-    if a.shape[-2] != a.shape[-1] and a.shape[-2] < a.shape[-1]:  # keep the square products small
+    if not is_symbolic(a.shape) and a.shape[-2] < a.shape[-1]:  # keep the square products small
         return swap_last(_at_constant_rank(swap_last(g), swap_last(inverse), swap_last(a)))
     seen = inverse @ swap_last(g)
     outside_range = (swap_last(g) - a @ seen) @ (inverse @ adjoint(inverse))

@@ -142,3 +142,28 @@ def test_scipy_integrates_a_stiff_system(engine):
     path = scipy.integrate.solve_ivp(tracer.function(rate), (0, 1), [1, 1], "Radau", jac=jac, rtol=1e-7, atol=1e-9)
     assert path.njev > 0
     np.testing.assert_allclose(path.y[:, -1], [np.cos(1), 0.5], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "rest"),
+    [
+        *((name, ()) for name in ("grad", "hessian", "hvp", "vjp", "trace", "remat", "define_op")),
+        ("jvp", ((), ())),
+        ("check_grads", ((),)),
+        ("scan", (0.0, np.ones(2))),
+        ("while_loop", (abs, 0.0)),
+    ],
+)
+def test_what_is_not_a_function_is_refused_by_name(name, rest):
+    with pytest.raises(tracer.TracerError, match=f"^{name} takes a function, not int"):
+        getattr(tracer, name)(3, *rest)
+
+
+def test_check_grads_allows_for_a_less_precise_result():
+    tracer.check_grads(lambda x: np.sin(x).astype(np.float32), (np.array([0.3, 0.9]),))
+    with pytest.raises(AssertionError):
+        tracer.check_grads(lambda x: (x * tracer.stop_gradient(x)).astype(np.float32), (np.array([0.3, 0.9]),))
+
+
+def test_the_jacobian_of_a_comparison_is_floating_point_zeros():
+    assert_same(tracer.jacobian(lambda x: x > 0)(np.ones(2)), np.zeros((2, 2)))

@@ -48,6 +48,31 @@ def test_one_trace_serves_every_size(f, declared, shapes, engine):
         assert_same(tracer.value_and_grad(value)(*args), expected)
 
 
+CALLS = {
+    "sort": lambda v: np.sort(v)[1:] * np.median(v),
+    "rfft": lambda v: np.fft.irfft(np.fft.rfft(v) ** 2, len(v)),
+    "pinv": lambda v: np.linalg.pinv(np.stack([v, v * v], 1)),
+    "arithmetic on sizes": lambda v: v * 2.0 ** -len(v) + 9 // len(v) + 9 % len(v) + abs(5 - len(v)),
+    "jacobian": lambda v: tracer.jacobian(np.cumprod)(v),
+    "hessian": lambda v: tracer.hessian(lambda u: np.sum(u**2) ** 2)(v),
+    "a constant branch": lambda v: tracer.cond(v[0] > 0, lambda: np.zeros(len(v)), lambda: v),
+    "mapped cond": tracer.vmap(tracer.grad(lambda u: tracer.cond(u > 0, np.sqrt, np.sin, u))),
+    "a loop that may be empty": lambda v: tracer.fori_loop(5, len(v), lambda i, total: total + v[i], v[0]),
+    "function": tracer.function(lambda v: v / len(v), engine="graph"),
+    "a user's op": lambda v: v * tracer.vmap(tracer.define_op(np.cos))(tracer.stop_gradient(v)),
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_calls_that_need_no_actual_size(call):
+    both = tracer.value_and_grad(lambda v: np.sum(np.sin(call(v))))
+    graph = tracer.trace(both, Spec(("n",)))
+    for n in (4, 7):
+        v = np.random.default_rng(n).normal(size=n)
+        with tracer.use_engine("graph"):
+            assert_same(graph(v), both(v))
+
+
 def test_a_graph_is_usable_inside_other_traces():
     inner = tracer.trace(lambda x: x[1:] / len(x), Spec(("n",)))
     outer = tracer.trace(lambda x: inner(inner(x)), Spec(("m",)))
