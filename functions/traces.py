@@ -11,7 +11,7 @@ import numpy as np
 from tracer import overrides, trees
 from tracer.errors import Source, TracerError
 from tracer.functions.capture.watch import Watch
-from tracer.graph import Graph
+from tracer.graph import Constant, Graph, Node
 from tracer.spec import Array, Shaped
 from tracer.tensor import Tensor, detach, is_traced, peek
 from tracer.tracing import trace_body
@@ -50,8 +50,7 @@ class Trace:
         The first step of an optimiser makes just that change to its parameters.
         """
         graph = self.graph
-        dtypes = {value.dtype for node in graph.walk() for value in (*node.inputs, *node.outputs)}
-        if self.tells_floats_apart or self.escapes or any(d.kind in "fc" and np.finfo(d).bits < 64 for d in dtypes):
+        if self.tells_floats_apart or self.escapes or any(map(_may_narrow_a_python_float, graph.walk())):
             return None
         specs = [Shaped((), x.dtype) if i in positions else x for i, x in enumerate(graph.parameters)]
         return replace(self, graph=trace_body(lambda *args: graph.interpret(args), specs, graph.name)[0], run=None)
@@ -75,6 +74,16 @@ class Slot:
             return inputs[self.position]
         value = results[self.position]
         return np.asarray(value) if self.kind == "0-d array" and isinstance(value, np.generic) else value
+
+
+def _may_narrow_a_python_float(node: Node) -> bool:
+    """A Python float takes on single precision where it meets it, and an `np.float64` does not."""
+
+    def narrow(values: Sequence[Shaped]) -> bool:
+        return any(x.dtype.kind in "fc" and np.finfo(x.dtype).bits < 64 for x in values)
+
+    doubles = [x for x in node.inputs if x.dtype.kind in "fc" and not narrow([x]) and not isinstance(x, Constant)]
+    return bool(doubles) and (narrow(node.outputs) or (narrow(node.inputs) and any(x.weak for x in doubles)))
 
 
 def layouts_of(inputs: Sequence[Array]) -> list[Any]:

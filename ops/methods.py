@@ -15,7 +15,7 @@ from tracer.ops.casts import copy_op, item_op, strong
 from tracer.ops.shapes import reshape
 from tracer.plain import call_on_values
 from tracer.spec import Array, shaped
-from tracer.tensor import Tensor, detach, is_plain, is_scalar, is_traced
+from tracer.tensor import Tensor, contexts_of, detach, is_plain, is_scalar, is_traced, peek, reveal
 
 METHODS: dict[str, Callable[..., Any]] = {}
 """The traced form of each ndarray method."""
@@ -45,7 +45,11 @@ for _name in """
     """.split():
     method(functools.partial(_as_function, getattr(np, _name)), _name)
 method(np.conjugate, "conj")
-method(np.conjugate, "conjugate")
+
+
+@method
+def _conjugate(x: Array) -> Array:
+    return item_op(np.conjugate(x)) if x.weak else np.conjugate(x)
 
 
 @method
@@ -135,7 +139,7 @@ def _round(self: Tensor, ndigits: int | None = None) -> Array:
     return call_on_values(round, (self, ndigits), {}, "`round`") if self.weak else np.round(self, ndigits)
 
 
-class _Flat:
+class Flat:
     """`x.flat`."""
 
     def __init__(self, base: Tensor) -> None:
@@ -161,16 +165,25 @@ class _Flat:
 
 
 def _part(function: Callable[..., Array]) -> property:
-    return property(function, lambda self, value: overrides.write(function(self), ..., value))
+    return property(
+        lambda self: item_op(function(strong(self))) if self.weak else function(self),
+        lambda self, value: overrides.write(function(self), ..., value),
+    )
 
 
 def _other_attribute(self: Tensor, name: str) -> Any:
     """What is left of ndarray and of Python's numbers is about a value or its memory, so needs the value."""
+    if name == "_mask":  # numpy.ma asks for this, and takes `_data` for the values
+        reveal(self, "`numpy.ma`")
     owner = float if self.weak else np.ndarray
     if name.startswith("_") or not hasattr(owner, name):
         raise AttributeError(f"'{owner.__name__}' object has no attribute {name!r}")
     if is_plain(self):
         return getattr(self._data, name)
+    if name in ("flags", "strides") and (example := peek(self)) is not None:
+        for context in contexts_of(self):
+            context.on_layout_use()
+        return getattr(example.view(), name)
     return call_on_values(getattr, (self, name), {}, f"`.{name}`")
 
 
@@ -187,7 +200,7 @@ _ATTRIBUTES: dict[str, Any] = {
     "mT": property(np.matrix_transpose),
     "real": _part(np.real),
     "imag": _part(np.imag),
-    "flat": property(_Flat, lambda self, value: _Flat(self).__setitem__(slice(None), value)),
+    "flat": property(Flat, lambda self, value: Flat(self).__setitem__(slice(None), value)),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.dtype.itemsize * self.size),
     "device": "cpu",

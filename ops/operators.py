@@ -36,6 +36,16 @@ def _is_numeric(x: Any) -> bool:
     )
 
 
+def _has_own_arithmetic(x: Any) -> bool:
+    """Such as an array with units or named axes, which would give another answer as a bare array."""
+    hook = getattr(type(x), "__array_ufunc__", None)
+    return hook not in (None, np.ndarray.__array_ufunc__) and type(x) not in (Tensor, Size) and not is_pandas(x)
+
+
+def _arithmetic_of(x: Any) -> str:
+    return f"the arithmetic of a {type(x).__name__} (take its bare values first)"
+
+
 def _with_stranger(op: Op, tensor: Tensor, other: Any, reflected: bool) -> Array:
     """An operator whose other operand needs converting, or has arithmetic of its own."""
     if is_plain(tensor) and not overrides.any_traced([other]):
@@ -44,6 +54,8 @@ def _with_stranger(op: Op, tensor: Tensor, other: Any, reflected: bool) -> Array
         return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, "a sequence")
     if is_pandas(other):
         return labelled.call(op.ufunc or np.matmul, (other, tensor) if reflected else (tensor, other), {})
+    if _has_own_arithmetic(other):
+        return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, _arithmetic_of(other))
     if not _is_numeric(other):
         return NotImplemented
     return op(operand(other), tensor) if reflected else op(tensor, operand(other))
@@ -73,6 +85,8 @@ def _in_place(op: Op, native: Callable[[Any, Any], Any]) -> Callable[[Tensor, An
     def method(self: Tensor, other: Any) -> Array:
         if is_scalar(self):
             return pure(self, other)
+        if is_pandas(other):
+            other = other.to_numpy()
         if is_plain(self) and not overrides.any_traced([other]):
             return call_on_values(native, (self, other), {}, "")
         result = pure(self, other)
@@ -100,6 +114,8 @@ def _array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwa
         return _ufunc_method(ufunc, method, inputs, kwargs)
     op = ew.UFUNCS.get(ufunc)
     if op is None or kwargs or not (len(inputs) == 1 or all(map(_is_ready, inputs))):
+        if (stranger := next(filter(_has_own_arithmetic, inputs), None)) is not None:
+            return call_on_values(ufunc, inputs, kwargs, _arithmetic_of(stranger))
         return overrides.call(ufunc, inputs, kwargs)
     return dispatch(op, inputs, _NO_ATTRS) if op.code is None else ew.call_ufunc(op, inputs)
 

@@ -16,7 +16,7 @@ _HERE = os.path.dirname(__file__)
 # In a checkout the three subpackages lie beside the core; in a wheel, inside it.
 _OWN_FOLDERS = tuple(os.path.realpath(os.path.join(_HERE, part)) + os.sep for part in ("", "ops", "grads", "functions"))
 _NUMPY_FOLDER = os.path.dirname(np.__file__) + os.sep
-_PASSED_THROUGH = tuple(f"{os.sep}{name}{os.sep}" for name in ("scipy", "optree", "jax"))
+_PASSED_THROUGH = tuple(f"{os.sep}{name}{os.sep}" for name in ("scipy", "optree", "jax", "pandas", "sklearn"))
 
 
 class Source(NamedTuple):

@@ -102,6 +102,8 @@ def call_on_values(function: Callable[..., Any], args: Sequence[Any], kwargs: At
 def _relate(result: Any, sources: list[Array]) -> Any:
     if type(result) in (list, tuple) and np.ndarray in map(type, result):
         return type(result)(_relate(part, sources) for part in result)
+    if hasattr(type(result), "_make") and type(result).__module__.startswith("numpy."):
+        return result._make(_relate(part, sources) for part in result)
     if type(result) is not np.ndarray:
         return result
     for source in sources:

@@ -16,6 +16,8 @@ from tracer.sizes import Size
 from tracer.spec import PYTHON_TYPES
 from tracer.tensor import Tensor, is_scalar, is_traced
 
+_APPARENT_TYPES = (np.ndarray, np.float64, np.float32, np.complex128, np.int64, int)
+
 
 def apparent_type(value: Any) -> type:
     """The type that `value` would have if nothing were traced."""
@@ -38,7 +40,18 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
         and issubclass(float, kinds) == issubclass(np.float64, kinds)
     ):
         return issubclass(float, kinds)
-    return isinstance(value, kinds) or (type(value) in (Tensor, Size) and issubclass(apparent_type(value), kinds))
+    if type(value) is not Tensor and type(value) is not Size:
+        return isinstance(value, kinds)
+    # Every tensor can be iterated over as far as `collections.abc` can tell, but a scalar cannot.
+    return issubclass(apparent_type(value), kinds) or (isinstance(value, kinds) and not issubclass(np.ndarray, kinds))
+
+
+def pattern_class(kind: Any) -> Any:
+    """What to use for `kind` in a class pattern, so that tensors match as the real things would."""
+    if kind is bool or not any(isinstance(kind, type) and issubclass(x, kind) for x in _APPARENT_TYPES):
+        return kind
+    check = {"__instancecheck__": lambda _, value: _isinstance(value, kind)}
+    return type("Pattern", (type(kind),), check)(kind.__name__, (kind,), {})
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import inspect
-import logging
 import sys
 import types
 from typing import Any, NamedTuple
@@ -41,7 +40,7 @@ _IMPURE_NAMES = frozenset(
 )
 _DATA_PACKAGES = frozenset({"argparse", "pathlib", "jax", "jaxlib"})
 _HARMLESS = frozenset({"catch_warnings", "simplefilter", "filterwarnings", "getLogger"})
-_LOG_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
+_LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
 
 
 def is_pure_module(name: str) -> bool:
@@ -61,7 +60,7 @@ def has_effect(function: Any) -> bool:
 
 def is_silent(function: Any) -> bool:
     """Whether a function of `logging` does nothing at the present level. Running traces then watch that level."""
-    logger, name = getattr(function, "__self__", logging.root), getattr(function, "__name__", "")
+    logger, name = getattr(function, "__self__", sys.modules["logging"].root), getattr(function, "__name__", "")
     if name != "isEnabledFor" and (name not in _LOG_LEVELS or logger.isEnabledFor(_LOG_LEVELS[name])):
         return False
     for observer in observers.get():

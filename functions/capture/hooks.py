@@ -6,7 +6,9 @@ become handles, and a running trace may lend a tensor for a captured number.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import itertools
 import operator
 import types
 from collections.abc import Callable
@@ -16,15 +18,17 @@ import numpy as np
 
 from tracer import labelled, overrides
 from tracer.exchange import is_pandas
+from tracer.functions.capture.builtins import BUILTINS, apparent_type, pattern_class
 from tracer.functions.capture.libraries import is_users_class
+from tracer.functions.capture.objects import assigned, entered, get_attribute, iterated, set_attribute, special
 from tracer.functions.capture.observing import observers
-from tracer.functions.capture.routing import route, users_method
+from tracer.functions.capture.routing import library_routes, route, users_method
 from tracer.ops.sparse import is_sparse_matrix, sparse_product
 from tracer.ops.subscripting import getitem
 from tracer.plain import adopt, call_on_values
 from tracer.tensor import Tensor, is_traced
 
-__all__ = ["attribute", "route", "subscripted", "variable"]
+__all__ = ["assigned", "attribute", "entered", "iterated", "pattern_class", "route", "subscripted", "variable"]
 
 ACTS_FOR_USER = True
 """Tells a symbolic size that a comparison made here is the user's own."""
@@ -39,23 +43,12 @@ def variable(name: str, value: Any) -> Any:
 
 
 def attribute(owner: Any, name: str) -> Any:
-    kind = type(owner)
-    getter = None if kind in _FAMILIAR else _users_getter(owner, name)
-    value = getattr(owner, name) if getter is None else getter()
+    if type(owner) not in _FAMILIAR:
+        value = get_attribute(owner, name)
+    else:
+        value = apparent_type(owner) if name == "__class__" else getattr(owner, name)
     watching = observers.get()
     return watching[-1].on_read(owner, name, value) if watching else value
-
-
-def _users_getter(owner: Any, name: str) -> Callable[[], Any] | None:
-    """The routed getter of a property."""
-    bases = type(owner).__mro__
-    if type(owner) is super:
-        bases = owner.__self_class__.__mro__  # type: ignore[attr-defined]
-        bases, owner = bases[bases.index(owner.__thisclass__) + 1 :], owner.__self__  # type: ignore[attr-defined]
-    found = next((vars(base)[name] for base in bases if name in vars(base)), None)
-    if type(found) is not property or hasattr(type(owner), "__getattr__"):
-        return None
-    return functools.partial(route(found.fget), owner)
 
 
 class _ArraySubscripts:
@@ -136,8 +129,12 @@ def _binary(native: Callable[[Any, Any], Any], names: tuple[str, ...], reflected
             return _fresh(result, a) if type(result) is np.ndarray else result
         if _is_sparse_product(names[-1], a, b):
             return sparse_product(a, b)
-        if native is operator.matmul and is_pandas(a) and (type(b) is labelled.Labelled or overrides.any_traced([b])):
-            return labelled.call(np.matmul, (a, b), {})  # the one operator of pandas that never gives way
+        if is_pandas(a) and (type(b) is labelled.Labelled or overrides.any_traced([b])):
+            # These operators of pandas never give way.
+            if native is operator.matmul:
+                return labelled.call(np.matmul, (a, b), {})
+            if len(names) > 1 and type(a) is not labelled.Labelled:
+                return labelled.call(native, (a, b), {})
         # Python lets a subclass on the right go first; that rare case is left to it.
         if type(a) is type(b) or not isinstance(b, type(a)):
             name = next((name for name in names if hasattr(type(a), name)), names[0])
@@ -153,12 +150,8 @@ def _binary(native: Callable[[Any, Any], Any], names: tuple[str, ...], reflected
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
-    native = getattr(operator, name)
-
-    def hook(a: Any) -> Any:
-        return _fresh(native(a)) if type(a) in _FAMILIAR else (users_method(type(a), name) or native)(a)
-
-    return hook
+    native, routed = getattr(operator, name), special(name)
+    return lambda a: _fresh(native(a)) if type(a) in _FAMILIAR else routed(a)
 
 
 # The hooks for operators are named after the classes of their syntax nodes.
@@ -176,3 +169,46 @@ for _node, _pair in _COMPARISONS.items():
     _plain, _reflected = (f"__{name}__" for name in _pair.split())
     globals()[_node] = _binary(getattr(operator, _plain), (_plain,), _reflected)
 UAdd, USub, Invert = _unary("__pos__"), _unary("__neg__"), _unary("__invert__")
+
+
+def _sum(terms: Any, /, start: Any = 0) -> Any:
+    terms = iter(iterated(terms))
+    numbers: list[Any] = []
+    for term in terms:
+        if type(term) not in (int, float, bool):
+            return functools.reduce(globals()["Add"], itertools.chain([term], terms), sum(numbers, start))
+        numbers.append(term)  # Python adds these with more care than `+` does
+    return sum(numbers, start)
+
+
+def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
+    if default and type(owner) is Tensor and not hasattr(apparent_type(owner), name):
+        return default[0]
+    try:
+        return attribute(owner, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+def _replace(obj: Any, /, **changes: Any) -> Any:
+    kept = {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj) if field.init}
+    return route(type(obj))(**kept | changes)
+
+
+def _iterating(native: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: native(*map(iterated, args), **kwargs)
+
+
+_BUILTINS: dict[Any, Callable[..., Any]] = {
+    abs: _unary("__abs__"),
+    float: special("__float__", BUILTINS[float]),
+    next: special("__next__", next),
+    sum: _sum,
+    getattr: _getattr,
+    setattr: set_attribute,
+    dataclasses.replace: _replace,
+    **{native: _iterating(native) for native in (list, tuple, zip, enumerate)},
+}
+library_routes.update(_BUILTINS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tracer.functions.boundary import exported
@@ -19,16 +19,27 @@ _MUTABLE = (list, dict, collections.deque)
 def settle(value: Any, originals: Mapping[int, Any]) -> Any:
     """`value` with its tensors replaced, in place where it is mutable.
     `originals` maps the id of a stand-in to the argument that it stood for."""
-    done: dict[int, Any] = dict(originals)
+    return replace_within(value, originals, _exported)
+
+
+def _exported(item: Any) -> Any:
+    if type(item) is Labelled:
+        return item.real_form()
+    return exported([item], [] if item._context.level == 0 else [detach(item)])[0]
+
+
+def replace_within(
+    value: Any, replacements: Mapping[int, Any], for_stand_in: Callable[[Any], Any] = lambda item: item
+) -> Any:
+    """Replace objects, by their ids, throughout Python's containers and the user's own objects."""
+    done: dict[int, Any] = dict(replacements)
 
     def visit(item: Any) -> Any:
         if id(item) in done:
             return done[id(item)]
         kept.append(item)  # so that its id is not reused
-        if type(item) is Tensor:
-            done[id(item)] = exported([item], [] if item._context.level == 0 else [detach(item)])[0]
-        elif type(item) is Labelled:
-            done[id(item)] = item.real_form()
+        if type(item) is Tensor or type(item) is Labelled:
+            done[id(item)] = for_stand_in(item)
         elif isinstance(item, tuple):
             parts = list(map(visit, item))
             same = all(a is b for a, b in zip(parts, item, strict=True))

@@ -251,7 +251,8 @@ class Survey:
         names = names_in(code)
         self._code.update(map(id, nested_code(code)))
         self._attributes |= names.attributes | names.unhooked | names.probed | _REFLECTION.intersection(names.globals)
-        self._attributes |= {f"__{name}__" for name in ("str", "repr") if name in names.globals}
+        if "str" in names.globals or "repr" in names.globals:
+            self._attributes |= {"__str__", "__repr__"}
         self._probed |= names.probed
         self._unliftable |= names.unhooked
         self._unliftable |= names.stored | names.shadowed if calls is Calls.ROUTED else names.lines.keys()

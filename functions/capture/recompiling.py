@@ -87,7 +87,8 @@ def _compile(definition: Definition, scopes: Scopes, like: CodeType) -> CodeType
     candidates = (
         c for c in nested_code(compiled) if c.co_name == like.co_name and c.co_firstlineno == like.co_firstlineno
     )
-    return next((c for c in candidates if c.co_varnames[:1] == like.co_varnames[:1]), compiled)
+    arguments = like.co_varnames[: like.co_argcount]
+    return next((c for c in candidates if c.co_varnames[: c.co_argcount] == arguments), compiled)
 
 
 _INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "MAKE_CELL", "COPY_FREE_VARS", "JUMP_FORWARD"})
@@ -170,6 +171,8 @@ class _Router(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         self.generic_visit(node)
+        if isinstance(node.ctx, ast.Store):
+            node.value = _hook("assigned", node.value, node.value)
         if not isinstance(node.ctx, ast.Load):
             return node
         private = self._class_name.strip("_") and node.attr.startswith("__") and not node.attr.endswith("__")
@@ -204,6 +207,36 @@ class _Router(ast.NodeTransformer):
         old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
         new = _hook(f"InPlace{type(node.op).__name__}", node, old, node.value)
         return ast.copy_location(ast.Assign([node.target], new), node)
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        return self._through("iterated", node, "iter")
+
+    visit_comprehension = visit_For
+
+    def visit_Starred(self, node: ast.Starred) -> ast.AST:
+        return self._through("iterated", node, "value") if isinstance(node.ctx, ast.Load) else self.generic_visit(node)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        unpacks = len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List)
+        return self._through("iterated", node, "value") if unpacks else self.generic_visit(node)
+
+    def visit_withitem(self, node: ast.withitem) -> ast.AST:
+        return self._through("entered", node, "context_expr")
+
+    def visit_Match(self, node: ast.Match) -> list[ast.AST]:
+        """A pattern cannot hold a call, so each class goes through a variable that no source can name."""
+        patterns = [part for case in node.cases for part in ast.walk(case.pattern) if isinstance(part, ast.MatchClass)]
+        steps: list[ast.AST] = []
+        for pattern in patterns:
+            name, value = f"<{ast.unparse(pattern.cls)}>", _hook("pattern_class", pattern.cls, pattern.cls)
+            steps.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), node.subject))
+            pattern.cls = ast.copy_location(ast.Name(name, ast.Load()), pattern.cls)
+        return [*steps, self.generic_visit(node)]
+
+    def _through(self, hook: str, node: ast.AST, field: str) -> ast.AST:
+        self.generic_visit(node)
+        setattr(node, field, _hook(hook, getattr(node, field), getattr(node, field)))
+        return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
         outer, self._class_name = self._class_name, node.name

@@ -5,19 +5,22 @@ Nothing is patched. A routed function is a new function object with the original
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import functools
 import importlib
 import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer import overrides
 from tracer.context import active
+from tracer.functions.capture import containers
 from tracer.functions.capture.builtins import BUILTINS, apparent_type
 from tracer.functions.capture.comparing import read_cell
 from tracer.functions.capture.effects import has_effect, is_silent, makes_generator
@@ -26,15 +29,16 @@ from tracer.functions.capture.observing import observers, report_effect
 from tracer.functions.capture.recompiling import nested_code, recompile
 from tracer.ops.applying import call_vectorized
 from tracer.ops.elementwise import UFUNCS
-from tracer.ops.methods import METHODS
+from tracer.ops.methods import METHODS, Flat
 from tracer.ops.sparse import is_sparse_matrix, sparse_product
 from tracer.plain import borrow, call_on_values
-from tracer.tensor import Tensor, is_traced
+from tracer.tensor import Tensor, is_traced, reveal
 
 _routed_code: dict[int, types.CodeType | None] = {}
 """By the id of a code object that is still alive: its routed form, or `None` if it has no source."""
 _already_routed: set[int] = set()
-_library_routes: dict[Any, Callable[..., Any]] = dict(BUILTINS)
+library_routes: dict[Any, Callable[..., Any]] = BUILTINS | containers.ROUTES
+"""What to call in place of each long-lived library callable met so far."""
 
 _TAKES_CALLBACKS = frozenset({map, filter, sorted, min, max, functools.reduce})
 # Traced values can reach these through a function or an iterator, when no argument is traced.
@@ -46,7 +50,7 @@ _LONG_LIVED = (np.ufunc, type(np.sum), type, types.BuiltinFunctionType, types.Fu
 def route(function: Any) -> Any:
     """What to call in place of `function` so that traced values survive."""
     kind = type(function)
-    if kind in _LONG_LIVED and (known := _library_routes.get(function)) is not None:
+    if kind in _LONG_LIVED and (known := library_routes.get(function)) is not None:
         return known
     if kind is types.FunctionType and is_users_function(function):
         return _route_users(function)
@@ -66,9 +70,16 @@ def route(function: Any) -> Any:
     return _route_library(function) if callable(function) else function
 
 
+def class_attribute(bases: Sequence[type], name: str) -> Any:
+    for base in bases:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
 def users_method(kind: type, name: str) -> Any:
     """The routed form of a method, if the user wrote it."""
-    method = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+    method = class_attribute(kind.__mro__, name)
     return _route_users(method) if type(method) is types.FunctionType and is_users_function(method) else None
 
 
@@ -103,24 +114,34 @@ def _route_class(kind: Any) -> Any:
     initialise = kind.__init__
     if type(kind).__call__ is not type.__call__ or type(initialise) is not types.FunctionType:
         return kind
-    if is_generated(initialise):
-        # A dataclass's `__init__` has no source, and would call `__post_init__` unrouted. So have it
-        # call something harmless, unless there are init-only fields to pass on.
-        if not hasattr(kind, "__post_init__") or kind.__post_init__.__code__.co_argcount > 1:
-            return kind
-        names = tuple("__sizeof__" if name == "__post_init__" else name for name in initialise.__code__.co_names)
-        initialise = _with(initialise, initialise.__code__.replace(co_names=names), initialise.__closure__)
 
     def construct(*args: Any, **kwargs: Any) -> Any:
         instance = object.__new__(kind) if kind.__new__ is object.__new__ else kind.__new__(kind, *args, **kwargs)
         if is_generated(initialise):
-            initialise(instance, *args, **kwargs)
-            route(instance.__post_init__)()
+            _initialise_dataclass(instance, *args, **kwargs)
         elif isinstance(instance, kind):
             route(instance.__init__)(*args, **kwargs)
         return instance
 
     return construct
+
+
+def _initialise_dataclass(instance: Any, /, *args: Any, **kwargs: Any) -> None:
+    """A generated `__init__` has no source, and would call factories and `__post_init__` unrouted."""
+    initialise = type(instance).__init__
+    code, fields = initialise.__code__, getattr(instance, "__dataclass_fields__", {}).values()
+    factories = {id(field.default_factory) for field in fields if field.default_factory is not dataclasses.MISSING}
+    cells = tuple(
+        types.CellType(route(cell.cell_contents)) if id(cell.cell_contents) in factories else cell
+        for cell in initialise.__closure__ or ()
+    )
+    # Have it call something harmless instead, unless there are init-only fields to pass on.
+    defers = "__post_init__" in code.co_names and instance.__post_init__.__code__.co_argcount == 1
+    if defers:
+        code = code.replace(co_names=tuple("__sizeof__" if n == "__post_init__" else n for n in code.co_names))
+    _with(initialise, code, cells)(instance, *args, **kwargs)
+    if defers:
+        route(instance.__post_init__)()
 
 
 def _route_decorated(wrapper: types.FunctionType) -> Any:
@@ -147,7 +168,8 @@ def _with(function: types.FunctionType, code: types.CodeType, closure: Any) -> t
 
 def _route_library(function: Any) -> Any:
     owner = getattr(function, "__self__", None)
-    package = package_of(module_of(function))
+    module = module_of(function)
+    package = package_of(module)
     if package != "tracer" and type(function) is types.FunctionType and hasattr(function, "__wrapped__"):
         if (decorated := _route_decorated(function)) is not None:
             return decorated
@@ -163,6 +185,14 @@ def _route_library(function: Any) -> Any:
         routed = functools.partial(_call_method, function)
     elif is_sparse_matrix(owner) and function.__name__ == "dot":
         routed = lambda x: sparse_product(owner, x) if is_traced(x) and x.shape else _call_library(function, x)
+    elif function is np.array or function is np.asarray:
+        routed = functools.partial(_convert, function)
+    elif type(owner).__name__.endswith("_frozen") and package == "scipy" and hasattr(owner, "dist"):
+        routed = functools.partial(_call_frozen, function)
+    elif module.startswith(("numpy.ma.", "statistics")):  # these would mistake a tensor for something else
+        routed = lambda *args, **kwargs: call_on_values(function, args, kwargs, f"`{overrides.name_of(function)}`")
+    elif module.startswith("numpy.testing"):  # no derivative flows through an assertion
+        routed = lambda *args, **kwargs: function(*map(reveal, args), **kwargs)
     elif hasattr(function, "cache_info"):
         routed = functools.partial(_call_cached, function)
     elif makes_generator(function):
@@ -181,7 +211,7 @@ def _route_library(function: Any) -> Any:
         routed = functools.partial(_call_back, function)
     is_global = isinstance(owner, types.ModuleType | None) and "<" not in getattr(function, "__qualname__", "")
     if type(function) in _LONG_LIVED and is_global and not getattr(function, "__closure__", None):
-        _library_routes[function] = routed
+        library_routes[function] = routed
     return routed
 
 
@@ -195,9 +225,14 @@ def _with_routed_callbacks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
         is_callback = isinstance(
             value, types.FunctionType | types.MethodType | types.BuiltinFunctionType | functools.partial
         )
-        return route(value) if is_callback else value
+        return route(value) if is_callback or _is_only_callable(value) else value
 
     return list(map(routed, args)), {key: routed(value) for key, value in kwargs.items()}
+
+
+def _is_only_callable(value: Any) -> bool:
+    """Whether an object is the user's, and a library could want nothing from it but to call it."""
+    return callable(value) and all(map(is_users_class, type(value).__mro__[:-1]))
 
 
 def _call_back(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -213,6 +248,30 @@ def _call_form(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     args = tuple(_with_routed_callbacks(tuple(arg), {})[0] if type(arg) is list else arg for arg in args)
     return overrides.call_form(override, function, *_with_routed_callbacks(args, kwargs))
+
+
+def _as_array_like(value: Any) -> Any:
+    kind = type(value)
+    if kind is Tensor or kind is np.ndarray:
+        return value
+    convert = containers.ARRAY_LIKES.get(kind) or users_method(kind, "__array__")
+    return value if convert is None else convert(value)
+
+
+def _convert(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not args or not active.get():
+        return _call_library(function, *args, **kwargs)
+    return containers.convert(function, _as_array_like(args[0]), *args[1:], **kwargs)
+
+
+def _call_frozen(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a frozen distribution, such as `norm(mean, 1.0).logpdf`."""
+    frozen = method.__self__
+    unfrozen = getattr(getattr(sys.modules["scipy.stats"], frozen.dist.name, None), method.__name__, None)
+    if len(args) == 1 and not kwargs and overrides.override_for(unfrozen):
+        if type(unfrozen.__self__) is type(frozen.dist):  # type: ignore[union-attr]
+            return _call_library(unfrozen, *args, *frozen.args, **frozen.kwds)
+    return _call_library(method, *args, **kwargs)
 
 
 def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -239,6 +298,8 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not active.get():
         return function(*args, **kwargs)
     if function.__hash__ is not None and overrides.override_for(function):
+        if args and type(args[0]) in (collections.deque, Flat):
+            args = _as_array_like(args[0]), *args[1:]
         return overrides.call(function, args, kwargs)
     positional, named = _with_routed_callbacks(args, kwargs)
     compiled = isinstance(function, np.ufunc | types.BuiltinFunctionType | types.MethodDescriptorType | type(np.sum))
@@ -249,6 +310,8 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _call_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A method of a real ndarray, such as `plain.dot(traced)`."""
+    if method.__name__ == "astype" and containers.holds_traced(method.__self__):
+        return containers.convert(np.array, method.__self__, *args, **kwargs)
     if method.__name__ in METHODS and overrides.any_traced([*args, *kwargs.values()]):
         return METHODS[method.__name__](borrow(method.__self__), *args, **kwargs)
     return call_on_values(method, args, kwargs, f"`ndarray.{method.__name__}`")

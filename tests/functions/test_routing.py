@@ -1,18 +1,23 @@
 """Call routing: what NumPy's protocols cannot see, in every place that users write it."""
 
+import collections
 import contextlib
+import copy
 import dataclasses
 import functools
 import importlib
 import math
+import numbers
 import operator
 import sys
 import traceback
 from math import exp as scalar_exp
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.signal
+import scipy.stats
 from IPython.core.interactiveshell import InteractiveShell
 from numpy import array as make
 
@@ -49,6 +54,37 @@ class Derived(Base):
     def level(self):
         return super().level * float(self.x[0])
 
+    @level.setter
+    def level(self, value):
+        self.x = np.array([value, 1.0, value])
+
+    @functools.cached_property
+    def once(self):
+        return hidden(self.x)
+
+    def __getattr__(self, name):
+        if name != "missing":
+            raise AttributeError(name)
+        return hidden(self.x)
+
+    def __iter__(self):
+        yield from (hidden(self.x), 2.0)
+
+    def __enter__(self):
+        return hidden(self.x)
+
+    def __exit__(self, *error):
+        pass
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array([self.x[0], self.x[2]])
+
+    def __abs__(self):
+        return hidden(self.x)
+
+    def __float__(self):
+        return float(hidden(self.x))
+
     def __call__(self, k):
         return scalar_exp(self.x[k])
 
@@ -76,8 +112,10 @@ class Derived(Base):
 @dataclasses.dataclass
 class Record:
     x: np.ndarray
+    buffer: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(3))
 
     def __post_init__(self):
+        self.buffer += self.x
         self.pair = np.array([self.x[0], self.x[1]])
 
 
@@ -132,6 +170,63 @@ def statements(x):
     return total + Local().get() + b.sum() + sum(v for v in x.tolist()) + x[0].item()
 
 
+def special_methods(x):
+    thing = Derived(x)
+    thing.level *= 2
+    a, b = thing
+    with thing as k:
+        return a * b + k + sum(thing) + max(*thing) + sum(v for v in thing) + abs(thing) + float(thing)
+
+
+def type_tests(x):
+    assert isinstance(x[0], numbers.Real) and not isinstance(x[0], collections.abc.Iterable)
+    assert x.__class__ is np.ndarray and getattr(x[0], "__len__", None) is None and x.flags.c_contiguous
+    assert type(x[0].item().real) is float
+    match x, x[0], Record(x):
+        case np.ndarray(ndim=1), float(k), Record(y):
+            return k * y[1]
+    return 0.0
+
+
+def copies(x):
+    arrays = [copy.deepcopy({"u": plain})["u"][0], abs(plain)[1], sum([plain, plain])[2], np.linalg.eigh(plain)[0]]
+    for array in arrays:
+        array += x
+    return np.prod(arrays[:2]) + np.sum(arrays)
+
+
+def objects(x):
+    ragged, square = np.array([x[:1], x], dtype=object), np.array([[x[0], 1], [0, x[1]]], dtype=object)
+    return ragged[1].prod() + np.linalg.det(square.astype(float)) + np.array(square.dot(square), float).sum()
+
+
+table = pd.DataFrame({"t": [0.0, 1.0, 2.0, 4.0], "y": [1.0, np.nan, 2.0, 0.5]}, index=list("abcd"))
+
+
+class Percent:
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+    def __array_ufunc__(self, ufunc, method, *inputs):
+        return ufunc(*(self.values / 100 if value is self else value for value in inputs))
+
+
+def increased(a, b):
+    a += b
+    return a
+
+
+def residuals(x):
+    r = table.y - x[0] * table.t - np.multiply(table.t**2, x[1])
+    r += x[2]
+    total = np.zeros(4)
+    total += table.t * x[0]
+    return r.std() + np.std(r) + np.exp(-r).mean() + np.sum(r**2) + np.where(table.t > 1, r, 0) @ total
+
+
 first, second = (lambda x: np.array([x[0]]).sum()), (lambda x: np.array([x[1] ** 2]).sum())
 
 PLACES = {
@@ -143,6 +238,16 @@ PLACES = {
     "operators": lambda x: (Derived(x) + Derived(x)) + 2 * Derived(x) + -Derived(x),
     "static and class methods": lambda x: Derived.static(x) + Derived.made(x).value(),
     "dataclass": lambda x: Record(x).pair.prod(),
+    "replaced dataclass": lambda x: dataclasses.replace(Record(x), x=2 * x).buffer.prod(),
+    "special methods": special_methods,
+    "other attributes": lambda x: Derived(x).once + Derived(x).missing + getattr(Derived(x), "le" + "vel"),
+    "type tests": type_tests,
+    "copies": copies,
+    "arrays of objects": objects,
+    "array-likes": lambda x: np.asarray(Derived(x)).prod() + np.mean(collections.deque(x)) + np.prod(x.flat),
+    "enumeration": lambda x: np.testing.assert_array_less(0, x) or sum(i * v for (i,), v in np.ndenumerate(x)),
+    "pandas": residuals,
+    "frozen distribution": lambda x: scipy.stats.norm(x[0], scale=x[1]).logpdf(x).sum(),
     "decorated": decorated,
     "singledispatch": lambda x: dispatched(x),
     "context manager": with_block,
@@ -225,6 +330,24 @@ def test_an_edited_file_never_runs(installed, edit):
 def test_without_source_what_protocols_miss_is_refused(body):
     with pytest.raises(tracer.TracerError, match="gradient would be lost"):
         tracer.grad(eval(f"lambda x: {body}"))(x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sum(np.ma.masked_invalid([1, np.nan, 2]) - x),
+        lambda x: np.ma.getdata(x).sum(),
+        lambda x: (x[0] * table.t + table.t[::-1]).sum(),
+        lambda x: (x * Percent(plain[1])).sum(),
+        lambda x: np.add(x, Percent(plain[1])).sum(),
+        lambda x: increased(table.t.copy(), x[0]).sum(),
+        lambda x: (x[0] * table.y).median(),
+    ],
+)
+def test_arithmetic_that_a_bare_array_would_get_wrong_is_refused(f):
+    with pytest.raises(tracer.TracerError, match=r"test_routing.py:\d+"):
+        tracer.grad(f)(x)
+    assert_same(tracer.function(f)(x), f(x))
 
 
 def test_an_untraced_call_is_named():
