@@ -10,6 +10,7 @@ import ast
 import copy
 import dis
 import functools
+import itertools
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -115,20 +116,28 @@ def _actions(code: CodeType, ignored_lines: set[int]) -> set[Any]:
         if part is not code and part.co_firstlineno in ignored_lines:
             continue
         actions.add((part.co_varnames[: part.co_argcount + part.co_kwonlyargcount], part.co_posonlyargcount))
-        previous = ""
-        for step in dis.get_instructions(part):
-            name, place = step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), step.positions
-            if name in _INCIDENTAL or place is None or not place.lineno or place.lineno in ignored_lines:
-                continue
-            argument = None if step.opcode in dis.hasjrel or isinstance(step.argval, CodeType) else step.argval
-            if isinstance(argument, str) and previous == "STORE_NAME":  # a nested class's qualified name
-                argument = argument.rpartition(".")[2]
-            where = (place.end_lineno, place.end_col_offset)
-            if name == "KW_NAMES":  # its own place depends on how the callee was loaded
-                argument, where = part.co_consts[step.arg or 0], (None, None)
-            actions.add((name, argument if isinstance(argument, frozenset) else repr(argument), where))
-            previous = name
+        steps = [step for step in dis.get_instructions(part) if step.opname not in _INCIDENTAL]
+        for line, on_line in itertools.groupby(steps, lambda step: step.positions and step.positions.lineno):
+            if line and line not in ignored_lines:
+                actions.update(_actions_on_line(part, line, list(on_line)))
     return actions
+
+
+def _actions_on_line(code: CodeType, line: int, steps: list[dis.Instruction]) -> Iterator[Any]:
+    names = ["", *(step.opname.replace("LOAD_METHOD", "LOAD_ATTR") for step in steps), ""]
+    variables: list[str] = []
+    for previous, name, following, step in zip(names, names[1:], names[2:], steps, strict=False):
+        if "_FAST" in name:  # two of these may be fused into one, so only their order counts
+            variables += step.argval if type(step.argval) is tuple else [step.argval]
+            continue
+        argument = None if step.opcode in dis.hasjrel or isinstance(step.argval, CodeType) else step.argval
+        if isinstance(argument, str) and previous == "STORE_NAME":  # a nested class's qualified name
+            argument = argument.rpartition(".")[2]
+        where = step.positions and (step.positions.end_lineno, step.positions.end_col_offset)
+        if name == "KW_NAMES" or following == "CALL_KW":  # the place of keywords depends on how the callee was loaded
+            argument, where = code.co_consts[step.arg or 0], None
+        yield name, argument if isinstance(argument, frozenset) else repr(argument), where, len(variables)
+    yield line, tuple(variables)
 
 
 def _outer_names(code: CodeType) -> set[str]:
