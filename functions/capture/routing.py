@@ -21,6 +21,7 @@ import numpy as np
 from tracer import overrides
 from tracer.context import active
 from tracer.functions.capture import containers
+from tracer.functions.capture.adapters import on_real_values, scipy_form
 from tracer.functions.capture.builtins import BUILTINS, apparent_type
 from tracer.functions.capture.comparing import read_cell
 from tracer.functions.capture.effects import has_effect, is_silent, makes_generator
@@ -30,9 +31,8 @@ from tracer.functions.capture.recompiling import nested_code, recompile
 from tracer.ops.applying import call_vectorized
 from tracer.ops.elementwise import UFUNCS
 from tracer.ops.methods import METHODS, Flat
-from tracer.ops.sparse import is_sparse_matrix, sparse_product
 from tracer.plain import borrow, call_on_values
-from tracer.tensor import Tensor, is_traced, reveal
+from tracer.tensor import Tensor
 
 _routed_code: dict[int, types.CodeType | None] = {}
 """By the id of a code object that is still alive: its routed form, or `None` if it has no source."""
@@ -183,16 +183,12 @@ def _route_library(function: Any) -> Any:
         routed = functools.partial(_call_library, getattr(np.ufunc, function.__name__), owner)
     elif type(owner) is np.ndarray:
         routed = functools.partial(_call_method, function)
-    elif is_sparse_matrix(owner) and function.__name__ == "dot":
-        routed = lambda x: sparse_product(owner, x) if is_traced(x) and x.shape else _call_library(function, x)
     elif function is np.array or function is np.asarray:
         routed = functools.partial(_convert, function)
-    elif type(owner).__name__.endswith("_frozen") and package == "scipy" and hasattr(owner, "dist"):
-        routed = functools.partial(_call_frozen, function)
-    elif module.startswith(("numpy.ma.", "statistics")):  # these would mistake a tensor for something else
-        routed = lambda *args, **kwargs: call_on_values(function, args, kwargs, f"`{overrides.name_of(function)}`")
-    elif module.startswith("numpy.testing"):  # no derivative flows through an assertion
-        routed = lambda *args, **kwargs: function(*map(reveal, args), **kwargs)
+    elif package == "scipy" and (form := scipy_form(function)) is not None:
+        routed = functools.partial(_call_scipy, function, form)
+    elif (form := on_real_values(function, module)) is not None:
+        routed = form
     elif hasattr(function, "cache_info"):
         routed = functools.partial(_call_cached, function)
     elif makes_generator(function):
@@ -225,14 +221,16 @@ def _with_routed_callbacks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
         is_callback = isinstance(
             value, types.FunctionType | types.MethodType | types.BuiltinFunctionType | functools.partial
         )
-        return route(value) if is_callback or _is_only_callable(value) else value
+        if not is_callback and callable(value) and is_users_class(type(value)):
+            _report_unrouted(class_attribute(type(value).__mro__, "__call__"))  # the library may need the object itself
+        return route(value) if is_callback else value
 
     return list(map(routed, args)), {key: routed(value) for key, value in kwargs.items()}
 
 
-def _is_only_callable(value: Any) -> bool:
-    """Whether an object is the user's, and a library could want nothing from it but to call it."""
-    return callable(value) and all(map(is_users_class, type(value).__mro__[:-1]))
+def _report_unrouted(function: Any) -> None:
+    for observer in observers.get() if type(function) is types.FunctionType else ():
+        observer.on_call(function, routed=False)
 
 
 def _call_back(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -264,14 +262,9 @@ def _convert(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return containers.convert(function, _as_array_like(args[0]), *args[1:], **kwargs)
 
 
-def _call_frozen(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A method of a frozen distribution, such as `norm(mean, 1.0).logpdf`."""
-    frozen = method.__self__
-    unfrozen = getattr(getattr(sys.modules["scipy.stats"], frozen.dist.name, None), method.__name__, None)
-    if len(args) == 1 and not kwargs and overrides.override_for(unfrozen):
-        if type(unfrozen.__self__) is type(frozen.dist):  # type: ignore[union-attr]
-            return _call_library(unfrozen, *args, *frozen.args, **frozen.kwds)
-    return _call_library(method, *args, **kwargs)
+def _call_scipy(function: Any, form: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = form(*args) if len(args) == 1 and not kwargs else None
+    return _call_library(function, *args, **kwargs) if result is None else result
 
 
 def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:

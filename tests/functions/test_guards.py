@@ -5,6 +5,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import gc
+import json
 import logging
 import os
 import random
@@ -17,6 +18,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.interpolate
+import scipy.optimize
 import scipy.signal
 import scipy.stats
 from hypothesis import settings
@@ -218,6 +220,8 @@ def test_a_container_with_lifted_numbers_still_takes_changes():
     [
         (lambda k: [x * k, (-k) ** 3 if isinstance(k, float) and k > 0 else 0, 1 / (k - 2)], 1),
         (lambda k: x.astype(np.float32) * k, 2),
+        (lambda k: np.where(x > 1, x.astype(np.float32), k), 2),
+        (lambda k: x * k - x.astype(np.float32), 1),
         (lambda k: x * isinstance(k, np.generic), 2),
     ],
 )
@@ -239,6 +243,9 @@ def test_a_lifted_number_is_still_guarded_where_python_looks_at_it():
         def __bool__(self):
             return step > 30
 
+        def __call__(self, t):
+            return t - step
+
     def read():
         return step
 
@@ -247,6 +254,8 @@ def test_a_lifted_number_is_still_guarded_where_python_looks_at_it():
         lambda x: x * step if step < 20 else -x,
         lambda x: x * step * next(unrouted()),
         lambda x: x * step * bool(late),
+        lambda x: x * step * scipy.optimize.brentq(late, -1, 99),
+        lambda x: x * len(json.dumps({"step": step})),
         lambda x: x * step * collections.defaultdict(read)[0],
     ]
     traced = list(map(tracer.function, functions))

@@ -16,6 +16,7 @@ from math import exp as scalar_exp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.interpolate
 import scipy.signal
 import scipy.stats
 from IPython.core.interactiveshell import InteractiveShell
@@ -269,6 +270,22 @@ def test_routing_reaches(f):
         assert_same(both(x), expected, rtol=1e-7, atol=1e-8)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        scipy.interpolate.CubicSpline,
+        functools.partial(scipy.interpolate.CubicSpline, bc_type="periodic"),
+        scipy.interpolate.PchipInterpolator,
+        functools.partial(scipy.interpolate.interp1d, fill_value="extrapolate"),
+        functools.partial(scipy.interpolate.interp1d, fill_value=(5, 7), bounds_error=False),
+    ],
+)
+def test_interpolators_at_traced_points(make):
+    curve = make([0.5, 0.6, 0.9, 1.0], [1.0, 3.0, -2.0, 1.0])
+    f = lambda x: np.sum(curve(x) ** 2) + curve(x[1])
+    assert_same(replayed(tracer.value_and_grad(f), "graph")(x), (f(x), numeric_gradient(f, x)), rtol=1e-6)
+
+
 def test_fresh_arrays_act_as_real_ones():
     def f(x):
         a = np.linspace(0, 1, 6)
@@ -316,7 +333,13 @@ def test_an_installed_package(installed):
 
 
 @pytest.mark.parametrize(
-    "edit", [lambda s: s.replace("2 *", "5 *"), lambda s: s.replace("2 *", "2 +"), lambda s: "def ("]
+    "edit",
+    [
+        lambda s: s.replace("2 *", "5 *"),
+        lambda s: s.replace("2 *", "2 +"),
+        lambda s: s.replace("2 * x", "x * 2"),
+        lambda s: "def (",
+    ],
 )
 def test_an_edited_file_never_runs(installed, edit):
     module, path = installed(SOURCE)

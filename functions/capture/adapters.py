@@ -1,0 +1,41 @@
+"""Library callables that no name can register: methods of SciPy's objects, and modules that need real values."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tracer import overrides, trees
+from tracer.ops.sparse import is_sparse_matrix, sparse_product
+from tracer.ops.splines import traced_interpolator
+from tracer.plain import call_on_values
+from tracer.tensor import is_traced, reveal
+
+
+def scipy_form(function: Any) -> Callable[[Any], Any] | None:
+    """The traced form of a call with one argument. It gives `None` where SciPy itself should answer."""
+    owner = getattr(function, "__self__", None)
+    if is_sparse_matrix(owner) and function.__name__ == "dot":
+        return lambda x: sparse_product(owner, x) if is_traced(x) and x.shape else None
+    if type(owner).__name__.endswith("_frozen") and hasattr(owner, "dist"):
+        return _frozen_form(owner, function.__name__)
+    curve = traced_interpolator(function)
+    return curve and (lambda x: curve(x) if overrides.any_traced([x]) else None)
+
+
+def _frozen_form(frozen: Any, name: str) -> Callable[[Any], Any] | None:
+    """For a method of a frozen distribution, such as `norm(mean, 1.0).logpdf`."""
+    family = getattr(sys.modules["scipy.stats"], frozen.dist.name, None)
+    if type(family) is not type(frozen.dist) or not overrides.override_for(method := getattr(family, name, None)):
+        return None
+    return lambda x: overrides.call(method, (x, *frozen.args), frozen.kwds)  # type: ignore[arg-type]
+
+
+def on_real_values(function: Any, module: str) -> Callable[..., Any] | None:
+    """A form of `function` that never sees a tensor, if it would mistake one for something else."""
+    if module.startswith(("numpy.ma.", "statistics")):
+        return lambda *args, **kwargs: call_on_values(function, args, kwargs, f"`{overrides.name_of(function)}`")
+    if module == "json" or module.startswith("numpy.testing"):  # no derivative flows into a text or an assertion
+        return lambda *args, **kwargs: function(*trees.map_leaves(reveal, args), **kwargs)
+    return None
