@@ -123,7 +123,7 @@ def vmap(
     @wraps(fun, "vmap")
     def mapped(*args: P.args, **kwargs: P.kwargs) -> Any:
         if has_foreign((args, kwargs)):
-            return call_with_foreign(mapped, args, kwargs)
+            return call_with_foreign(vmap(fun, prefix, out_axes, axis_size=axis_size), args, kwargs)
         leaves, structure = trees.flatten((args, kwargs))
         axes = trees.spread(prefix, args, "to match in_axes, the arguments") + [0] * len(trees.leaves(kwargs))
         batches, size = leading(leaves, axes, axis_size, "vmap")

@@ -84,7 +84,7 @@ def jacobian(
     @wraps(fun, "jacobian")
     def matrix(*args: P.args, **kwargs: P.kwargs) -> Any:
         if has_foreign((args, kwargs)):
-            return call_with_foreign(matrix, args, kwargs)
+            return call_with_foreign(jacobian(fun, argnums, has_aux, holomorphic), args, kwargs)
         recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux, keep_all=True)
         inputs, outputs = recording.slots, list(map(shaped, recording.outputs))
         mode = _by_columns if _is_forward(inputs, outputs, holomorphic) else _by_rows

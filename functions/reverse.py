@@ -125,7 +125,7 @@ def value_and_grad(
     @wraps(fun, "value_and_grad")
     def value_and_gradient(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Any]:
         if has_foreign((args, kwargs)):
-            return call_with_foreign(value_and_gradient, args, kwargs)  # type: ignore[no-any-return]
+            return call_with_foreign(value_and_grad(fun, argnums, has_aux, holomorphic), args, kwargs)  # type: ignore[no-any-return]
         recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux)
         seed = _unit_cotangent(recording, holomorphic)
         value = recording.result()
@@ -165,11 +165,12 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     routed = route(checked_callable(fun, "vjp"))
     recording = Recording(lambda args: routed(*args), primals, has_aux)
 
-    def pullback(cotangent: Any) -> Any:
-        if has_foreign(cotangent):
-            return call_with_foreign(pullback, (cotangent,), {})
+    def pull(cotangent: Any) -> Any:
         seeds = matching(cotangent, recording.out_structure, recording.outputs, "the cotangent")
         return recording.gradient(seeds, keep=True)
+
+    def pullback(cotangent: Any) -> Any:
+        return call_with_foreign(pull, (cotangent,), {}) if has_foreign(cotangent) else pull(cotangent)
 
     return recording.result(), pullback, *([exported_tree(recording.aux)] if has_aux else [])
 
