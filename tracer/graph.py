@@ -131,7 +131,7 @@ class Graph:
             return length.as_tensor() if type(length) is Size else length
 
         last_uses = self.derived("last uses", self.last_uses)
-        sized = self.derived("sized", lambda: {node for node in self.nodes if _is_sized(node, node.attrs, {})})
+        sized = self._sized_nodes()
         outer = blamed.get()
         try:
             for node, dead in zip(self.nodes, last_uses, strict=True):
@@ -155,6 +155,15 @@ class Graph:
         finally:
             blamed.set(outer)
         return [read(value) for value in self.results]
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether the graph needs the length of some symbolic size to run."""
+        values = (*self.parameters, *self.results, *(value for node in self.nodes for value in node.inputs))
+        return bool(self._sized_nodes()) or any(mentions_size((v.shape, getattr(v, "data", 0))) for v in values)
+
+    def _sized_nodes(self) -> set[Node]:
+        return self.derived("sized", lambda: {node for node in self.nodes if _is_sized(node, node.attrs, {})})
 
     def last_uses(self) -> list[list[Value]]:
         """For each node, the values that are not needed after it."""
@@ -240,6 +249,8 @@ def _check_assumed_shapes(node: Node, values: Mapping[Value, Array], lengths: Ma
 
 def _is_sized(node: Node, attrs: Attrs, lengths: Mapping[str, Any]) -> bool:
     """Whether an op needs a length that is still unknown, and so cannot run on constants."""
+    if any(isinstance(attr, Graph) and attr.is_symbolic for attr in attrs.values()):
+        return True
     return mentions_size((*attrs.values(), *(evaluate(value.shape, lengths) for value in node.outputs)))
 
 

@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, NoReturn
 
 from tracer.errors import TracerError, is_users_file
@@ -30,12 +31,19 @@ class Symbol:
         return self.name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Quotient:
     """A floor division that does not come out even."""
 
     dividend: Any
     divisor: Any
+
+    # Written out, because a size would take generated code for the user's.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Quotient) and (self.dividend, self.divisor) == (other.dividend, other.divisor)
+
+    def __hash__(self) -> int:
+        return 0
 
     def __str__(self) -> str:
         return f"(({self.dividend})//{self.divisor})"
@@ -151,12 +159,13 @@ class Size:
             return NotImplemented
         same = _terms(self.evaluate({})) == _terms(evaluate(other, {}))
         # To shape rules "not provably equal" is an answer. To a user's `if` it would be a guess.
-        caller = sys._getframe(1)
-        if not same and (is_users_file(caller.f_code.co_filename) or "ACTS_FOR_USER" in caller.f_globals):
+        if not same and _is_users(sys._getframe(1)):
             self._refuse()
         return same
 
     def __hash__(self) -> int:
+        if _is_users(sys._getframe(1)):  # a lookup among ints would miss without ever comparing
+            self._refuse()
         return 0  # equality can change as anonymous sizes are unified
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
@@ -173,6 +182,10 @@ class Size:
             for factors, n in sorted(_terms(self.evaluate({})).items(), key=lambda term: -len(term[0]))
         ]
         return "+".join(parts).replace("+-", "-") or "0"
+
+
+def _is_users(frame: FrameType) -> bool:
+    return is_users_file(frame.f_code.co_filename) or "ACTS_FOR_USER" in frame.f_globals
 
 
 def _is_size(value: Any) -> bool:

@@ -233,20 +233,20 @@ class BodyContext(TracingContext):
         known, admit = (self._decided, OPS["stop_gradient"]) if escape is None else ({}, detach)
         nodes, sources = self._behind(tensor._spec, known)
         outer = dict(self.captures.values())
-        if not all(value in known or value in outer for value in sources):
-            raise _no_value()
-        results = (*(value for node in nodes for value in node.outputs), tensor._spec)
+        part = Graph(sources, nodes, (*(value for node in nodes for value in node.outputs), tensor._spec))
+        if part.is_symbolic or not all(value in known or value in outer for value in sources):
+            return super().reveal(tensor, escape)
         body = floor.set(self._outer)
         try:
             args = [known[value] if value in known else admit(outer[value]) for value in sources]
             known.update(zip(sources, args, strict=True))
-            known.update(zip(results, Graph(sources, nodes, results).interpret(args), strict=True))
+            known.update(zip(part.results, part.interpret(args), strict=True))
             return reveal(known[tensor._spec], escape)
         finally:
             floor.reset(body)
 
     def _behind(self, target: Value, known: Container[Value]) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
-        """The nodes that compute `target`, and the values that they start from, other than numbers."""
+        """The nodes that compute `target`, and the values that they start from, other than constants."""
         nodes, needed = [], {target: None}
         for node in reversed(self.nodes):
             if any(value in needed and value not in known for value in node.outputs):
@@ -254,7 +254,7 @@ class BodyContext(TracingContext):
                 for value in node.outputs:
                     needed.pop(value, None)
                 needed.update(dict.fromkeys(node.inputs))
-        return tuple(nodes[::-1]), tuple(v for v in needed if type(v) is not Constant or type(v.data) is Size)
+        return tuple(nodes[::-1]), tuple(value for value in needed if type(value) is not Constant)
 
 
 def trace_body(

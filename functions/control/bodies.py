@@ -14,10 +14,10 @@ from tracer.errors import TracerTypeError
 from tracer.functions.boundary import number
 from tracer.functions.subgraphs import conformed
 from tracer.graph import Graph, Value
-from tracer.sizes import unify
+from tracer.sizes import Size, unify
 from tracer.spec import Array, Shaped, result_type, shaped
-from tracer.tensor import Tensor
-from tracer.tracing import trace_body
+from tracer.tensor import Tensor, is_traced
+from tracer.tracing import lift, trace_body
 
 
 class Body(NamedTuple):
@@ -135,6 +135,14 @@ def _is_all_wide(graph: Graph) -> bool:
     dtypes = {value.dtype for node in graph.walk() for value in (*node.inputs, *node.outputs)}
     nested = any(isinstance(attr, Graph) for node in graph.nodes for attr in node.attrs.values())
     return not nested and dtypes <= set(map(np.dtype, (bool, int, float, complex)))
+
+
+def lifted(args: Sequence[Array], *graphs: Graph, length: Any = 0) -> list[Array]:
+    """The operands of a control-flow op. One that needs a symbolic size must be recorded even if they are constants."""
+    args = [lift(x) if type(x) is Size else x for x in args]
+    if any(map(is_traced, args)) or not (type(length) is Size or any(graph.is_symbolic for graph in graphs)):
+        return args
+    return list(map(lift, args))
 
 
 def stepper(graph: Graph, donated: int = 0) -> Executable:

@@ -19,6 +19,7 @@ from tracer.functions.control.bodies import (
     any_may_raise,
     body_of,
     in_order_of,
+    lifted,
     operands,
     sharing_captures,
     stepper,
@@ -80,7 +81,7 @@ def branch(condition: Array, on_true: Callable[..., Any], on_false: Callable[...
         ("false", no.structure, no.graph.results),
     )
     graphs, captures = sharing_captures(yes.returning(specs), no.returning(specs))
-    results = cond_op(condition, *leaves, *captures, on_true=graphs[0], on_false=graphs[1])
+    results = cond_op(*lifted([condition, *leaves, *captures], *graphs), on_true=graphs[0], on_false=graphs[1])
     return yes.structure.unflatten(exported(results))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +22,8 @@ class OuterState:
 
     def __init__(self, function: Any, *args: Any) -> None:
         survey = Survey(function, args, ["an argument"] * len(args), ())
-        self.origin = survey.origin
-        self._places = [(place, value) for place, _, value, _ in survey.watch.read_all(args)]
+        self.origin, self._read = survey.origin, functools.partial(survey.watch.read_all, args)
+        self._places = [(place, value) for place, _, value, _ in self._read()]
         self._roots: dict[int, tuple[str, Tensor, Tensor]] = {}
         for place, value in self._places:
             if type(value) is Tensor:
@@ -50,6 +51,12 @@ class OuterState:
             if isinstance(value, kinds) and value is not place.expected and not place.same(value, place.expected)
         ]
 
+    def reassigned(self) -> list[str]:
+        """The labels of the variables that held an array or a float, and now hold another.
+        Ints and containers may change, as they do in code that counts its traces."""
+        numbers = {id(place): value for place, value in self._places if isinstance(value, np.ndarray | Tensor | float)}
+        return [place.label for place, _, value, _ in self._read() if numbers.get(id(place), value) is not value]
+
 
 def _snapshot(tensor: Tensor) -> Tensor:
     return Tensor(tensor._context, tensor._data, tensor._spec)
@@ -66,10 +73,10 @@ def as_body(function: Callable[..., Any], transform: str) -> Callable[..., Any]:
             result = routed(*args)
         finally:
             written = [label for label, _, _ in outer.undo_traced_writes()]
-        if written := written or outer.changed(np.ndarray, Tensor):
+        if written := written or outer.changed(np.ndarray, Tensor) or outer.reassigned():
             raise TracerError(
-                f"a function given to {transform} writes into `{written[0]}`, an array from outside it.",
-                "It is traced once, however often it runs. Pass the array in, and return it with the result.",
+                f"a function given to {transform} writes into `{written[0]}`, which is from outside it.",
+                "It is traced once, however often it runs. Pass that value in, and return it with the result.",
                 outer.origin,
             )
         if outer.changed(*generators) or drawn != random_state():

@@ -13,7 +13,7 @@ import numpy as np
 from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerValueError
 from tracer.functions.boundary import exported
-from tracer.functions.control.bodies import any_may_raise, loop_body, operands, owned, stepper
+from tracer.functions.control.bodies import any_may_raise, lifted, loop_body, operands, owned, stepper
 from tracer.functions.control.outer_state import as_body
 from tracer.graph import Graph
 from tracer.lazy import jnp, lax
@@ -21,8 +21,6 @@ from tracer.op import primitive
 from tracer.ops.shapes import reshape
 from tracer.sizes import Size, is_symbolic, unify
 from tracer.spec import Array, Shaped, Spec, shape_of, shaped
-from tracer.tensor import is_traced
-from tracer.tracing import lift
 
 _HISTORY_LIMIT = 1 << 28  # bytes of carries that a gradient keeps before it turns to checkpoints
 
@@ -85,9 +83,7 @@ def loop(
     if checkpoint and length > 3:
         results = _in_blocks(body.graph, args, length, attrs)
     else:
-        if type(length) is Size and not any(map(is_traced, args)):
-            args = list(map(lift, args))
-        results = scan_op(*args, body=body.graph, length=length, **attrs)
+        results = scan_op(*lifted(args, body.graph, length=length), body=body.graph, length=length, **attrs)
     return body.structure.unflatten(exported(results))  # type: ignore[return-value]
 
 

@@ -12,7 +12,7 @@ from tracer import trees
 from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import exported, number
-from tracer.functions.control.bodies import any_may_raise, body_of, loop_body, owned, sharing_captures, stepper
+from tracer.functions.control.bodies import any_may_raise, body_of, lifted, loop_body, owned, sharing_captures, stepper
 from tracer.functions.control.branching import as_condition
 from tracer.functions.control.outer_state import as_body
 from tracer.functions.control.scanning import loop, parts
@@ -41,7 +41,8 @@ def repeat(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) ->
     structure = trees.flatten((init,))[1]
     condition = body_of(lambda state: as_condition(test(state), "a loop's condition"), structure, carry, "loop test")
     graphs, captures = sharing_captures(condition, body)
-    return structure.unflatten(exported(while_op(*carry, *captures, test=graphs[0], body=graphs[1])))[0]
+    results = while_op(*lifted([*carry, *captures], *graphs), test=graphs[0], body=graphs[1])
+    return structure.unflatten(exported(results))[0]
 
 
 def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
@@ -57,13 +58,17 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
     bounds = [shaped(number(bound, "a bound of fori_loop")) for bound in (lower, upper)]
     if any(spec.shape or spec.dtype.kind not in "iu" for spec in bounds):
         raise TracerTypeError(f"the bounds of fori_loop must be integers, not {bounds[0]} and {bounds[1]}.")
-    # A symbolic size may turn out to be below `lower`, and a scan cannot have a negative length.
-    if is_traced(lower) or is_traced(upper) or type(lower) is Size or (type(upper) is Size and lower > 0):
-        first = lower.as_tensor() if type(lower) is Size else lower
-        return repeat(lambda state: state[0] < upper, counted, (first, init_val))[1]
-    first = operator.index(lower)
-    length = upper - first if type(upper) is Size else max(operator.index(upper) - first, 0)
-    return loop(lambda state, _: (counted(state), None), (first, init_val), None, length, checkpoint=None)[0][1]
+    length = None if is_traced(lower) or is_traced(upper) else _integer(upper) - _integer(lower)
+    # A scan needs a length that is sure not to be negative, which `n - 1` is not.
+    if length is None or (type(length) is Size and not length.symbol):
+        return repeat(lambda state: state[0] < upper, counted, (lower, init_val))[1]
+    length = length if type(length) is Size else max(length, 0)
+    start = _integer(lower), init_val
+    return loop(lambda state, _: (counted(state), None), start, None, length, checkpoint=None)[0][1]
+
+
+def _integer(bound: Any) -> Any:
+    return bound if type(bound) is Size else operator.index(bound)
 
 
 def _kernel(*args: Array, test: Graph, body: Graph) -> Sequence[Array]:

@@ -276,6 +276,18 @@ def test_a_write_to_an_outer_array_is_refused(make, run):
             call(np.ones(3))
 
 
+def test_a_body_cannot_reassign_an_outer_number():
+    weight = 1.0
+
+    def step(total, x):
+        nonlocal weight
+        weight *= 2
+        return total + weight * x, None
+
+    with pytest.raises(tracer.TracerError, match="writes into `weight`"):
+        tracer.scan(step, 0.0, np.ones(3))
+
+
 @pytest.mark.parametrize("source", [np.random, np.random.default_rng(0)], ids=["global", "generator"])
 def test_a_body_cannot_draw_random_numbers(source):
     with pytest.raises(tracer.TracerError, match="random numbers"):

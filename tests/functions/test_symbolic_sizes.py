@@ -53,11 +53,15 @@ CALLS = {
     "rfft": lambda v: np.fft.irfft(np.fft.rfft(v) ** 2, len(v)),
     "pinv": lambda v: np.linalg.pinv(np.stack([v, v * v], 1)),
     "arithmetic on sizes": lambda v: v * 2.0 ** -len(v) + 9 // len(v) + 9 % len(v) + abs(5 - len(v)),
+    "halves": lambda v: v * (len(v) // 2 + (len(v) + 1) // 2),
     "jacobian": lambda v: tracer.jacobian(np.cumprod)(v),
     "hessian": lambda v: tracer.hessian(lambda u: np.sum(u**2) ** 2)(v),
     "a constant branch": lambda v: tracer.cond(v[0] > 0, lambda: np.zeros(len(v)), lambda: v),
     "mapped cond": tracer.vmap(tracer.grad(lambda u: tracer.cond(u > 0, np.sqrt, np.sin, u))),
     "a loop that may be empty": lambda v: tracer.fori_loop(5, len(v), lambda i, total: total + v[i], v[0]),
+    "a loop on constants": lambda v: v * tracer.while_loop(lambda i: i < len(v), lambda i: i + 2, 0),
+    "a size as carry": lambda v: v * tracer.while_loop(lambda i: i > 2, lambda i: i - 3, len(v)),
+    "a known branch": lambda v: v * tracer.cond(True, lambda: np.arange(len(v)), lambda: np.zeros(len(v), int)),
     "function": tracer.function(lambda v: v / len(v), engine="graph"),
     "a user's op": lambda v: v * tracer.vmap(tracer.define_op(np.cos))(tracer.stop_gradient(v)),
 }
@@ -102,11 +106,25 @@ def test_a_call_that_breaks_what_was_assumed_is_refused(f, specs, shapes, cause)
 
 
 @pytest.mark.parametrize(
-    "f", [lambda x: list(x), lambda x: range(len(x)), lambda x: len(x) > 2, lambda x: x.shape == (1,)]
+    "f",
+    [
+        lambda x: list(x),
+        lambda x: range(len(x)),
+        lambda x: len(x) > 2,
+        lambda x: x.shape == (1,),
+        lambda x: {3: x}.get(len(x)),
+    ],
 )
 def test_code_that_needs_the_number_is_told_so(f):
     with pytest.raises(tracer.TracerError, match=r"(?s)actual number.*test_symbolic_sizes.py"):
         tracer.trace(f, Spec((None,)))
+
+
+def test_a_body_cannot_branch_on_a_symbolic_size():
+    step = lambda _, total: total if np.sum(np.ones(size)) > 2 else -total
+    (size,) = Spec(("n",)).shape
+    with pytest.raises(tracer.TracerError, match="has none here"):
+        tracer.trace(lambda x: tracer.fori_loop(0, 2, step, x), Spec(("n",)))
 
 
 def test_the_rank_must_be_known():
