@@ -9,11 +9,11 @@ import numpy as np
 from tracer.lazy import jnp
 from tracer.op import Checked
 from tracer.ops.casts import asarray, cast, operand
-from tracer.ops.complaints import complain_if
 from tracer.ops.elementwise import select
 from tracer.ops.families import elementwise
 from tracer.ops.shapes import broadcast
 from tracer.ops.subscripting import getitem
+from tracer.ops.validity import insist
 from tracer.overrides import implements
 from tracer.spec import Array
 
@@ -64,7 +64,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
         raise ValueError("array of sample points is empty")
     if period is not None:
         period = abs(operand(period))
-        complain_if(period == 0, kind="ValueError", message="period must be a non-zero value")
+        insist(period != 0, "period must be a non-zero value")
         x, (xp, fp), left, right = x % period, _one_period(xp, fp, period), None, None
     if xp.size == 1:
         y = broadcast(fp[0], x.shape)

@@ -12,8 +12,8 @@ import numpy as np
 
 from tracer.op import primitive
 from tracer.ops.casts import as_inexact, asarray, cast, operand, promoted
-from tracer.ops.complaints import complain_if
 from tracer.ops.shapes import filled, reshape, zeros_for
+from tracer.ops.validity import insist
 from tracer.overrides import Unsupported, implements
 from tracer.spec import Array, Spec
 
@@ -150,7 +150,7 @@ def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w:
     p = (solution.T / scale).T
     if full:
         return p, residuals, rank, singular_values, rcond
-    complain_if(rank != order, kind="RankWarning", message="Polyfit may be poorly conditioned")
+    insist(rank == order, "Polyfit may be poorly conditioned", np.exceptions.RankWarning)
     if not cov:
         return p
     covariance = np.linalg.inv(powers.T @ powers) / (scale[:, None] * scale)

@@ -14,11 +14,11 @@ import numpy as np
 from tracer.lazy import jnp
 from tracer.op import Checked, Op, primitive
 from tracer.ops.casts import asarray, cast, item_op, operand
-from tracer.ops.complaints import complain_if
 from tracer.ops.elementwise import frexp_op, select
 from tracer.ops.families import batch_elementwise, elementwise, stacked
 from tracer.ops.shapes import reshape
 from tracer.ops.special import erf, erfc, gamma, gammaln
+from tracer.ops.validity import insist
 from tracer.overrides import any_traced, implements
 from tracer.spec import Array, is_weak, shape_of
 
@@ -182,7 +182,7 @@ def _ldexp(x: Any, i: Any, /) -> Array:
 def _closeness(module: str) -> Callable[..., Array]:
     def form(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Array:
         a, b, relative, absolute = _scalar(a, module), _scalar(b, module), _scalar(rel_tol), _scalar(abs_tol)
-        complain_if((relative < 0) | (absolute < 0), kind="ValueError", message="tolerances must be non-negative")
+        insist(np.logical_not((relative < 0) | (absolute < 0)), "tolerances must be non-negative")
         with np.errstate(all="ignore"):
             allowed = np.maximum(relative * np.maximum(abs(a), abs(b)), absolute)
             return item_op(np.equal(a, b) | ((abs(a - b) <= allowed) & ~np.isinf(a) & ~np.isinf(b)))

@@ -11,10 +11,10 @@ import numpy as np
 from tracer.lazy import LazyModule, jnp, lax
 from tracer.op import Checked, Op
 from tracer.ops.casts import asarray, cast
-from tracer.ops.complaints import complain_if
 from tracer.ops.elementwise import select, ufunc_op
 from tracer.ops.families import elementwise
 from tracer.ops.ufuncs import implements_ufunc
+from tracer.ops.validity import insist
 from tracer.overrides import implements
 from tracer.spec import Array, shape_of, shaped
 
@@ -136,7 +136,7 @@ def _multigammaln(a: Any, d: Any) -> Array:
     x = asarray(a)
     if shape_of(d) or d != math.floor(d):
         raise ValueError("d should be a positive integer (dimension)")
-    complain_if(x <= 0.5 * (d - 1), kind="ValueError", message=f"condition a > 0.5 * (d-1) ({0.5 * (d - 1)}) not met")
+    insist(~(x <= 0.5 * (d - 1)), f"condition a > 0.5 * (d-1) ({0.5 * (d - 1)}) not met")
     shifted = x[..., None] - cast(np.arange(d) / 2, np.result_type(x.dtype, 1.0))
     return d * (d - 1) * 0.25 * np.log(np.pi) + np.sum(gammaln(shifted), axis=-1)
 

@@ -1,7 +1,8 @@
-"""Raising NumPy's errors for bad values without looking at them, so that no guard is left."""
+"""NumPy's errors and warnings about bad values, raised without looking at them, so that no guard is left."""
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,25 @@ from tracer.ops.casts import asarray, cast
 from tracer.ops.families import elementwise
 from tracer.spec import Array
 
-_ERRORS = {error.__name__: error for error in (ValueError, IndexError, TypeError, ZeroDivisionError)}
+_ERRORS = {
+    error.__name__: error
+    for error in (
+        ValueError,
+        IndexError,
+        TypeError,
+        ZeroDivisionError,
+        np.linalg.LinAlgError,
+        np.exceptions.RankWarning,
+    )
+}
 
 
 def _insist(valid: Array, *, error: str, message: str) -> Array:
     if not np.all(valid):
-        raise _ERRORS[error](message)
+        complaint = _ERRORS[error](message)
+        if not isinstance(complaint, Warning):
+            raise complaint
+        warnings.warn(complaint, stacklevel=2)
     return valid
 
 
@@ -24,7 +38,7 @@ insist_op = elementwise("insist", _insist, xla=lambda valid, **_: Checked(valid,
 
 
 def insist(valid: Array, message: str, error: type[Exception] = ValueError) -> None:
-    """Raise unless `valid` is true everywhere: now, and whenever the trace is replayed."""
+    """Raise, or warn, unless `valid` is true everywhere: now, and whenever the trace is replayed."""
     insist_op(asarray(valid), error=error.__name__, message=message)
 
 
