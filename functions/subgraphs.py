@@ -148,10 +148,12 @@ class _CallGradient(Gradient):
 
         return list(_staged(attrs, ("vjp", *wanted.items()), backward, list(inputs), in_full(g, slot)))
 
-    def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
-        return _staged(
-            attrs, "jvp", lambda xs, ts: push_through(attrs["graph"], xs, ts)[1], list(inputs), list(tangents)
-        )
+    def carry(self, op: Op, tangents: Sequence[Any], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        def forward(xs: Sequence[Array], ts: Sequence[Any]) -> list[Any]:
+            with ForwardContext() as context:
+                return [context.split_masked(y)[1] for y in run(attrs["graph"], list(map(context.pair, xs, ts)))]
+
+        return _staged(attrs, "jvp", forward, list(inputs), list(tangents))
 
 
 def reads_inputs(g: Any, _out: Any, *inputs: Array, **attrs: Any) -> None:

@@ -20,6 +20,7 @@ class Masked(NamedTuple):
     """A cotangent that is zero outside `live` because the result never saw those elements.
 
     An ordinary zero times an infinite slope is NaN, as it should be. This zero stays zero.
+    In forward mode it is a tangent, and the elements outside `live` are constants.
     """
 
     value: Array
@@ -45,6 +46,11 @@ def only(value: Array, live: Array) -> Array | Masked:
     """`value` where `live`; the rest is discarded. For the rules of ops that choose between inputs."""
     result = masked(value, live)
     return Masked(keep_op(value, live), live) if type(result) is Masked else result
+
+
+def added(first: Array | Masked, second: Array | Masked) -> Array | Masked:
+    (x, x_live), (y, y_live) = split(first), split(second)
+    return masked(np.add(x, y), None if x_live is None or y_live is None else x_live | y_live)
 
 
 def split(cotangent: Array | Masked) -> tuple[Array, Array | None]:

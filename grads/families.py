@@ -17,12 +17,13 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.grads.cotangents import Masked, masked, only, split
+from tracer.grads.cotangents import Masked, added, masked, only, split
 from tracer.op import Op
 from tracer.ops.casts import cast
 from tracer.ops.reductions import any_op, reduce_to
 from tracer.ops.shapes import broadcast, filled, zeros_for
 from tracer.spec import Array, Shaped, shaped
+from tracer.tensor import detach
 
 Rule = Callable[..., Any]
 
@@ -93,6 +94,10 @@ class Gradient:
 
         return transposed(self, op, tangents, out, inputs, attrs)
 
+    def carry(self, op: Op, tangents: Sequence[Any], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        """`push`, for tangents that may be `Masked`. By default the masks end here."""
+        return self.push(op, [split(t)[0] for t in tangents], out, inputs, attrs)
+
 
 class Elementwise(Gradient):
     """Each rule is `g * partial`, which serves forward mode too. It may return `only(...)`."""
@@ -120,9 +125,16 @@ class Elementwise(Gradient):
         return Masked(value, live if own is None else live & own)
 
     def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
-        pairs = zip(self.rules, tangents, strict=False)
-        terms = [split(rule(t, out, *inputs, **attrs))[0] for rule, t in pairs if rule and t is not None]
-        return functools.reduce(np.add, terms)
+        return split(self.carry(op, tangents, out, inputs, attrs))[0]
+
+    def carry(self, op: Op, tangents: Sequence[Any], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        terms = []
+        for rule, tangent in zip(self.rules, tangents, strict=False):
+            if rule and tangent is not None:
+                value, live = split(tangent)
+                term = rule(value, out, *inputs, **attrs)
+                terms.append(term if live is None else self._masked(term, live))
+        return functools.reduce(added, terms)
 
 
 class Additive(Elementwise):
@@ -166,6 +178,28 @@ class Structural(Linear):
         masks = self.apply(live, out, inputs, attrs, parents)
         return [masked(result, cast(mask, bool)) for result, mask in zip(results, masks, strict=True)]
 
+    def carry(self, op: Op, tangents: Sequence[Any], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        result = super().carry(op, tangents, out, inputs, attrs)
+        moved = [(i, t) for i, t in enumerate(tangents) if self.needs(i) is not None]
+        if all(t is not None and type(t) is not Masked for _, t in moved):
+            return result
+        masks = list(tangents)
+        for i, tangent in moved:
+            live = split(tangent)[1]
+            masks[i] = broadcast(np.bool_(tangent is not None) if live is None else live, shaped(inputs[i]).shape)
+        return masked(result, cast(self.push(op, masks, out, inputs, attrs), bool))
+
+
+class MaskAware(Gradient):
+    """A nonlinear op of one input, whose rule has a keyword `live`: the mask of `g`, or `None`."""
+
+    fragile = passes_masks = True
+
+    def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
+        live = split(g)[1]
+        live = None if live is None else broadcast(live, slot.shape)
+        return self.apply(dense(g, slot), out, inputs, {**attrs, "live": live}, parents)
+
 
 class Multilinear(Gradient):
     """An op that is linear in each input. Forward mode substitutes each tangent in turn."""
@@ -182,6 +216,27 @@ FLAT = Gradient()
 def dense(cotangent: Any, slot: Shaped) -> Array:
     """A cotangent as an array of its primal's shape, or `None`."""
     return None if cotangent is None else broadcast(split(cotangent)[0], slot.shape)
+
+
+def conformed(tangent: Any, spec: Shaped) -> Any:
+    """A tangent, which may be `Masked`, with the shape and the dtype of its primal."""
+    value, live = split(tangent)
+    value = detach(broadcast(cast(value, spec.dtype), spec.shape))
+    return value if live is None else Masked(value, detach(live))
+
+
+def widened(rule: Rule) -> Rule:
+    """An elementwise rule that gets its inputs in the dtype of the result, as the ufunc did.
+
+    Otherwise `-y` would wrap around for an unsigned `y`, and `log(y)` lose digits for a narrow one.
+    """
+
+    @functools.wraps(rule)
+    def wide(g: Array, out: Array, *inputs: Array) -> Any:
+        dtype = shaped(out).dtype
+        return rule(g, out, *(x if isinstance(x, Shaped) else cast(x, dtype) for x in inputs))
+
+    return wide
 
 
 def _unbroadcast(cotangent: Any, slot: Slot, parent: Slot) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs, Context, Handle, dispatch
+from tracer.grads.cotangents import split
+from tracer.grads.families import conformed
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
 from tracer.op import Op
-from tracer.ops.casts import cast
-from tracer.ops.shapes import broadcast
 from tracer.plain import adopt
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import Tensor, detach
@@ -30,17 +30,22 @@ class ForwardContext(Context):
         if tangent is None or spec.dtype.kind not in "fc":
             return adopt(value.copy("K")) if type(value) is np.ndarray else value
         dual = _Dual(spec.shape, spec.dtype, spec.weak)
-        dual.tangent = detach(broadcast(cast(tangent, spec.dtype), spec.shape))
+        dual.tangent = conformed(tangent, spec)
         return Tensor(self, value, dual)
 
     def split(self, value: Array) -> tuple[Array, Array | None]:
         """A value and its tangent."""
+        value, tangent = self.split_masked(value)
+        return value, split(tangent)[0]
+
+    def split_masked(self, value: Array) -> tuple[Array, Any]:
+        """A value and its tangent, which may be `Masked`."""
         if type(value) is Tensor and value._view is not None:
             value._view.refresh(value)
         return (value._data, value._spec.tangent) if self.owns(value) else (detach(value), None)
 
     def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
-        values, tangents = zip(*map(self.split, args), strict=True)
+        values, tangents = zip(*map(self.split_masked, args), strict=True)
         out = dispatch(op, values, attrs)
         outs = out if op.multiple else (out,)
         gradient = gradient_of(op)
@@ -50,7 +55,7 @@ class ForwardContext(Context):
                 raise missing_rule(op)
             if any(t is not None and gradient.needs(i) is not None for i, t in enumerate(tangents)):
                 with np.errstate(all="ignore"):
-                    tangent = gradient.push(op, tangents, out, values, attrs)
+                    tangent = gradient.carry(op, tangents, out, values, attrs)
                 pushed = tangent if op.multiple else [tangent]
         results = tuple(map(self.pair, outs, pushed))
         return results if op.multiple else results[0]

@@ -10,7 +10,7 @@ import numpy as np
 from tracer.context import Attrs, Context, Handle, dispatch
 from tracer.errors import Source, blamed, user_source
 from tracer.grads.cotangents import Masked, Scattered, masked, split
-from tracer.grads.families import Gradient, Parents, Slot, dense
+from tracer.grads.families import Gradient, Parents, Slot, conformed, dense
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
 from tracer.op import Op
 from tracer.ops.casts import cast
@@ -161,13 +161,13 @@ class TapeContext(Context):
                     if gradient is None:
                         raise missing_rule(op, source)
                     blamed.set(source or outer)
-                    result = gradient.push(op, [incoming.get(i) for i in range(len(values))], out, values, attrs)
+                    result = gradient.carry(op, [incoming.get(i) for i in range(len(values))], out, values, attrs)
                     for part, tangent in zip(slot, result, strict=True) if op.multiple else [(slot, result)]:
                         if tangent is not None and type(part) is Slot:
-                            pushed[part] = broadcast(cast(tangent, part.dtype), part.shape)
+                            pushed[part] = conformed(tangent, part)
         finally:
             blamed.set(outer)
-        return [pushed.get(output._spec) if self.owns(output) else None for output in outputs]
+        return [split(pushed.get(output._spec))[0] if self.owns(output) else None for output in outputs]
 
 
 class _Totals:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer.lazy import jnp
 from tracer.ops.casts import as_inexact, asarray, cast, operand, stop_gradient_op
-from tracer.ops.elementwise import keep_op, select
+from tracer.ops.elementwise import gap_op, keep_op, select
 from tracer.ops.families import elementwise
 from tracer.ops.shapes import broadcast, reshape
 from tracer.ops.special import ndtr
@@ -93,10 +93,15 @@ def gelu(x: Any, approximate: bool = True) -> Array:
     return cast(wide * sigmoid_op(math.sqrt(8 / math.pi) * wide * (1 + 0.044715 * wide * wide)), x.dtype)
 
 
-def _peak(x: Array, axis: Any) -> Array:
-    """What to subtract before `exp`: the largest real part, if finite. It cancels, so it needs no gradient."""
+def _largest(x: Array, axis: Any) -> Array:
+    """What to subtract before `exp`: the largest real part. It cancels, so it needs no gradient."""
     real = np.real(stop_gradient_op(x))
-    peak = np.sum(real, axis, keepdims=True) if 0 in x.shape else np.max(real, axis, keepdims=True)
+    return np.sum(real, axis, keepdims=True) if 0 in x.shape else np.max(real, axis, keepdims=True)
+
+
+def _peak(x: Array, axis: Any) -> Array:
+    """`_largest`, if it is finite."""
+    peak = _largest(x, axis)
     return keep_op(peak, np.isfinite(peak))
 
 
@@ -179,8 +184,8 @@ def logsumexp(
     x = _included(cast(operands[0], dtype), where)
     with np.errstate(divide="ignore", invalid="ignore"):
         if b is None and dtype.kind == "f" and not return_sign:
-            peak = _peak(x, axis)
-            logarithm, sign = _log_sum_near_one(x - peak, axis, keepdims), None
+            peak = _largest(x, axis)
+            logarithm, sign = _log_sum_near_one(gap_op(x, peak), axis, keepdims), None
         else:
             peak, terms = _weighted_terms(x, cast(1 if b is None else operands[1], dtype), axis)
             total = np.sum(terms, axis, keepdims=keepdims)

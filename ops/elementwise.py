@@ -55,7 +55,9 @@ def _divisions(name: str) -> Callable[[Array, Array], Any]:
             return Checked(result, y == 0)
         if name == "remainder":  # NumPy gives a zero the divisor's sign
             result = jnp.where(result == 0, jnp.copysign(result, y), result)
-        return Checked(result, (y == 0) | ~jnp.isfinite(result)) if name == "floor_divide" else result
+        if name != "floor_divide":
+            return result
+        return Checked(jnp.where(result == 0, jnp.copysign(0, x / y), result), (y == 0) | ~jnp.isfinite(result))
 
     return lower
 
@@ -72,8 +74,21 @@ def _lower_power(x: Array, y: Array) -> Any:
     return Checked(result, x == 0) if x.dtype.kind == "c" else result
 
 
-def _floats_only(name: str, kinds: str = "fc") -> Callable[..., Any]:
+def _for_kinds(name: str, kinds: str) -> Callable[..., Any]:
     return lambda *args: getattr(jnp, name)(*args) if args[0].dtype.kind in kinds else NotImplemented
+
+
+def _with_branch_cuts(name: str) -> Callable[[Array], Any]:
+    """In NumPy a negative zero lies on the far side of a cut. XLA ignores its sign."""
+
+    def lower(z: Array) -> Any:
+        result = getattr(jnp, name)(z)
+        if z.dtype.kind != "c":
+            return result
+        across = z.real if name in ("arcsinh", "arctan") else z.imag
+        return Checked(result, (across == 0) & jnp.signbit(across))
+
+    return lower
 
 
 def _operator(name: str, kernel: Callable[..., Any], code: str, **traits: Any) -> Op:
@@ -113,17 +128,24 @@ equal = _operator("equal", operator.eq, "{0} == {1}")
 not_equal = _operator("not_equal", operator.ne, "{0} != {1}")
 
 for _name in """
-    exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sqrt cbrt square
-    sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh
-    deg2rad rad2deg degrees radians floor ceil trunc rint sign signbit copysign heaviside nextafter
-    fabs conjugate maximum minimum fmax fmin isfinite isinf isnan
-    logical_and logical_or logical_xor logical_not gcd lcm bitwise_count
+    exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 cbrt square
+    sin cos tan arctan2 hypot cosh tanh
+    deg2rad rad2deg degrees radians floor ceil trunc rint signbit copysign heaviside nextafter
+    fabs conjugate isfinite isinf isnan
+    logical_and logical_or logical_xor logical_not bitwise_count
     """.split():
     ufunc_op(f"numpy.{_name}")
-ufunc_op("numpy.reciprocal", xla=_floats_only("reciprocal"))
+for _name in "sqrt arcsin arccos arctan arcsinh arccosh arctanh".split():
+    ufunc_op(f"numpy.{_name}", xla=_with_branch_cuts(_name))
+for _name in "maximum minimum fmax fmin sinh".split():  # on complex numbers XLA drops NaN, and its sinh cancels
+    ufunc_op(f"numpy.{_name}", xla=_for_kinds(_name, "biuf"))
+ufunc_op("numpy.sign", xla=lambda x: jnp.where(x == 0, 0, jnp.sign(x)))
+ufunc_op("numpy.reciprocal", xla=_for_kinds("reciprocal", "fc"))
 ufunc_op("numpy.float_power", xla=_lower_power)
 ufunc_op("numpy.fmod", xla=_divisions("fmod"))
 ufunc_op("numpy.spacing", xla=None)  # its results are often subnormal
+for _name in ("gcd", "lcm"):  # JAX's loop never ends on the most negative integer
+    ufunc_op(f"numpy.{_name}", xla=None)
 ufunc_op("numpy.ldexp", xla=None)
 frexp_op = elementwise("frexp", np.frexp, multiple=True)
 
@@ -156,6 +178,30 @@ divide_or_zero = elementwise("divide_or_zero", _divide_or_zero, xla=lambda x, y:
 
 abs_slope = elementwise("abs_slope", np.sign, xla=lambda x: jnp.sign(x), ufunc=np.sign)
 """`sign`, as the slope of `abs`: its own derivative at zero is NaN."""
+
+
+def _gap(x: Array, y: Array) -> Array:
+    if not np.isinf(y).any():
+        return np.subtract(x, y)
+    with np.errstate(invalid="ignore"):
+        return _keep(np.subtract(x, y), np.not_equal(x, y))
+
+
+gap_op = elementwise("gap", _gap, xla=lambda x, y: jnp.where(x == y, 0, x - y))
+"""`x - y`, where equal infinities are a tie."""
+
+
+def _if_defined(slope: Array, value: Array) -> Array:
+    undefined = np.isnan(value)
+    if np.shape(slope) == undefined.shape and not undefined.any():
+        return slope
+    return np.where(undefined, np.nan, slope)[()]
+
+
+if_defined = elementwise(
+    "if_defined", _if_defined, xla=lambda slope, value: jnp.where(jnp.isnan(value), np.nan, slope), fresh=False
+)
+"""A slope, or NaN where the function's value is: `1 / (1 + x)` goes on beyond the domain of `log1p`."""
 
 
 _CANCELS = 1 / 64  # below this, `1 - y * y` has lost six bits

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from tracer.grads.cotangents import only
-from tracer.grads.families import FLAT, Additive, Elementwise, Gradient
+from tracer.grads.families import FLAT, Additive, Elementwise, Gradient, widened
 from tracer.grads.registry import define
-from tracer.ops.casts import as_inexact, known
-from tracer.ops.elementwise import abs_slope, divide_or_zero, select, tanh_slope
+from tracer.ops.activations import sigmoid_op
+from tracer.ops.casts import cast, known
+from tracer.ops.elementwise import abs_slope, divide_or_zero, gap_op, if_defined, select, tanh_slope
 from tracer.spec import Array, shape_of, shaped
 
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -25,14 +26,14 @@ def _power_base(g: Array, _out: Array, x: Array, y: Array) -> Array:
         if n in (0, 1, 2):
             return g * n * x if n == 2 else g if n == 1 else only(g, np.False_)
         return g * n * np.power(x, n - 1)
-    y = as_inexact(y) if shaped(y).dtype.kind not in "fc" else y
+    y = cast(y, shaped(_out).dtype)
     # x**0 is flat at zero too, where y * x**(y - 1) would be 0 * inf.
     return g * y * np.power(x, select((y == 0) & (x == 0), 1, y - 1))
 
 
 def _power_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
     base = select((x == 0) & (np.real(y) > 0), 1, x)
-    return g * out * np.log(base + 0j if shaped(out).dtype.kind == "c" else as_inexact(base))
+    return g * out * np.log(cast(base, shaped(out).dtype))
 
 
 def _absolute(g: Array, out: Array, x: Array) -> Array:
@@ -59,13 +60,14 @@ def _extreme(loses: Callable[[Array, Array], Array]) -> Elementwise:
     return Elementwise(lambda g, _out, x, y: share(g, x, y), lambda g, _out, x, y: share(g, y, x))
 
 
-def _log_sum(exp: np.ufunc) -> Elementwise:
-    def weight(g: Array, mine: Array, other: Array) -> Array:
-        # Not exp(mine - out), which cancels when the inputs are large.
-        return g * exp(-log_add(0, other - mine))
+def _log_sum(log_base: float) -> Elementwise:
+    def weight(g: Array, lead: Array) -> Array:
+        # Not exp(x - out), which cancels when the inputs are large.
+        return g * sigmoid_op(lead if log_base == 1 else lead * log_base)
 
-    log_add = np.logaddexp if exp is np.exp else np.logaddexp2
-    return Elementwise(lambda g, _out, x, y: weight(g, x, y), lambda g, _out, x, y: weight(g, y, x))
+    return Elementwise(
+        widened(lambda g, _out, x, y: weight(g, gap_op(x, y))), widened(lambda g, _out, x, y: weight(g, gap_op(y, x)))
+    )
 
 
 def _over_radius(g: Array, top: Array, x: Array, y: Array) -> Array:
@@ -83,9 +85,9 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "exp2": lambda g, out, _x: g * out * _LN2,
     "expm1": lambda g, _out, x: g * np.exp(x),
     "log": lambda g, _out, x: g / x,
-    "log2": lambda g, _out, x: g / x / _LN2,
-    "log10": lambda g, _out, x: g / x / _LN10,
-    "log1p": lambda g, _out, x: g / (1 + x),
+    "log2": lambda g, out, x: if_defined(g / x / _LN2, out),
+    "log10": lambda g, out, x: if_defined(g / x / _LN10, out),
+    "log1p": lambda g, out, x: if_defined(g / (1 + x), out),
     "sqrt": lambda g, out, _x: g * 0.5 / out,
     "cbrt": lambda g, out, _x: g / (3 * out * out),
     "square": lambda g, _out, x: g * 2 * x,
@@ -101,7 +103,7 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "tanh": lambda g, out, x: g * tanh_slope(x, out),
     "arcsinh": lambda g, out, _x: g / np.cosh(out),
     "arccosh": lambda g, _out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
-    "arctanh": lambda g, _out, x: g / ((1 - x) * (1 + x)),
+    "arctanh": lambda g, out, x: if_defined(g / ((1 - x) * (1 + x)), out),
     "absolute": _absolute,
     "fabs": _absolute,
     "abs_slope": lambda g, _out, x: g * select(x == 0, np.nan, 0.0),
@@ -122,6 +124,8 @@ for _name in ("floor", "ceil", "trunc", "rint", "floor_divide", "spacing", "stop
 
 define("add", Additive(lambda g, *_: g, lambda g, *_: g))
 define("subtract", Additive(lambda g, *_: g, lambda g, *_: -g))
+define("gap", Additive(lambda g, *_: g, lambda g, *_: -g))
+define("if_defined", Elementwise(lambda g, _out, _slope, value: if_defined(g, value), None))
 define("negative", Additive(lambda g, *_: -g))
 define("conjugate", Additive(lambda g, *_: np.conjugate(g)))
 define("imag", Additive(lambda g, *_: g * -1j))
@@ -136,11 +140,14 @@ for _name in ("power", "float_power"):
 define("remainder", Elementwise(lambda g, *_: g, lambda g, _out, x, y: -g * np.floor_divide(x, y)))
 define("fmod", Elementwise(lambda g, *_: g, lambda g, out, x, y: -g * np.rint((x - out) / y)))
 define("tanh_slope", Elementwise(lambda g, out, _x, y: g * -2 * out * y, None))
-define("logaddexp", _log_sum(np.exp))
-define("logaddexp2", _log_sum(np.exp2))
+define("logaddexp", _log_sum(1))
+define("logaddexp2", _log_sum(_LN2))
 define(
     "arctan2",
-    Elementwise(lambda g, _out, y, x: _over_radius(g, x, x, y), lambda g, _out, y, x: _over_radius(g, -y, x, y)),
+    Elementwise(
+        widened(lambda g, _out, y, x: _over_radius(g, x, x, y)),
+        widened(lambda g, _out, y, x: _over_radius(g, -y, x, y)),
+    ),
 )
 define(
     "hypot",

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tracer.context import Attrs
-from tracer.grads.cotangents import only, split
-from tracer.grads.families import Gradient, Parents, Structural
+from tracer.grads.cotangents import only
+from tracer.grads.families import MaskAware, Structural
 from tracer.grads.registry import define
 from tracer.ops.axes import reduced_shape
 from tracer.ops.casts import cast
@@ -27,28 +26,19 @@ def with_kept_axes(g: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     return reshape(g, tuple([1 if i in axis else next(lengths) for i in range(x.ndim)]))
 
 
-class _Extreme(Gradient):
-    """The elements that tie for the extreme share its cotangent equally, and the rest are discarded."""
-
-    passes_masks = True
-
-    def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
-        g, live = split(g)
-        share = _extreme(g, out, *inputs, **attrs)
-        if live is None or split(share)[1] is None:
-            return [share]
-        return [share._replace(live=share.live & with_kept_axes(live, *inputs, **attrs))]
-
-
 def _winners(out: Array, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Array]:
     # A NaN has no equal, so it leaves a count of zero, and a NaN gradient.
     winners = x == with_kept_axes(out, x, axis, keepdims)
     return winners, cast(sum_op(winners, axis=axis, keepdims=True), x.dtype)
 
 
-def _extreme(g: Array, out: Array, x: Array, *, axis: Axes, keepdims: bool) -> Any:
+def _extreme(g: Array, out: Array, x: Array, *, axis: Axes, keepdims: bool, live: Array | None) -> Any:
+    """The elements that tie for the extreme share its cotangent equally, and the rest are discarded."""
     winners, count = _winners(out, x, axis, keepdims)
-    return only(with_kept_axes(g, x, axis, keepdims) / count, winners | (count == 0))
+    seen = winners | (count == 0)
+    if live is not None:
+        seen = seen & with_kept_axes(live, x, axis, keepdims)
+    return only(with_kept_axes(g, x, axis, keepdims) / count, seen)
 
 
 def _extreme_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: Axes, keepdims: bool) -> Array:
@@ -58,5 +48,5 @@ def _extreme_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: A
 
 
 define("sum", Structural(lambda g, _out, _x, *, axis, keepdims: with_kept_axes(g, _x, axis, keepdims), lazy=True))
-define("max", _Extreme(_extreme, jvp=_extreme_tangent))
-define("min", _Extreme(_extreme, jvp=_extreme_tangent))
+define("max", MaskAware(_extreme, jvp=_extreme_tangent))
+define("min", MaskAware(_extreme, jvp=_extreme_tangent))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.grads.cotangents import only
-from tracer.grads.families import Gradient, Structural
+from tracer.grads.families import Gradient, MaskAware, Structural
 from tracer.grads.registry import define
 from tracer.grads.rules.reductions import Axes, with_kept_axes
 from tracer.ops.casts import cast
@@ -37,8 +37,15 @@ def _recurrence_tangent(tangents: Sequence[Array], out: Array, a: Array, b: Arra
     return recurrence_op(a, forcing, axis=axis)
 
 
-def _cumprod(g: Array, out: Array, x: Array, *, axis: int) -> Array:
-    return delayed(out, 1, axis) * _backwards(x, g, axis)
+def _sums_from_end(x: Array, axis: int) -> Array:
+    return flipped(cumsum_op(flipped(x, axis), axis=axis), axis)
+
+
+def _cumprod(g: Array, out: Array, x: Array, *, axis: int, live: Array | None) -> Any:
+    if live is None:
+        return delayed(out, 1, axis) * _backwards(x, g, axis)
+    seen = _sums_from_end(live, axis) > 0
+    return only(delayed(out, 1, axis) * _backwards(keep_op(x, seen), g, axis), seen)
 
 
 def _cumprod_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: int) -> Array:
@@ -54,8 +61,9 @@ def _product_of_others(x: Array, axes: Axes) -> Array:
     return transpose(reshape(before * after, tuple(x.shape[i] for i in order)), inverse_permutation(order))
 
 
-def _prod(g: Array, _out: Array, x: Array, *, axis: Axes, keepdims: bool) -> Array:
-    return with_kept_axes(g, x, axis, keepdims) * _product_of_others(x, axis)
+def _prod(g: Array, _out: Array, x: Array, *, axis: Axes, keepdims: bool, live: Array | None) -> Any:
+    result = with_kept_axes(g, x, axis, keepdims) * _product_of_others(x, axis)
+    return result if live is None else only(result, with_kept_axes(live, x, axis, keepdims))
 
 
 def _prod_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: Axes, keepdims: bool) -> Array:
@@ -69,8 +77,11 @@ def _records(out: Array, x: Array, axis: int) -> tuple[Array, Array, Array]:
     return reaches, stands, recurrence_op(stands, cast(reaches, x.dtype), axis=axis)
 
 
-def _running_extreme(g: Array, out: Array, x: Array, *, axis: int) -> Any:
+def _running_extreme(g: Array, out: Array, x: Array, *, axis: int, live: Array | None) -> Any:
     reaches, stands, holders = _records(out, x, axis)
+    if live is not None:
+        carries = np.where(np.isnan(out), 1, stands)
+        reaches = reaches & (_backwards(carries, cast(live, x.dtype), axis) > 0)
     return only(np.where(np.isnan(out), out, _backwards(stands, g / holders, axis)), reaches)
 
 
@@ -79,9 +90,9 @@ def _running_extreme_tangent(tangents: Sequence[Array], out: Array, x: Array, *,
     return np.where(np.isnan(out), out, recurrence_op(stands, keep_op(tangents[0], reaches), axis=axis) / holders)
 
 
-define("cumsum", Structural(lambda g, _out, _x, *, axis: flipped(cumsum_op(flipped(g, axis), axis=axis), axis)))
+define("cumsum", Structural(lambda g, _out, _x, *, axis: _sums_from_end(g, axis)))
 define("recurrence", Gradient(joint=_recurrence, jvp=_recurrence_tangent))
-define("cumprod", Gradient(_cumprod, jvp=_cumprod_tangent))
-define("prod", Gradient(_prod, jvp=_prod_tangent))
+define("cumprod", MaskAware(_cumprod, jvp=_cumprod_tangent))
+define("prod", MaskAware(_prod, jvp=_prod_tangent))
 for _name in ("cummax", "cummin"):
-    define(_name, Gradient(_running_extreme, jvp=_running_extreme_tangent))
+    define(_name, MaskAware(_running_extreme, jvp=_running_extreme_tangent))

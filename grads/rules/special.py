@@ -13,12 +13,11 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.grads.cotangents import only
-from tracer.grads.families import Additive, Elementwise, Linear, Rule
+from tracer.grads.families import Additive, Elementwise, Linear, Rule, widened
 from tracer.grads.registry import define
 from tracer.ops import special as sp
 from tracer.ops.activations import sigmoid_op
-from tracer.ops.casts import as_inexact
-from tracer.ops.elementwise import abs_slope, select
+from tracer.ops.elementwise import abs_slope, if_defined, select
 from tracer.ops.shapes import broadcast
 from tracer.spec import Array, shaped
 
@@ -68,7 +67,6 @@ def _digamma(g: Array, out: Array, x: Array) -> Array:
 
 def _digamma_step(a: Array, b: Array) -> Array:
     """`digamma(a + b) - digamma(a)`, which cancels when `a` is large."""
-    a = as_inexact(a)
     step = b / a / (a + b)
     asymptotic = np.log1p(b / a) + step * (0.5 + (1 / a + 1 / (a + b)) / 12)
     return select((a > 1e3) & (a + b > 1e3), asymptotic, sp.digamma(a + b) - sp.digamma(a))
@@ -116,12 +114,12 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "ndtri": lambda g, out, _x: g * _ROOT_TAU * np.exp(0.5 * out * out),
     "gamma math.gamma": lambda g, out, x: g * out * sp.digamma(x),
     "gammaln math.lgamma": lambda g, _out, x: g * sp.digamma(x),
-    "loggamma": lambda g, out, x: g * select(np.isnan(out), np.nan, sp.digamma(x)),
+    "loggamma": lambda g, out, x: if_defined(g * sp.digamma(x), out),
     "rgamma": _rgamma,
     "digamma": _digamma,
     "expit sigmoid": lambda g, out, x: g * out * sigmoid_op(-x),
     "log_expit": lambda g, _out, x: g * sigmoid_op(-x),
-    "logit": lambda g, _out, x: g / (x * (1 - x)),
+    "logit": lambda g, out, x: if_defined(g / (x * (1 - x)), out),
     "entr": lambda g, _out, x: g * (-1 - np.log(x)),
     "exprel": _exprel,
     "math.ldexp": lambda g, _out, _x, *, exponent: np.ldexp(g, exponent),
@@ -162,8 +160,8 @@ _PARTIALS: dict[str, tuple[Rule, ...]] = {
         lambda g, out, n, k: g * out * _digamma_step(n - k + 1, k),
         lambda g, out, n, k: g * out * (sp.digamma(n - k + 1) - sp.digamma(k + 1.0)),
     ),
-    "xlogy": (lambda g, _out, _x, y: g * np.log(as_inexact(y)), lambda g, _out, x, y: g * _quotient(x, y)),
-    "xlog1py": (lambda g, _out, _x, y: g * np.log1p(as_inexact(y)), lambda g, _out, x, y: g * _quotient(x, 1 + y)),
+    "xlogy": (lambda g, _out, _x, y: g * np.log(y), lambda g, out, x, y: if_defined(g * _quotient(x, y), out)),
+    "xlog1py": (lambda g, _out, _x, y: g * np.log1p(y), lambda g, out, x, y: if_defined(g * _quotient(x, 1 + y), out)),
     "rel_entr": (
         lambda g, _out, x, y: g * _within_domain(np.log(np.divide(x, y)) + 1, x, y),
         lambda g, _out, x, y: g * _within_domain(-_quotient(x, y), x, y),
@@ -174,7 +172,7 @@ _PARTIALS: dict[str, tuple[Rule, ...]] = {
     ),
 }
 for _name, _rules in _PARTIALS.items():
-    define(_name, Elementwise(*_rules))
+    define(_name, Elementwise(*map(widened, _rules)))
 
 define("relu", Additive(lambda g, out, _x: only(g, out != 0)))
 define("fsum", Linear(lambda g, _out, _x: broadcast(g[..., None], _x.shape)))
