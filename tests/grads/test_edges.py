@@ -104,3 +104,8 @@ def test_xla_gives_zeros_numpys_sign_and_keeps_a_complex_nan():
 def test_xla_finds_a_divisor_of_the_most_negative_integer():
     x, y = np.array([-128, -128, 6], np.int8), np.array([127, 6, -128], np.int8)
     assert_same(replayed(lambda x, y: np.gcd(x, y), "xla")(x, y), np.gcd(x, y))
+
+
+def test_a_complex_infinity_survives_a_call_back_from_xla():
+    z = np.array([complex(inf, 1), 1e-10 + 1e-10j])
+    assert_same(replayed(lambda z: np.sinh(z).real, "xla")(z), np.sinh(z).real, atol=0)

@@ -114,6 +114,13 @@ def _in_loop_dtypes(node: Node, args: list[Array]) -> list[Array]:
         return [arg if arg.dtype == dtype else arg.astype(dtype) for arg, dtype in zip(args, dtypes, strict=True)]
 
 
+def _from_bytes(raw: Array, dtype: np.dtype[Any]) -> Array:
+    if dtype.kind != "c":
+        return raw.view(dtype)
+    parts = raw.view(np.finfo(dtype).dtype)  # a complex view multiplies by 1j, which turns an infinity into NaN
+    return jax.lax.complex(parts[::2], parts[1::2])
+
+
 def _call_back(node: Node, args: list[Array]) -> Checked:
     """Run the NumPy kernel on the host. An exception becomes a failure, to be raised by the rerun.
 
@@ -134,5 +141,5 @@ def _call_back(node: Node, args: list[Array]) -> Checked:
     shapes = [jax.ShapeDtypeStruct((v.size * v.dtype.itemsize,), np.uint8) for v in node.outputs]
     raw = (jnp.ravel(x).view(np.uint8) for x in args)
     failed, *flat = jax.pure_callback(on_host, (jax.ShapeDtypeStruct((), bool), *shapes), *raw)
-    results = tuple(x.view(v.dtype).reshape(v.shape) for x, v in zip(flat, node.outputs, strict=True))
+    results = tuple(_from_bytes(x, v.dtype).reshape(v.shape) for x, v in zip(flat, node.outputs, strict=True))
     return Checked(results if node.op.multiple else results[0], failed)
