@@ -53,6 +53,10 @@ _CONTINUOUS: dict[str, Formula] = {
     "uniform": lambda z: _supported((z >= 0) & (z <= 1), 0.0),
     "gamma": lambda z, a: _supported(z >= 0, xlogy(a - 1, z) - z - gammaln(a)),
     "beta": lambda z, a, b: _supported((z >= 0) & (z <= 1), xlogy(a - 1, z) + xlog1py(b - 1, -z) - betaln(a, b)),
+    "chi2": lambda z, df: _supported(z >= 0, xlogy(df / 2 - 1, z / 2) - z / 2 - gammaln(df / 2) - math.log(2)),
+    "invgamma": lambda z, a: _supported(z > 0, -(a + 1) * np.log(z) - 1 / z - gammaln(a)),
+    "weibull_min": lambda z, c: _supported(z >= 0, np.log(c) + xlogy(c - 1, z) - z**c),
+    "halfnorm": lambda z: _supported(z >= 0, -0.5 * z * z + math.log(2) - _LOG_ROOT_TAU),
     "lognorm": _lognormal,
     "t": _student,
 }

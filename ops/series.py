@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tracer.ops.casts import as_inexact, asarray, operand
 from tracer.ops.shapes import reshape
-from tracer.overrides import implements
+from tracer.overrides import OVERRIDES, any_traced, call, implements
 from tracer.spec import Array, shape_of
 
 Recurrence = Callable[[int, Array], tuple[Array, float]]
@@ -21,6 +23,27 @@ _BASES: dict[str, Recurrence] = {
     "hermite.herm": lambda k, x: (2 * x, 2 * k),
     "hermite_e.herme": lambda k, x: (x, k),
 }
+
+
+SERIES_CLASSES = dict(zip("Polynomial Chebyshev Legendre Laguerre Hermite HermiteE".split(), _BASES, strict=True))
+
+
+def series_value(series: Any, arg: Any) -> Array:
+    """`series(arg)`, for an instance of one of the classes."""
+    if not any_traced([arg, series.coef]):
+        return call(series.__call__, (arg,), {})
+    offset, scale = series.mapparms()
+    form = OVERRIDES[f"numpy.polynomial.{SERIES_CLASSES[type(series).__name__]}val"].form
+    return form(offset + scale * asarray(arg), series.coef)
+
+
+def _register_class(name: str) -> None:
+    @implements(f"numpy.polynomial.{name}")
+    def construct(coef: Any, domain: Any = None, window: Any = None, symbol: str = "x") -> Any:
+        coef = np.atleast_1d(as_inexact(coef)).copy()
+        series = getattr(np.polynomial, name)(np.zeros(coef.shape), domain, window, symbol)
+        series.coef = coef
+        return series
 
 
 def _clenshaw(recurrence: Recurrence, x: Array, c: Array) -> Array:
@@ -52,3 +75,5 @@ def _register(prefix: str, recurrence: Recurrence) -> None:
 
 for _prefix, _recurrence in _BASES.items():
     _register(f"numpy.polynomial.{_prefix}", _recurrence)
+for _name in SERIES_CLASSES:
+    _register_class(_name)

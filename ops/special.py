@@ -92,8 +92,8 @@ ndtri = _special("ndtri", _jax("ndtri"))
 gamma = _special("gamma", _where_positive("gamma"))
 gammaln = _special("gammaln", _where_positive("gammaln"))
 digamma = _special("digamma", _where_positive("digamma"))
-betaln = _special("betaln")
-for _name in ("loggamma", "rgamma", "gammainc", "gammaincc", "beta", "betainc", "binom"):
+betaln, betainc = _special("betaln"), _special("betainc")
+for _name in ("loggamma", "rgamma", "gammainc", "gammaincc", "beta", "binom"):
     _special(_name)
 
 expit = _special("expit", lambda x: 1 / (1 + jnp.exp(-x)))
@@ -102,8 +102,8 @@ _special("log_expit", lambda x: -jnp.logaddexp(0, -x))
 _special("exprel", lambda x: Checked(jnp.where(x == 0, 1, jnp.expm1(x) / x), x == np.inf))
 xlogy = _special("xlogy", _times_log("log"))
 xlog1py = _special("xlog1py", _times_log("log1p"))
-_special("entr", lambda x: jnp.where(x < 0, -np.inf, -_times_log("log")(x, x)))
-_special("rel_entr", _lower_rel_entr)
+entr = _special("entr", lambda x: jnp.where(x < 0, -np.inf, -_times_log("log")(x, x)))
+rel_entr = _special("rel_entr", _lower_rel_entr)
 _special("kl_div", _lower_kl_div)
 
 i0e, i1e = _special("i0e", _jax("i0e")), _special("i1e", _jax("i1e"))

@@ -31,6 +31,7 @@ from tracer.functions.capture.recompiling import nested_code, recompile
 from tracer.ops.applying import call_vectorized
 from tracer.ops.elementwise import UFUNCS
 from tracer.ops.methods import METHODS, Flat
+from tracer.ops.models import unbound
 from tracer.plain import borrow, call_on_values
 from tracer.tensor import Tensor
 
@@ -191,6 +192,8 @@ def _route_library(function: Any) -> Any:
         routed = form
     elif hasattr(function, "cache_info"):
         routed = functools.partial(_call_cached, function)
+    elif active.get() and (of_parameters := unbound(function)) is not None:
+        routed = of_parameters
     elif makes_generator(function):
         routed = functools.partial(_make_generator, function)
     elif type(function) is np.ufunc and function in UFUNCS:
@@ -290,7 +293,7 @@ def _call_ufunc(ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
 def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not active.get():
         return function(*args, **kwargs)
-    if function.__hash__ is not None and overrides.override_for(function):
+    if type(function).__hash__ is not None and overrides.override_for(function):
         if args and type(args[0]) in (collections.deque, Flat):
             args = _as_array_like(args[0]), *args[1:]
         return overrides.call(function, args, kwargs)
