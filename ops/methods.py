@@ -44,12 +44,16 @@ for _name in """
     ravel repeat round searchsorted squeeze std sum swapaxes take trace var
     """.split():
     method(functools.partial(_as_function, getattr(np, _name)), _name)
-method(np.conjugate, "conj")
 
 
 @method
-def _conjugate(x: Array) -> Array:
-    return item_op(np.conjugate(x)) if x.weak else np.conjugate(x)
+def _conjugate(x: Array, out: Any = None, /) -> Array:
+    if out is None and x.dtype.kind != "c":  # unlike the ufunc, the method returns a real array itself
+        return x
+    return item_op(np.conjugate(x)) if x.weak else np.conjugate(x, out=out)
+
+
+method(_conjugate, "conj")
 
 
 @method

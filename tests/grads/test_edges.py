@@ -109,3 +109,13 @@ def test_xla_finds_a_divisor_of_the_most_negative_integer():
 def test_a_complex_infinity_survives_a_call_back_from_xla():
     z = np.array([complex(inf, 1), 1e-10 + 1e-10j])
     assert_same(replayed(lambda z: np.sinh(z).real, "xla")(z), np.sinh(z).real, atol=0)
+
+
+def test_the_conjugate_of_a_real_array_is_that_array():
+    def f(x):
+        y = x * 1
+        same = y.conj()
+        y += 1
+        return same, (1j * y).conjugate()
+
+    assert_same(replayed(f, "graph")(np.ones(2)), f(np.ones(2)))
