@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,18 +17,8 @@ def scipy_form(function: Any) -> Callable[[Any], Any] | None:
     owner = getattr(function, "__self__", None)
     if is_sparse_matrix(owner) and function.__name__ == "dot":
         return lambda x: sparse_product(owner, x) if is_traced(x) and x.shape else None
-    if type(owner).__name__.endswith("_frozen") and hasattr(owner, "dist"):
-        return _frozen_form(owner, function.__name__)
     curve = traced_interpolator(function)
     return curve and (lambda x: curve(x) if overrides.any_traced([x]) else None)
-
-
-def _frozen_form(frozen: Any, name: str) -> Callable[[Any], Any] | None:
-    """For a method of a frozen distribution, such as `norm(mean, 1.0).logpdf`."""
-    family = getattr(sys.modules["scipy.stats"], frozen.dist.name, None)
-    if type(family) is not type(frozen.dist) or not overrides.override_for(method := getattr(family, name, None)):
-        return None
-    return lambda x: overrides.call(method, (x, *frozen.args), frozen.kwds)  # type: ignore[arg-type]
 
 
 def on_real_values(function: Any, module: str) -> Callable[..., Any] | None:
