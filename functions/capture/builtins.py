@@ -42,6 +42,8 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
         return issubclass(float, kinds)
     if type(value) is not Tensor and type(value) is not Size:
         return isinstance(value, kinds)
+    if type(value) is Tensor and value.shape and isinstance(value, kinds):
+        return True  # `issubclass` refuses a protocol with attributes
     # Every tensor can be iterated over as far as `collections.abc` can tell, but a scalar cannot.
     return issubclass(apparent_type(value), kinds) or (isinstance(value, kinds) and not issubclass(np.ndarray, kinds))
 

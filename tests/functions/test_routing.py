@@ -11,6 +11,7 @@ import numbers
 import operator
 import sys
 import traceback
+import typing
 from math import exp as scalar_exp
 
 import numpy as np
@@ -179,7 +180,13 @@ def special_methods(x):
         return a * b + k + sum(thing) + max(*thing) + sum(v for v in thing) + abs(thing) + float(thing)
 
 
+@typing.runtime_checkable
+class HasShape(typing.Protocol):
+    shape: tuple
+
+
 def type_tests(x):
+    assert isinstance(x, HasShape)
     assert isinstance(x[0], numbers.Real) and not isinstance(x[0], collections.abc.Iterable)
     assert x.__class__ is np.ndarray and getattr(x[0], "__len__", None) is None and x.flags.c_contiguous
     assert type(x[0].item().real) is float
