@@ -101,10 +101,10 @@ element or row, as NumPy does, so the graph grows with the array. `tracer.vmap` 
 A traced array has `__array_namespace__`, with the `linalg` and `fft` extensions, so a library written
 for the standard can be differentiated. For SciPy, set `SCIPY_ARRAY_API=1` before importing it:
 
-```python
-from scipy import stats
-
-gradient = tracer.grad(stats.skew)(np.array([1.0, 2.0, 5.0]))
+```sh
+SCIPY_ARRAY_API=1 python -c "
+import numpy, scipy.stats, tracer
+print(tracer.grad(scipy.stats.skew)(numpy.array([1.0, 2.0, 5.0])))"
 ```
 
 Such a library refuses a call that mixes traced arrays with NumPy's. Convert the NumPy ones first,
