@@ -23,7 +23,7 @@ def has_dlpack(value: Any) -> bool:
     kind = type(value)
     return (
         hasattr(kind, "__dlpack__")
-        and not issubclass(kind, np.ndarray | Handle)
+        and not issubclass(kind, np.ndarray | np.generic | Handle)
         and not kind.__module__.startswith(("jax.", "jaxlib."))
     )
 
