@@ -27,6 +27,7 @@ from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.graphs import leaf_names
 from tracer.functions.recording import record
 from tracer.functions.running import run_graph
+from tracer.functions.shortcuts import MISS, make_shortcut
 from tracer.functions.signatures import Fixed, Signature, floats_made_numpy
 from tracer.functions.subgraphs import is_being_traced
 from tracer.functions.traces import Trace
@@ -40,7 +41,7 @@ R = TypeVar("R")
 
 _ATTEMPTS = 2  # a first run may only fill a cache, so an effect gets a second look
 _REPLAYS_PER_TRACE, _MISSES_PER_TRACE = 2, 64  # how tracing earns back its allowance
-_MISS = object()
+_HITS_FOR_SHORTCUT = 8
 _clock = itertools.count()
 
 
@@ -80,10 +81,23 @@ class Function(Generic[P, R]):
         self._volatile: set[str] = set()
         self._last_key: Any = None
         self._history = History()
+        self._shortcut: Any = None
+        """The engine and the settings' epoch that the latest shortcut is for, the shortcut, and its entry."""
+        self._replays_credited = 0
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        engine, hot = current_engine(self.engine), self._shortcut
+        if hot is not None:
+            if hot[0] is engine and hot[1] == config.epoch and not (active.get() or replacements.get()):
+                try:
+                    result = hot[2](args, kwargs)
+                except Exception:  # the general path meets it again, and knows what it means
+                    result = MISS
+                if result is not MISS:
+                    self._history.replays += 1
+                    return result  # type: ignore[no-any-return]
+            self._shortcut, hot[3].last_used = None, next(_clock)
         try:
-            engine = current_engine(self.engine)
             if not engine.traces:
                 self._history.engine = engine
                 return self._run_python(args, kwargs)  # type: ignore[no-any-return]
@@ -95,8 +109,10 @@ class Function(Generic[P, R]):
             entry = self._entries.get(key) or self._new_entry(key)
             entry.last_used, miss = next(_clock), _Miss()
             result = self._replay(entry, signature, engine, miss)
-            if result is _MISS:
+            if result is MISS:
                 result = self._trace_or_run(entry, key, signature, engine, miss, args, kwargs)
+            elif miss.reason is None and signature.ordinary and not (active.get() or key[-1]):
+                self._take_shortcut(entry, signature, engine, args, kwargs)
             return result  # type: ignore[no-any-return]
         except Exception as error:
             hide_own_frames(error)
@@ -144,10 +160,23 @@ class Function(Generic[P, R]):
             history = self._history
             history.replays += 1
             history.engine, history.trace = engine, trace
-            if self._allowance < config.max_retraces:
-                self._allowance += 1 / _REPLAYS_PER_TRACE
             return trace.deliver(results, inputs)
-        return _MISS
+        return MISS
+
+    def _take_shortcut(self, entry: _Entry, signature: Signature, engine: Engine, args: Any, kwargs: Attrs) -> None:
+        """Once a trace has answered several calls at the first try, try it first of all."""
+        trace = entry.traces[0]
+        trace.hits += 1
+        if trace.hits >= _HITS_FOR_SHORTCUT and (compiled := trace.run) is not None and compiled[0] is engine:
+            if trace.shortcut is None or trace.shortcut[0] is not engine:
+                trace.shortcut = (
+                    engine,
+                    config.epoch,
+                    make_shortcut(trace, compiled[1], args, kwargs, signature.key),
+                    entry,
+                )
+            if trace.shortcut[2] is not None:
+                self._shortcut, trace.hits = trace.shortcut, 0
 
     @staticmethod
     def _guarded(run: Callable[..., Any], inputs: list[Any]) -> Any:
@@ -166,6 +195,8 @@ class Function(Generic[P, R]):
         if miss.raised or entry.failures >= _ATTEMPTS or config.check_nans:
             return self._run_python(args, kwargs)
         reason = miss.reason or self._note_new_signature(key, args, kwargs)
+        earned, self._replays_credited = self._history.replays - self._replays_credited, self._history.replays
+        self._allowance = min(self._allowance + earned / _REPLAYS_PER_TRACE, config.max_retraces)
         returning = entry.seen == 2 and not entry.traces
         if (self._allowance < 1 and not returning) or (miss.obstacle and len(entry.traces) >= _ATTEMPTS):
             self._allowance += 1 / _MISSES_PER_TRACE

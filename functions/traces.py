@@ -36,6 +36,8 @@ class Trace:
     """The leaves of the result, with a `Slot` for each that the graph gives. `None` if it gives all."""
     tells_floats_apart: bool
     """Whether the code asked if a Python float is one."""
+    hits: int = 0
+    shortcut: Any = None
     run: Any = None
     """The latest engine, and its executable."""
 
@@ -53,7 +55,9 @@ class Trace:
         if self.tells_floats_apart or self.escapes or any(map(_may_narrow_a_python_float, graph.walk())):
             return None
         specs = [Shaped((), x.dtype) if i in positions else x for i, x in enumerate(graph.parameters)]
-        return replace(self, graph=trace_body(lambda *args: graph.interpret(args), specs, graph.name)[0], run=None)
+        return replace(
+            self, graph=trace_body(lambda *args: graph.interpret(args), specs, graph.name)[0], run=None, shortcut=None
+        )
 
     def deliver(self, results: Sequence[Array], inputs: Sequence[Array]) -> Any:
         """Commit the writes, and build the function's result."""

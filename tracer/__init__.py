@@ -28,9 +28,9 @@ if typing.TYPE_CHECKING:
     from tracer.placement import devices, to_device
     from tracer.settings import config
     from tracer.spec import Spec
+    from tracer.storage import Checkpoint, load, load_graph, open_checkpoint, save
     from tracer.tensor import Tensor
     from tracer.tracing import TracingContext
-    from tracer.storage import Checkpoint, load, load_graph, open_checkpoint, save
 else:
     # Each name is imported when first used, so that a program pays only for what it needs.
     _MODULES = {

@@ -36,4 +36,4 @@ def fold_products(graph: Graph) -> Graph:
     return rewrite(graph, _reshape_product)
 
 
-register_pass("products", fold_products, order=25, engines=["graph"])
+register_pass("products", fold_products, order=25)

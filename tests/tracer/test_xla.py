@@ -137,3 +137,14 @@ def test_jax_arrays_stay_on_their_device(compiled):
         gradient = step(x)
         assert isinstance(gradient, jax.Array) and gradient.devices() == x.devices()
         assert_same(gradient, np.float32([0, 2, 4]))
+
+
+def test_a_reduction_of_a_deep_chain_can_be_joined_in_reasonable_time():
+    def summaries(angle, speed):
+        for _ in range(100):
+            speed = speed - 0.01 * (np.sin(angle) + 0.1 * speed)
+            angle = angle + 0.01 * speed
+        return np.concatenate([[np.sum(angle**2), np.max(speed)], angle])
+
+    x = np.linspace(0, 1, 8)
+    np.testing.assert_allclose(tracer.function(summaries, engine="xla")(x, x), summaries(x, x), rtol=1e-12)

@@ -24,6 +24,7 @@ IMPORT_COST, COMPILE_COST, COST_PER_OP = 2.0, 0.1, 0.0004
 # A compile cannot be interrupted, so the interpreter must wait for it at exit. This bounds the wait.
 MAX_OPS = 8000
 
+_TURN = 0.005  # seconds
 _TRIAL_CALLS, _TRIAL_SECONDS = 5, 0.25
 _one_at_a_time = threading.Lock()
 _xla_is_safe = True
@@ -39,16 +40,16 @@ class AutoEngine(Engine):
 
 
 class AutoProgram:
-    """Goes through its stages by rebinding `run`: warming, compiling, on trial, and settled."""
+    """Goes through its stages by rebinding `on_host`: warming, compiling, on trial, and settled."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.run: Executable = self._warming
+        self.on_host: Executable = self._warming
         self.status = "on graph, which has not yet run long enough to pay for trying XLA"
         self.best = {"graph": math.inf, "xla": math.inf}
         self._numpy = executable(graph, "graph")
         self._xla: Executable
-        self._spent, self._calls = 0.0, 0
+        self._spent, self._calls, self._rested = 0.0, 0, 0.0
         self._starting = threading.Lock()
         nodes = list(graph.walk())
         self._cost = COMPILE_COST + COST_PER_OP * len(nodes)
@@ -61,7 +62,7 @@ class AutoProgram:
         for arg in args:
             if type(arg) is not np.ndarray and is_device_array(arg):
                 return executable(self.graph, "xla")(*args)
-        return self.run(*args)
+        return self.on_host(*args)
 
     def explain(self) -> str:
         timings = [f"{name} {1e3 * seconds:.3g} ms" for name, seconds in self.best.items() if seconds < math.inf]
@@ -77,29 +78,44 @@ class AutoProgram:
         return results
 
     def _stay(self, reason: str) -> None:
-        self.run, self.status = self._numpy, f"stays on graph, because {reason}"
+        self.on_host, self.status = self._numpy, f"stays on graph, because {reason}"
         self._xla = self._numpy
 
     def _warming(self, *args: Array) -> Sequence[Array]:
         results = self._timed("graph", self._numpy, args)
         is_hot = self._spent > self._cost and self._spent > self._cost + IMPORT_COST * ("jax" not in sys.modules)
         if is_hot and self._calls > 1 and _xla_is_safe and _all_finite(results) and self._starting.acquire(False):
-            self.run, self.status = self._numpy, "on graph, while XLA compiles"
+            self.on_host, self.status = self._making_way, "on graph, while XLA compiles"
             copies = [[np.array(x) if isinstance(x, np.ndarray) else x for x in side] for side in (args, results)]
             # Not a daemon: the process aborts if the interpreter ends under a compile.
             threading.Thread(target=self._prepare, args=copies, name="tracer-compile", daemon=False).start()
         return results
 
+    def _making_way(self, *args: Array) -> Sequence[Array]:
+        """Importing and tracing give up the GIL thousands of times, and would wait a whole turn to get
+        it back from a busy caller each time. So while they last, the caller rests every other turn."""
+        if _xla_is_safe and time.perf_counter() - self._rested > _TURN:
+            time.sleep(_TURN)
+            self._rested = time.perf_counter()
+        return self._numpy(*args)
+
+    def _before_step(self, step: str) -> None:
+        if not threading.main_thread().is_alive():
+            raise InterruptedError("the program is ending")
+        if step == "compile":  # which does without the GIL
+            self.on_host = self._numpy
+
     def _prepare(self, args: Sequence[Array], expected: Sequence[Array]) -> None:
         try:
             with _one_at_a_time, np.errstate(all="ignore"):
-                _give_up_at_exit()
+                self._before_step("import")
                 if "jax" not in sys.modules:
                     # The user never asked for JAX, and a forked child does not use it.
                     warnings.filterwarnings("ignore", r"os\.fork\(\) was called.*JAX", RuntimeWarning)
                 import_jax()
-                program = XlaProgram(self.graph)
-                program.compile_for_host(between_steps=_give_up_at_exit)
+                # XLA flushes subnormals and keeps the sign of zero, which matters most where it ends in inf or NaN.
+                program = XlaProgram(self.graph, only_finite=True)
+                program.compile_for_host(self._before_step)
                 agrees = all(map(_agree, program.on_host(*args), expected))
         except Exception as error:
             self._stay(f"XLA failed ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
@@ -108,7 +124,7 @@ class AutoProgram:
             self._stay("XLA's result differs by more than rounding")
             return
         self._xla, self._spent, self._calls = program.on_host, 0.0, 0
-        self.run, self.status = self._on_trial, "timing XLA, whose result agrees"
+        self.on_host, self.status = self._on_trial, "timing XLA, whose result agrees"
 
     def _on_trial(self, *args: Array) -> Sequence[Array]:
         results = self._timed("xla", self._on_xla, args)
@@ -116,28 +132,17 @@ class AutoProgram:
         # BLAS threads spin for a while after their last job, so XLA's first calls may be slow.
         if self._calls >= _TRIAL_CALLS and (ratio < 0.9 or self._spent > _TRIAL_SECONDS):
             if ratio < 1:
-                self.run, self.status = self._on_xla, "switched to xla"
+                self.on_host, self.status = self._on_xla, "switched to xla"
             else:
                 self._stay("XLA is no faster")
         return results
 
     def _on_xla(self, *args: Array) -> Sequence[Array]:
-        if _xla_is_safe:
-            results = self._xla(*args)
-            # XLA flushes subnormals and keeps the sign of zero, which matters most where it ends in inf or NaN.
-            if _all_finite(results):
-                return results
-        return self._numpy(*args)
+        return self._xla(*args) if _xla_is_safe else self._numpy(*args)
 
 
 def _all_finite(results: Sequence[Array]) -> bool:
-    for result in results:
-        if isinstance(result, float):
-            if not math.isfinite(result):
-                return False
-        elif type(result) is not int and not np.isfinite(result).all():
-            return False
-    return True
+    return all(type(result) is int or np.isfinite(result).all() for result in results)
 
 
 def _agree(found: Any, expected: Any) -> bool:
@@ -146,11 +151,6 @@ def _agree(found: Any, expected: Any) -> bool:
         return np.array_equal(found, expected)
     rounding = float(np.finfo(expected.dtype).eps) ** 0.6
     return bool(np.all(np.abs(found - expected) <= rounding * np.max(np.abs(expected), initial=0)))
-
-
-def _give_up_at_exit() -> None:
-    if not threading.main_thread().is_alive():
-        raise InterruptedError("the program is ending")
 
 
 def _after_fork_in_child() -> None:

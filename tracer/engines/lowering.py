@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.engines.fusion import deep_reductions, fence
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
 from tracer.lazy import jax, jnp
@@ -30,6 +31,7 @@ def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | N
     """Apply the lowering of each node to JAX values. `placed` holds constants that are on the device."""
     values: dict[Value, Array] = {**dict(zip(graph.parameters, args, strict=True)), **(placed or {})}
     failures = []
+    fenced, _ = deep_reductions(graph)
 
     def read(value: Value) -> Array:
         if value in values or not isinstance(value, Constant):
@@ -44,7 +46,7 @@ def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | N
             failures.append((node, jnp.any(result.failed)))
             result = result.value
         for value, array in zip(node.outputs, result if node.op.multiple else (result,), strict=True):
-            values[value] = _cast(array, value.dtype)
+            values[value] = _cast(fence(array) if value in fenced else array, value.dtype)
             if value.dtype.kind in "fc" and node.traps_floats:
                 failures.append((node, ~jnp.all(jnp.isfinite(array))))
     return Lowered([jnp.asarray(read(value)) for value in graph.results], failures)

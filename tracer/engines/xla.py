@@ -11,6 +11,8 @@ import numpy as np
 
 from tracer.engines.interface import Engine, Executable, executable
 from tracer.engines.lowering import failure_code, lower
+from tracer.engines.packing import Packing
+from tracer.engines.staging import staged
 from tracer.graph import Constant, Graph, Value
 from tracer.guard import GuardFailed
 from tracer.lazy import jax
@@ -24,7 +26,6 @@ COMPILER_OPTIONS = {
     "xla_disable_hlo_passes": "algsimp",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT",
 }
-_WORTH_SHARING = 1 << 16  # bytes; a smaller result is quicker to copy
 _EMBEDDED = 1024  # elements; larger constants are arguments that stay on the device
 
 
@@ -64,12 +65,15 @@ def numpy_semantics() -> Iterator[None]:
 
 
 class XlaProgram:
-    """A graph compiled by XLA. Where XLA flags a failure, NumPy runs the graph and has the last word."""
+    """A graph compiled by XLA. Where XLA flags a failure, NumPy runs the graph and has the last word.
+    With `only_finite`, a result that is not finite counts as a failure."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, only_finite: bool = False) -> None:
         self.graph = graph
         self._for_host: Any = None
+        self.on_host: Executable = self._compile_and_run
         self.optimised = optimise(graph, XlaEngine.name)
+        self._packing = Packing(self.optimised, only_finite)
         used = (value for node in self.optimised.nodes for value in node.inputs)
         self._large: list[Any] = list(dict.fromkeys(value for value in used if _is_large_constant(value)))
         with numpy_semantics():
@@ -81,37 +85,38 @@ class XlaProgram:
         results, failures = lower(self.optimised, args, dict(zip(self._large, placed, strict=True)))
         return results, failure_code(failures) if failures else None
 
-    def compile_for_host(self, between_steps: Callable[[], None] = lambda: None) -> None:
+    def _lowered_for_host(self, *args: Array) -> list[Array]:
+        results, code = self._lowered(args[: len(self._placed)], *args[len(self._placed) :])
+        return self._packing.pack(results, code)
+
+    def compile_for_host(self, before_step: Callable[[str], None] = lambda _: None) -> None:
         """Compile for NumPy arguments. A compiled program, unlike `jit`, is quick to call in any JAX configuration."""
         shapes = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in self.graph.parameters]
         with numpy_semantics():
-            between_steps()
-            lowered = self.jitted.lower(self._placed, *shapes)
-            between_steps()
+            before_step("trace")
+            lowered = jax.jit(self._lowered_for_host, compiler_options=COMPILER_OPTIONS).lower(*self._placed, *shapes)
+            before_step("compile")
             self._for_host = lowered.compile()
+        on_cpu = all(device.platform == "cpu" for s in self._for_host.output_shardings for device in s.device_set)
+        self.on_host = staged(self._on_host, self.graph.parameters) if on_cpu else self._on_host
 
-    def on_host(self, *args: Array) -> Sequence[Array]:
+    def _compile_and_run(self, *args: Array) -> Sequence[Array]:
+        self.compile_for_host()
+        return self.on_host(*args)
+
+    def _on_host(self, *args: Array) -> Sequence[Array]:
         try:
             with jax.enable_x64(True):
-                return self._from_host(args)
-        except GuardFailed:
-            raise
+                results, failure = self._packing.unpack(self._for_host(*self._placed, *args))
         except Exception:  # the user's debug_nans, disable_jit or transfer_guard, which are slow to set aside
             with numpy_semantics():
-                return self._from_host(args)
-
-    def _from_host(self, args: Sequence[Array]) -> Sequence[Array]:
-        results, code = self._for_host(self._placed, *args)
-        if code is not None and _has_failed(code):
-            return executable(self.graph, "graph")(*args)
-        return list(map(_to_numpy, results, self.graph.results))
+                results, failure = self._packing.unpack(self._for_host(*self._placed, *args))
+        return executable(self.graph, "graph")(*args) if failure and _has_failed(failure) else results
 
     def __call__(self, *args: Array) -> Sequence[Array]:
         for arg in args:
             if type(arg) is not np.ndarray and is_device_array(arg):
                 return self._on_device(args)
-        if self._for_host is None:
-            self.compile_for_host()
         return self.on_host(*args)
 
     def _on_device(self, args: Sequence[Array]) -> Sequence[Array]:
@@ -125,7 +130,7 @@ class XlaProgram:
 
 
 def _has_failed(code: Array) -> bool:
-    failure = np.asarray(code).item()
+    failure = int(np.asarray(code))
     if failure > 0:
         raise GuardFailed(failure - 1)
     return bool(failure)
@@ -133,18 +138,3 @@ def _has_failed(code: Array) -> bool:
 
 def _is_large_constant(value: Value) -> bool:
     return isinstance(value, Constant) and value.size > _EMBEDDED and compact(value.data) is value.data
-
-
-class _Writable:
-    """The memory of a result that no one else refers to, offered to NumPy without a copy."""
-
-    def __init__(self, view: Array) -> None:
-        self._view = view
-        self.__array_interface__ = view.__array_interface__ | {"data": (view.ctypes.data, False)}
-
-
-def _to_numpy(array: Array, value: Value) -> Array:
-    view = np.asarray(array)
-    if not value.shape:
-        return view.item() if value.weak else view[()]
-    return view.copy() if view.nbytes < _WORTH_SHARING else np.asarray(_Writable(view))
