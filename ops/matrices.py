@@ -48,7 +48,7 @@ def lapack_lowering(lowering: Callable[..., Any]) -> Callable[..., Any]:
             return NotImplemented
         result = lowering(*(jnp.asarray(x, np.promote_types(x.dtype, float)) for x in args), **attrs)
         parts = result if isinstance(result, tuple) else (result,)
-        return Checked(result, functools.reduce(jnp.logical_or, [~jnp.isfinite(part).all() for part in parts]))
+        return Checked(result, functools.reduce(jnp.logical_or, [~jnp.isfinite(part.sum()) for part in parts]))
 
     return lower
 

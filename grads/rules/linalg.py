@@ -31,7 +31,8 @@ def residual_tangent(da: Array | None, db: Array | None, x: Array) -> Array:
 
 def _solve(g: Array, x: Array, a: Array, _b: Array) -> tuple[Array, Array]:
     pulled = solve_op(swap_last(a), g)
-    return reduce_to(-pulled @ swap_last(x), a.shape), reduce_to(pulled, _b.shape)
+    outer = -pulled * swap_last(x) if x.shape[-1] == 1 else -pulled @ swap_last(x)
+    return reduce_to(outer, a.shape), reduce_to(pulled, _b.shape)
 
 
 def _solve_tangent(tangents: Tangents, x: Array, a: Array, _b: Array) -> Array:

@@ -8,12 +8,30 @@ from typing import Any
 from tracer.graph import Graph, Node
 from tracer.ops.elementwise import multiply
 from tracer.ops.matmul import matmul_op
+from tracer.ops.reductions import sum_op
 from tracer.ops.shapes import reshape_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
 
+_LONG, _IN_BLOCKS = 4096, 1 << 18  # elements; a larger sum is left for the pass that works in blocks
+
+
+def _inner_product(rewriter: Rewriter, node: Node) -> Any:
+    """The cotangent of a scalar factor, without storing the product that it sums."""
+    total, product = node.outputs[0], rewriter.producer(node.inputs[0], multiply)
+    if total.size != 1 or total.dtype != float or not product or not (node.source and node.source.backward):
+        return None
+    if not _LONG <= node.inputs[0].size <= _IN_BLOCKS or rewriter.uses(node.inputs[0]) > 1:
+        return None
+    if any((x.shape, x.dtype) != (node.inputs[0].shape, total.dtype) for x in product.inputs):
+        return None
+    result = rewriter.emit(matmul_op, *(rewriter.emit(reshape_op, x, shape=(x.size,)) for x in product.inputs))
+    return rewriter.emit(reshape_op, result, shape=total.shape) if total.shape else result
+
 
 def _reshape_product(rewriter: Rewriter, node: Node) -> Any:
+    if node.op is sum_op:
+        return _inner_product(rewriter, node)
     if node.op is not matmul_op:
         return None
     x, y = node.inputs
