@@ -84,7 +84,7 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "exp": lambda g, out, _x: g * out,
     "exp2": lambda g, out, _x: g * out * _LN2,
     "expm1": lambda g, _out, x: g * np.exp(x),
-    "log": lambda g, _out, x: g / x,
+    "log": lambda g, out, x: if_defined(g / x, out),
     "log2": lambda g, out, x: if_defined(g / x / _LN2, out),
     "log10": lambda g, out, x: if_defined(g / x / _LN10, out),
     "log1p": lambda g, out, x: if_defined(g / (1 + x), out),

@@ -73,6 +73,7 @@ def test_an_impossible_path_leaves_the_hessian_finite(engine):
 @pytest.mark.parametrize(
     "f",
     [
+        np.log,
         np.log2,
         np.log10,
         np.log1p,
