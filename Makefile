@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: test demo lint notebooks bench distilgpt2
+.PHONY: test demo lint notebooks bench docs distilgpt2
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto --maxprocesses 8
@@ -21,12 +21,21 @@ notebooks: $(INSTALLED)
 
 bench: .venv/peers
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/scaling.py
+	JAX_NUM_CPU_DEVICES=4 $(BIN)/python benchmarks/parallel.py
+	$(BIN)/python benchmarks/total_time.py
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate_supported.py
+	$(BIN)/python docs/generate_api.py
 
 distilgpt2: .venv/transformers
-	$(BIN)/python examples/distilgpt2_check.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/distilgpt2_beside_torch.py
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --upgrade pip
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@
 

@@ -1,5 +1,6 @@
 """Fixed costs, each beside its peer: a cached call, the import, the check of a captured array, and peak memory."""
 
+import os
 import subprocess
 import sys
 
@@ -29,12 +30,17 @@ def cached_call():
 
 
 def importing():
-    def import_seconds(name):
-        script = f"import time; start = time.perf_counter(); import {name}; print(time.perf_counter() - start)"
-        return float(subprocess.check_output([sys.executable, "-c", script]))
+    """With bytecode cached, as it is in an installed package."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
-    ours, theirs = np.min([[import_seconds("tracer"), import_seconds("numpy")] for _ in range(15)], axis=0)
-    print(f"import: {1e3 * ours:.0f} ms, numpy alone {1e3 * theirs:.0f} ms, ratio {ours / theirs:.2f}")
+    def seconds(statement):
+        script = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+        return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
+
+    statements = ["import numpy", "import tracer", "from tracer import function, grad"]
+    best = np.min([list(map(seconds, statements)) for _ in range(15)], axis=0)
+    for statement, time in zip(statements, best, strict=True):
+        print(f"{statement}: {1e3 * time:.0f} ms, {time / best[0]:.2f} of NumPy's")
 
 
 def captured_array():
