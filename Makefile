@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: test demo lint notebooks bench docs distilgpt2
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxprocesses 8
+	$(BIN)/pytest --dist worksteal -n auto --maxprocesses 8
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/digits.py
