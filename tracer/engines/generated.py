@@ -20,6 +20,7 @@ from tracer.graph import Constant, Graph, Node, Value
 from tracer.passes import optimise
 
 _WORTH_REUSING = 4096  # bytes; NumPy allocates smaller arrays faster than it parses `out=`
+_PART = 1000  # ops; Python takes time in proportion to a function's length to find a line in it
 _serial = itertools.count()
 
 
@@ -51,14 +52,35 @@ class Program:
         self._count = itertools.count()
         self._buffers = Buffers(graph.parameters[:donated])
         self._lines = [f"def run({', '.join(self._variables.values())}):"]
-        errstate = None
-        for node, dead in zip(graph.nodes, graph.last_uses(), strict=True):
+        self._here = dict.fromkeys(graph.parameters)  # the live values that the function being written holds
+        self._indent = " " * 4
+        is_long, errstate = len(graph.nodes) > 4 * _PART, None
+        if is_long:
+            self._lines += [
+                "    live = {}",
+                *self._handed_on(),
+                "    for part in parts:",
+                "        results = part(live)",
+            ]
+            self._lines.append("    return results")
+        for number, (node, dead) in enumerate(zip(graph.nodes, graph.last_uses(), strict=True)):
+            if is_long and number % _PART == 0:
+                self._lines += [*self._handed_on(), f"def part_{number // _PART}(live):"]
+                errstate = None
             if node.errstate != errstate and node.errstate:
                 self._lines.append(f"    with errstate(**{self._bind(node.errstate, 'state')}):")
-            errstate = node.errstate
-            self._write(node, dead, " " * (8 if errstate else 4))
-        self._lines.append(f"    return ({''.join(self._result(value) + ', ' for value in graph.results)})")
+            errstate, self._indent = node.errstate, " " * (8 if node.errstate else 4)
+            self._write(node, dead)
+        self._indent = " " * 4
+        self._lines.append(f"    return ({''.join([self._result(value) + ', ' for value in graph.results])})")
+        if is_long:
+            self._lines.append(f"parts = [{', '.join(f'part_{i}' for i in range(number // _PART + 1))}]")
         self.source = "\n".join(self._lines) + "\n"
+
+    def _handed_on(self) -> list[str]:
+        """The lines that end one part of a long program."""
+        names, self._here = [self._variables[value] for value in self._here], {}
+        return [f"    live[{name!r}] = {name}" for name in names]
 
     def load(self) -> Executable:
         file = f"<tracer graph {next(_serial)}>"
@@ -68,27 +90,29 @@ class Program:
         weakref.finalize(run, linecache.cache.pop, file, None)
         return run
 
-    def _write(self, node: Node, dead: list[Value], indent: str) -> None:
+    def _write(self, node: Node, dead: list[Value]) -> None:
         expression = self._expression(node, dead)
         self._buffers.define(node)
         # A variable is reused once its value is dead, which also frees that value.
         self._release([value for value in dead if value not in node.outputs])
         for value in node.outputs:
             self._variables[value] = self._free.pop() if self._free else f"v{next(self._count)}"
+            self._here[value] = None
         names = [self._variables[value] for value in node.outputs]
         targets = f"({', '.join(names)},) = " if node.op.multiple and names else "".join(f"{n} = " for n in names)
         origin = f"  # {_comment(str(node.source))}" if node.source else ""
-        self._lines.append(f"{indent}{targets}{expression}{origin}")
+        self._lines.append(f"{self._indent}{targets}{expression}{origin}")
         large = [
             self._variables[v] for v in dead if _is_large(v) and (v in node.outputs or self._variables[v] not in names)
         ]
         self._release([value for value in dead if value in node.outputs])
         if large:
-            self._lines.append(f"{indent}del {', '.join(large)}")
+            self._lines.append(f"{self._indent}del {', '.join(large)}")
 
     def _release(self, values: list[Value]) -> None:
         for value in values:
             self._buffers.drop(value)
+            del self._here[value]
             self._free.append(self._variables[value])
 
     def _expression(self, node: Node, dead: list[Value]) -> str:
@@ -126,7 +150,13 @@ class Program:
         return self._name(value)
 
     def _name(self, value: Value) -> str:
-        return self._bind(value.data, "c") if isinstance(value, Constant) else self._variables[value]
+        if isinstance(value, Constant):
+            return self._bind(value.data, "c")
+        name = self._variables[value]
+        if value not in self._here:
+            self._here[value] = None
+            self._lines.append(f"{self._indent}{name} = live.pop({name!r})")
+        return name
 
     def _result(self, value: Value) -> str:
         name = self._name(value)
