@@ -9,7 +9,7 @@ from tracer.graph import Graph, Node
 from tracer.ops.elementwise import multiply
 from tracer.ops.matmul import matmul_op
 from tracer.ops.reductions import sum_op
-from tracer.ops.shapes import reshape_op
+from tracer.ops.shapes import reshape_op, transpose_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
 
@@ -29,9 +29,22 @@ def _inner_product(rewriter: Rewriter, node: Node) -> Any:
     return rewriter.emit(reshape_op, result, shape=total.shape) if total.shape else result
 
 
+def _transposed_product(rewriter: Rewriter, node: Node) -> Any:
+    """The gradient of `x @ w.T` is the transpose of a product. BLAS can make it in the layout of `w`."""
+    product, axes = rewriter.producer(node.inputs[0], matmul_op), node.attrs["axes"]
+    if not (product and node.source and node.source.backward) or rewriter.uses(node.inputs[0]) > 1:
+        return None
+    rank = len(axes)
+    if axes != (*range(rank - 2), rank - 1, rank - 2) or any(x.ndim != rank for x in product.inputs):
+        return None
+    return rewriter.emit(matmul_op, *(rewriter.emit(transpose_op, x, axes=axes) for x in product.inputs[::-1]))
+
+
 def _reshape_product(rewriter: Rewriter, node: Node) -> Any:
     if node.op is sum_op:
         return _inner_product(rewriter, node)
+    if node.op is transpose_op:
+        return _transposed_product(rewriter, node)
     if node.op is not matmul_op:
         return None
     x, y = node.inputs

@@ -67,6 +67,13 @@ def test_dead_code_goes_unless_it_could_raise():
     assert set(run_without((), f, square)[1]) == {"transpose", "matmul", "cholesky"}
 
 
+def test_the_gradient_of_a_transposed_factor_has_its_layout():
+    slope = tracer.grad(lambda w: np.sum(np.sin(square @ w.T)))
+    found = run_without((), slope, square)[0]
+    assert found.flags.c_contiguous
+    assert_same(found, np.cos(square @ square.T).T @ square)
+
+
 def test_constants_are_folded():
     with tracer.TracingContext() as context:
         graph = context.finalize(context.add_parameter(1.0) + context.apply("exp", np.zeros(2)))
