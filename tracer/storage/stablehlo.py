@@ -29,7 +29,7 @@ def to_stablehlo(graph: Graph, platform: str) -> str:
     shapes = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in optimised.parameters]
     with numpy_semantics():
         try:
-            return str(jax.export.export(jax.jit(main, keep_unused=True), platforms=[platform])(*shapes).mlir_module())
+            exported = jax.export.export(jax.jit(main, keep_unused=True), platforms=[platform])(*shapes)
         except NotImplementedError as error:
             if (node := _on_the_host(optimised)) is None:
                 raise
@@ -38,6 +38,15 @@ def to_stablehlo(graph: Graph, platform: str) -> str:
                 "Use Graph.save, or write this line with other functions.",
                 node.source,
             ) from error
+    return _without_locations(exported.mlir_module())
+
+
+def _without_locations(text: str) -> str:
+    """JAX notes the Python stack of each op, with the paths of this machine's files."""
+    from jax.extend.mlir import ir
+    from jax.interpreters.mlir import make_ir_context
+
+    return str(ir.Module.parse(text, make_ir_context()))
 
 
 def _on_the_host(graph: Graph) -> Node | None:

@@ -48,3 +48,7 @@ def test_an_op_that_runs_on_the_host_is_named():
     on_host = tracer.define_op("doubled", lambda x: 2 * x)
     with pytest.raises(tracer.TracerError, match=r"`doubled` has no form in StableHLO.*\n  test_stablehlo.py"):
         tracer.trace(lambda x: on_host(np.sin(x)), np.ones(2)).to_stablehlo()
+
+
+def test_an_export_names_no_file():
+    assert ".py" not in tracer.trace(np.sin, np.ones(2)).to_stablehlo()
