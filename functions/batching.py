@@ -9,9 +9,10 @@ from typing import Any, ParamSpec
 from tracer import overrides, trees
 from tracer.context import Attrs, Context, Handle, outlived
 from tracer.errors import TracerError, TracerValueError
-from tracer.functions.boundary import exported, number, wraps
+from tracer.functions.boundary import exported, number
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.wrappers import result_of
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.casts import cast, item_op, strong
@@ -120,7 +121,7 @@ def vmap(
     """
     prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
-    @wraps(fun, "vmap")
+    @result_of(vmap, fun, prefix, out_axes, axis_size=axis_size)
     def mapped(*args: P.args, **kwargs: P.kwargs) -> Any:
         if has_foreign((args, kwargs)):
             return call_with_foreign(vmap(fun, prefix, out_axes, axis_size=axis_size), args, kwargs)

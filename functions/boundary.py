@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
-from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tracer import trees
 from tracer.errors import TracerTypeError
-from tracer.functions.debugging.tracebacks import hide_own_frames
 from tracer.plain import adopt
-from tracer.settings import config
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach
 from tracer.tracing import as_operand
@@ -29,33 +25,6 @@ def checked_callable(function: F, transform: str) -> F:
     if not callable(function):
         raise TracerTypeError(f"{transform} takes a function, not {type(function).__name__}.")
     return function
-
-
-def wraps(function: Any, transform: str) -> Callable[[F], F]:
-    """`functools.wraps`, after checking that there is a function to wrap.
-    A wrapper that is a plain function also becomes an `entry_point`."""
-    named: Any = functools.wraps(checked_callable(function, transform), updated=())
-    return lambda wrapper: named(entry_point(named(wrapper)) if type(wrapper) is FunctionType else wrapper)
-
-
-def entry_point(function: F) -> F:
-    """Make a public function heed `config.check_nans` and `config.full_tracebacks`."""
-
-    @functools.wraps(function)
-    def enter(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return call_checked(function, args, kwargs) if config.check_nans else function(*args, **kwargs)
-        except Exception as error:
-            hide_own_frames(error)
-            raise
-
-    return enter  # type: ignore[return-value]
-
-
-def call_checked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    from tracer.functions.debugging import nans  # it builds on every transform
-
-    return nans.call_checked(function, args, kwargs)
 
 
 def number(leaf: Any, what: str) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -11,7 +10,7 @@ from tracer import trees
 from tracer.context import Attrs, Context, active, dispatch
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.batching import map_flat
-from tracer.functions.boundary import exported, name_of, number, wraps
+from tracer.functions.boundary import exported, name_of, number
 from tracer.functions.capture.observing import observers, report_effect
 from tracer.functions.capture.reach import Survey
 from tracer.functions.capture.routing import route
@@ -20,6 +19,7 @@ from tracer.functions.reverse import stop_gradient
 from tracer.functions.signatures import is_traceable
 from tracer.functions.subgraphs import reads_inputs
 from tracer.functions.user_gradients import conjugated, fitted, lent
+from tracer.functions.wrappers import Wrapper
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.forward import ForwardContext
 from tracer.grads.registry import define
@@ -37,7 +37,7 @@ Pullback = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
 """From the flat arguments and the flat cotangents of the result, to a cotangent for each argument."""
 
 
-class custom_vjp(Generic[P, R]):
+class custom_vjp(Wrapper, Generic[P, R]):
     """Make a function whose derivative is given by `defvjp`, with JAX's signatures.
 
     The function and its rules get copies of the arguments.
@@ -57,7 +57,7 @@ class custom_vjp(Generic[P, R]):
     __wrapped__: Callable[P, R]
 
     def __init__(self, fun: Callable[P, R], nondiff_argnums: Sequence[int] = ()) -> None:
-        wraps(fun, "custom_vjp")(self)
+        super().__init__(fun, "custom_vjp")
         self.nondiff_argnums = tuple(nondiff_argnums)
         self.fwd: Any = None
         self.bwd: Any = None
@@ -67,8 +67,8 @@ class custom_vjp(Generic[P, R]):
         with the cotangent of each other argument, or `None` for zero."""
         self.fwd, self.bwd = fwd, bwd
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+    def _recipe(self) -> tuple[Any, ...]:
+        return custom_vjp, (self.__wrapped__, self.nondiff_argnums), {"fwd": self.fwd, "bwd": self.bwd}
 
     def _refuse_captured_derivatives(self) -> None:
         """Where the result is computed from constant arguments, mixed derivatives with what it captures are lost."""

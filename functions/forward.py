@@ -16,16 +16,17 @@ from tracer.functions.boundary import (
     exported_tree,
     number,
     split_aux,
-    wraps,
 )
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.reverse import grad, matching
+from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.forward import ForwardContext
 from tracer.ops.shapes import zeros_for
 from tracer.spec import shaped
 
 
+@entry_point
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -77,7 +78,7 @@ def hvp(fun: Callable[..., Any], primals: Any = None, tangents: Any = None) -> A
         return jvp(grad(fun, 0 if len(primals) == 1 else range(len(primals))), primals, tangents)[1]
     gradient = grad(fun)
 
-    @wraps(fun, "hvp")
+    @result_of(hvp, fun)
     def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
         return jvp(lambda point: gradient(point, *args, **kwargs), (x,), (v,))[1]
 

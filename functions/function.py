@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
-import importlib
 import itertools
 import threading
-import types
 import warnings
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -18,7 +16,7 @@ from tracer import trees
 from tracer.context import Attrs, active, floor
 from tracer.engines import Engine, current_engine, engine_named, executable
 from tracer.errors import FallbackWarning, describe
-from tracer.functions.boundary import call_checked, name_of, wraps
+from tracer.functions.boundary import name_of
 from tracer.functions.capture.effects import Obstacle
 from tracer.functions.capture.routing import route
 from tracer.functions.debugging.tracebacks import hide_own_frames
@@ -31,6 +29,7 @@ from tracer.functions.shortcuts import MISS, make_shortcut
 from tracer.functions.signatures import Fixed, Signature, floats_made_numpy
 from tracer.functions.subgraphs import is_being_traced
 from tracer.functions.traces import Trace
+from tracer.functions.wrappers import Wrapper, call_checked
 from tracer.grads.registry import replacements
 from tracer.guard import GuardFailed
 from tracer.settings import config
@@ -64,14 +63,13 @@ class _Miss:
     raised = False
 
 
-class Function(Generic[P, R]):
+class Function(Wrapper, Generic[P, R]):
     """A function that is traced once and then run by an engine. Made by `tracer.function`."""
 
     __wrapped__: Callable[P, R]
-    __qualname__: str
 
     def __init__(self, f: Callable[P, R], engine: str | None = None) -> None:
-        wraps(f, "function")(self)
+        super().__init__(f, "function")
         self._entries: dict[Any, _Entry] = {}
         self.engine: str | Engine | None = engine and engine_named(engine).name
         self._lock = threading.Lock()
@@ -271,14 +269,10 @@ class Function(Generic[P, R]):
         self: Function[Concatenate[Any, Q], R], instance: object, owner: type | None = None
     ) -> Function[Q, R]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return super().__get__(instance, owner)
 
-    def __reduce__(self) -> Any:
-        """By name where the decorator replaced the function, else by content. Traces stay behind."""
-        found: Any = importlib.import_module(self.__module__)
-        for part in getattr(self, "__qualname__", "").split("."):
-            found = getattr(found, part, None)
-        return self.__qualname__ if found is self else (Function, (self.__wrapped__, self.engine))
+    def _recipe(self) -> tuple[Any, ...]:
+        return Function, (self.__wrapped__, self.engine)  # traces stay behind
 
     def __repr__(self) -> str:
         return f"<tracer.function {name_of(self)}>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.running import run_graph
 from tracer.functions.signatures import is_traceable
 from tracer.functions.subgraphs import conformed
+from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph, Value
 from tracer.guard import GuardFailed, guard
 from tracer.sizes import Size, evaluate, is_symbolic
@@ -41,6 +43,7 @@ def parameter_of(leaf_name: str) -> str:
     return leaf_name.partition("[")[0].partition(".")[0]
 
 
+@functools.partial(entry_point, checks_nans=False)  # it gives a graph, which is checked when it is called
 def trace(f: Callable[..., Any], *args: Any) -> Graph:
     """Record what `f` does to `args` as a `Graph`.
 
@@ -72,6 +75,7 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
         return context.finalize(result).replace(in_structure=structure, statics=statics)
 
 
+@entry_point
 def _call(graph: Graph, *args: Any) -> Any:
     if has_foreign(args, takes_device_arrays=True):
         return call_with_foreign(graph, args, {})

@@ -8,10 +8,11 @@ from typing import Any, ParamSpec
 
 from tracer.errors import TracerTypeError
 from tracer.functions.batching import map_flat
-from tracer.functions.boundary import checked_callable, exported, exported_tree, with_arguments, wraps
+from tracer.functions.boundary import checked_callable, exported, exported_tree, with_arguments
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.reverse import Recording, pull_back
+from tracer.functions.wrappers import result_of
 from tracer.ops.casts import cast
 from tracer.ops.indexing import iota
 from tracer.ops.shapes import filled, move_axis, reshape
@@ -81,7 +82,7 @@ def jacobian(
     the differentiated arguments, whose leaves have shape `(*result.shape, *argument.shape)`.
     """
 
-    @wraps(fun, "jacobian")
+    @result_of(jacobian, fun, argnums, has_aux, holomorphic)
     def matrix(*args: P.args, **kwargs: P.kwargs) -> Any:
         if has_foreign((args, kwargs)):
             return call_with_foreign(jacobian(fun, argnums, has_aux, holomorphic), args, kwargs)

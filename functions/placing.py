@@ -74,9 +74,7 @@ class PlacedFunction(Function[P, R]):
     def _moved(self, leaf: Any) -> Any:
         return to_device(leaf, self.device) if self._is_stray(leaf) else leaf
 
-    def __reduce__(self) -> Any:
-        if isinstance(name := super().__reduce__(), str):
-            return name
+    def _recipe(self) -> tuple[Any, ...]:
         return PlacedFunction, (
             self.__wrapped__,
             self.engine,

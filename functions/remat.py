@@ -7,11 +7,12 @@ from typing import Any, ParamSpec, TypeVar
 
 from tracer import overrides, trees
 from tracer.context import active
-from tracer.functions.boundary import exported, name_of, wraps
+from tracer.functions.boundary import exported, name_of
 from tracer.functions.capture.routing import route
 from tracer.functions.control.bodies import body_of
 from tracer.functions.control.outer_state import OuterState
 from tracer.functions.subgraphs import call_op, is_being_traced
+from tracer.functions.wrappers import result_of
 from tracer.spec import Array
 from tracer.tensor import detach
 
@@ -25,7 +26,7 @@ def remat(fun: Callable[P, R]) -> Callable[P, R]:
     Where Python looks at a value in `fun`, what leads to that value is computed once more.
     """
 
-    @wraps(fun, "remat")
+    @result_of(remat, fun)
     def recomputed(*args: P.args, **kwargs: P.kwargs) -> Any:
         if not active.get():
             return fun(*args, **kwargs)

@@ -17,10 +17,10 @@ from tracer.functions.boundary import (
     number,
     split_aux,
     with_arguments,
-    wraps,
 )
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.cotangents import split
 from tracer.grads.families import Slot
 from tracer.grads.tape import TapeContext
@@ -122,7 +122,7 @@ def value_and_grad(
         Its gradient has the structure, shapes and dtypes of the differentiated arguments.
     """
 
-    @wraps(fun, "value_and_grad")
+    @result_of(value_and_grad, fun, argnums, has_aux, holomorphic)
     def value_and_gradient(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Any]:
         if has_foreign((args, kwargs)):
             return call_with_foreign(value_and_grad(fun, argnums, has_aux, holomorphic), args, kwargs)  # type: ignore[no-any-return]
@@ -144,7 +144,7 @@ def grad(
     """
     both = value_and_grad(checked_callable(fun, "grad"), argnums, has_aux, holomorphic)
 
-    @wraps(fun, "grad")
+    @result_of(grad, fun, argnums, has_aux, holomorphic)
     def gradient(*args: P.args, **kwargs: P.kwargs) -> Any:
         value, result = both(*args, **kwargs)
         return (result, value[1]) if has_aux else result
@@ -152,6 +152,7 @@ def grad(
     return gradient
 
 
+@entry_point
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Run `fun`, and make the function that pulls a cotangent of its result back to its arguments.
 
@@ -169,6 +170,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
         seeds = matching(cotangent, recording.out_structure, recording.outputs, "the cotangent")
         return recording.gradient(seeds, keep=True)
 
+    @entry_point
     def pullback(cotangent: Any) -> Any:
         return call_with_foreign(pull, (cotangent,), {}) if has_foreign(cotangent) else pull(cotangent)
 

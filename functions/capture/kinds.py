@@ -16,6 +16,7 @@ from tracer.functions.capture import comparing as by
 from tracer.functions.capture.atoms import is_atom
 from tracer.functions.capture.effects import is_pure_module
 from tracer.functions.capture.libraries import is_users_class, package_of
+from tracer.functions.wrappers import Transformed
 from tracer.tensor import Tensor, detach
 
 Comparison = tuple[Callable[[Any, Any], bool], Any]
@@ -26,6 +27,7 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
     functools.partialmethod: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
+    Transformed: ("_run",),
     property: ("fget", "fset"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
@@ -64,7 +66,7 @@ def is_numpys_function(value: Any) -> bool:
 
 
 def is_own(value: Any) -> bool:
-    return package_of(type(value).__module__) == "tracer" and not isinstance(value, tuple | Tensor)
+    return package_of(type(value).__module__) == "tracer" and not isinstance(value, tuple | Tensor | Transformed)
 
 
 def is_fixed(value: Any) -> bool:

@@ -26,6 +26,8 @@ Scopes = tuple[ast.AST, ...]
 
 def recompile(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType) -> CodeType | None:
     """The routed form of `code`, or `None` if no source that compiles to `code` can be found."""
+    if code.co_filename == "<dynamic-code>":  # cloudpickle drops the file's name from code, but not from its globals
+        code = code.replace(co_filename=module_globals.get("__file__", code.co_filename))
     text = "".join(linecache.getlines(code.co_filename, module_globals))
     for definition, scopes in _definitions(text).get((code.co_name, code.co_firstlineno), ()):
         try:

@@ -26,6 +26,7 @@ from tracer.functions.control.bodies import (
 )
 from tracer.functions.control.outer_state import as_body
 from tracer.functions.subgraphs import in_full, pull_through, push_through, reads_inputs, result_specs, run
+from tracer.functions.wrappers import entry_point
 from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define
 from tracer.graph import Graph
@@ -37,6 +38,7 @@ from tracer.spec import Array, shaped
 from tracer.tensor import is_traced
 
 
+@entry_point
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
     """`true_fun(*operands) if pred else false_fun(*operands)`, as one op of the graph.
 

@@ -15,6 +15,7 @@ from tracer.errors import TracerValueError
 from tracer.functions.boundary import exported
 from tracer.functions.control.bodies import any_may_raise, lifted, loop_body, operands, owned, stepper
 from tracer.functions.control.outer_state import as_body
+from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph
 from tracer.lazy import jnp, lax
 from tracer.op import primitive
@@ -25,6 +26,7 @@ from tracer.spec import Array, Shaped, Spec, shape_of, shaped
 _HISTORY_LIMIT = 1 << 28  # bytes of carries that a gradient keeps before it turns to checkpoints
 
 
+@entry_point
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,

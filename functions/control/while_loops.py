@@ -18,6 +18,7 @@ from tracer.functions.control.outer_state import as_body
 from tracer.functions.control.scanning import loop, parts
 from tracer.functions.replicas.collectives import failed_together
 from tracer.functions.subgraphs import result_specs
+from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph
 from tracer.lazy import jnp, lax
 from tracer.op import primitive
@@ -26,6 +27,7 @@ from tracer.spec import Array, shaped
 from tracer.tensor import is_traced
 
 
+@entry_point
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """`while cond_fun(val): val = body_fun(val)`, as one op of the graph.
 
@@ -45,6 +47,7 @@ def repeat(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) ->
     return structure.unflatten(exported(results))[0]
 
 
+@entry_point
 def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
     """`for i in range(lower, upper): val = body_fun(i, val)`, as one op of the graph.
 

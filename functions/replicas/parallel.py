@@ -14,7 +14,7 @@ from tracer.engines import current_engine
 from tracer.engines.xla import is_device_array, numpy_semantics
 from tracer.errors import TracerError, TracerValueError
 from tracer.functions.batching import leading
-from tracer.functions.boundary import exported, name_of, number, wraps
+from tracer.functions.boundary import checked_callable, exported, name_of, number
 from tracer.functions.capture.observing import observers, report_effect
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
@@ -25,6 +25,7 @@ from tracer.functions.replicas.layout import Names, fitted, named
 from tracer.functions.replicas.rules import INDEX, as_replica, hosts_op, parallel_op, sliced
 from tracer.functions.signatures import is_traceable
 from tracer.functions.subgraphs import is_being_traced
+from tracer.functions.wrappers import result_of
 from tracer.graph import Graph
 from tracer.lazy import jnp
 from tracer.ops.axes import all_axes
@@ -95,7 +96,7 @@ def parallel(
     names = None if devices is None else named(devices)
     prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
-    @wraps(fun, "parallel")
+    @functools.wraps(checked_callable(fun, "parallel"), updated=())
     def plan_for(call: _Carried) -> _Carried:
         return _trace(fun, call.fixed, call.leaves, out_axes, names)
 
@@ -107,7 +108,7 @@ def parallel(
         args, kwargs = structure.unflatten(range(structure.num_leaves))
         return *trees.spread(prefix, args, "to match in_axes, the arguments"), *[0] * len(trees.leaves(kwargs))
 
-    @wraps(fun, "parallel")
+    @result_of(parallel, fun, prefix, out_axes, names)
     def mapped(*args: P.args, **kwargs: P.kwargs) -> Any:
         if enclosing.get() is not None:
             raise TracerError("parallel is called inside parallel.", "Use vmap for the inner axis.")

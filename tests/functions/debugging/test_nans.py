@@ -188,3 +188,26 @@ def test_the_error_is_a_floating_point_error_that_pickles():
 def test_the_setting_takes_only_bools():
     with pytest.raises(ValueError, match="True or False"):
         tracer.config.check_nans = "no"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: tracer.jvp(steep, (X,), (np.ones(2),)),
+        lambda: tracer.vjp(absorbed, X),
+        lambda: tracer.vjp(steep, X)[1](1.0),
+        lambda: scanned(X),
+        lambda: tracer.cond(True, absorbed, np.sum, X),
+        lambda: tracer.while_loop(lambda x: x > 0, lambda x: absorbed(x), 0.5),
+        lambda: tracer.fori_loop(0, 2, lambda _, x: absorbed(x), 0.5),
+        lambda: tracer.trace(absorbed, X + 2)(X),
+    ],
+)
+def test_a_direct_call_is_checked(call):
+    with pytest.raises(tracer.NonFiniteError, match="# here"):
+        call()
+
+
+def test_a_checked_direct_call_gives_its_usual_result():
+    value, pullback = tracer.vjp(steep, np.array([4.0, 1.0]))
+    assert_same((value, *pullback(1.0)), (np.float64(6), np.array([0.5, 1.0])))

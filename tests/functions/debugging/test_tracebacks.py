@@ -35,3 +35,15 @@ def test_only_the_users_frames_show(transform, engine):
 def test_a_setting_shows_ours(transform, monkeypatch):
     monkeypatch.setattr(tracer.config, "full_tracebacks", True)
     assert any(is_own_file(frame.filename) for frame in frames_of(transform(model)))
+
+
+DIRECT_CALLS = [
+    lambda x: tracer.jvp(model, (x,), (x,)),
+    lambda x: tracer.vjp(model, x),
+    lambda x: tracer.trace(model, x),
+]
+
+
+@pytest.mark.parametrize("call", DIRECT_CALLS)
+def test_a_direct_call_hides_our_frames_too(call):
+    assert [frame.name for frame in frames_of(call)] == ["frames_of", "<lambda>", "model", "layer"]
