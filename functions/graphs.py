@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer import trees
+from tracer.bodies import specialise
 from tracer.engines import current_engine
 from tracer.engines.xla import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
@@ -25,7 +26,7 @@ from tracer.graph import Graph, Value
 from tracer.guard import GuardFailed, guard
 from tracer.sizes import Size, evaluate, is_symbolic
 from tracer.spec import Array, Spec, shaped
-from tracer.tracing import TracingContext, specialise
+from tracer.tracing import TracingContext
 
 
 def leaf_names(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[str]:

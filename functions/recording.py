@@ -20,7 +20,8 @@ from tracer.functions.capture.effects import Obstacle, random_state
 from tracer.functions.capture.leaks import Containers, settle
 from tracer.functions.capture.libraries import is_users_function
 from tracer.functions.capture.reach import Survey
-from tracer.functions.capture.routing import is_routed, route
+from tracer.functions.capture.routing import route
+from tracer.functions.capture.users_code import is_routed
 from tracer.functions.graphs import leaf_names, parameter_of
 from tracer.functions.signatures import Fixed, Signature, Watched
 from tracer.functions.subgraphs import closed_graph

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tracer import trees
+from tracer.bodies import trace_body
 from tracer.context import Attrs, floor
 from tracer.engines import Engine, executable
 from tracer.engines.lowering import checked, lower_body
@@ -23,7 +24,7 @@ from tracer.ops.casts import cast, item_op
 from tracer.ops.shapes import Batched, broadcast
 from tracer.spec import Array, Shaped, Spec, shaped
 from tracer.tensor import contexts_of, detach, is_traced
-from tracer.tracing import TracingContext, trace_body
+from tracer.tracing import TracingContext
 
 
 def conformed(value: Array, spec: Shaped) -> Array:

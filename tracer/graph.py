@@ -267,6 +267,6 @@ def _inherit(source: Source | None, outer: Source | None) -> Source | None:
 def _sized(attr: Any, lengths: Mapping[str, Any]) -> Any:
     if not isinstance(attr, Graph):
         return evaluate(attr, lengths)
-    from tracer.tracing import specialise
+    from tracer.bodies import specialise
 
     return specialise(attr, lengths)

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from tracer import trees
-from tracer.context import Attrs, Context, Handle, active, dispatch, floor, outlived
-from tracer.errors import TracerError, TracerTypeError, TracerValueError, blamed, user_source
+from tracer.context import Attrs, Context, Handle, active, dispatch, outlived
+from tracer.errors import TracerError, TracerTypeError, TracerValueError, user_source
 from tracer.exchange import from_dlpack, has_dlpack
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
 from tracer.op import OPS, Op, op_named
 from tracer.overrides import OVERRIDES
 from tracer.settings import config
-from tracer.sizes import Size, evaluate
+from tracer.sizes import Size
 from tracer.snapshots import Snapshots
 from tracer.spec import PYTHON_DTYPES, Array, Shaped, Spec, shaped
 from tracer.tensor import Tensor, current, detach, reveal
@@ -212,75 +212,6 @@ class TracingContext(Context):
     def _require_open(self) -> None:
         if self.closed:
             raise TracerError(f"the trace of `{self.name}` has ended.", "Start a new TracingContext.")
-
-
-class BodyContext(TracingContext):
-    """Traces a function that will run later, or not at all, and so computes nothing.
-
-    Python may still look at what depends on outer values alone. That is then computed outside the body.
-    """
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self._outer = floor.get()
-        self._decided: dict[Value, Array] = {}
-
-    def _example_of(self, arg: Array, value: Value) -> Array:
-        return None
-
-    def reveal(self, tensor: Handle, escape: str | None) -> Array:
-        # No derivative flows through a decision, so no tape need keep what leads to it.
-        known, admit = (self._decided, OPS["stop_gradient"]) if escape is None else ({}, detach)
-        nodes, sources = self._behind(tensor._spec, known)
-        outer = dict(self.captures.values())
-        part = Graph(sources, nodes, (*(value for node in nodes for value in node.outputs), tensor._spec))
-        if part.is_symbolic or not all(value in known or value in outer for value in sources):
-            return super().reveal(tensor, escape)
-        body = floor.set(self._outer)
-        try:
-            args = [known[value] if value in known else admit(outer[value]) for value in sources]
-            known.update(zip(sources, args, strict=True))
-            known.update(zip(part.results, part.interpret(args), strict=True))
-            return reveal(known[tensor._spec], escape)
-        finally:
-            floor.reset(body)
-
-    def _behind(self, target: Value, known: Container[Value]) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
-        """The nodes that compute `target`, and the values that they start from, other than constants."""
-        nodes, needed = [], {target: None}
-        for node in reversed(self.nodes):
-            if any(value in needed and value not in known for value in node.outputs):
-                nodes.append(node)
-                for value in node.outputs:
-                    needed.pop(value, None)
-                needed.update(dict.fromkeys(node.inputs))
-        return tuple(nodes[::-1]), tuple(value for value in needed if type(value) is not Constant)
-
-
-def trace_body(
-    function: Callable[..., Sequence[Array]], specs: Sequence[Array], name: str
-) -> tuple[Graph, list[Tensor]]:
-    """Trace a function of flat arguments. Returns its graph, and the outer tensors that it used,
-    which the graph takes after its own arguments."""
-    source = blamed.get()
-    with BodyContext(name) as context:
-        outer = floor.set(context)
-        try:
-            graph = context.build(function(*(context.add_parameter(shaped(spec)) for spec in specs)))
-        finally:
-            floor.reset(outer)
-            blamed.set(source)
-    return graph, [tensor for _, tensor in context.captures.values()]
-
-
-def specialise(graph: Graph, lengths: Mapping[str, Any]) -> Graph:
-    """`graph` with lengths in place of its symbolic sizes."""
-
-    def sized(value: Value) -> Shaped:
-        return Shaped(evaluate(value.shape, lengths), value.dtype, value.weak)
-
-    traced, _ = trace_body(lambda *args: graph.interpret(args, lengths), list(map(sized, graph.parameters)), graph.name)
-    return graph.replace(parameters=traced.parameters, nodes=traced.nodes, results=traced.results)
 
 
 def innermost_trace() -> TracingContext | None:

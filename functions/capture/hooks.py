@@ -22,7 +22,8 @@ from tracer.functions.capture.builtins import BUILTINS, apparent_type, pattern_c
 from tracer.functions.capture.libraries import is_users_class
 from tracer.functions.capture.objects import assigned, entered, get_attribute, iterated, set_attribute, special
 from tracer.functions.capture.observing import observers
-from tracer.functions.capture.routing import library_routes, route, users_method
+from tracer.functions.capture.routing import library_routes, route
+from tracer.functions.capture.users_code import users_method
 from tracer.ops.sparse import is_sparse_matrix, sparse_product
 from tracer.ops.subscripting import getitem
 from tracer.plain import adopt, call_on_values

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.functions.capture.libraries import is_users_class
-from tracer.functions.capture.routing import class_attribute, route, users_method
+from tracer.functions.capture.routing import route
+from tracer.functions.capture.users_code import class_attribute, users_method
 
 
 def get_attribute(owner: Any, name: str) -> Any:

@@ -1,19 +1,13 @@
-"""`route`: swap a callable for its traced form, recurse into the user's code, leave the rest alone.
-
-Nothing is patched. A routed function is a new function object with the original's globals and cells.
-"""
+"""`route`: swap a callable for its traced form, recurse into the user's code, leave the rest alone."""
 
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
-import importlib
 import inspect
 import sys
 import types
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,9 +19,9 @@ from tracer.functions.capture.adapters import on_real_values, scipy_form
 from tracer.functions.capture.builtins import BUILTINS, apparent_type
 from tracer.functions.capture.comparing import read_cell
 from tracer.functions.capture.effects import has_effect, is_silent, makes_generator
-from tracer.functions.capture.libraries import is_generated, is_users_class, is_users_function, module_of, package_of
+from tracer.functions.capture.libraries import is_users_class, is_users_function, module_of, package_of
 from tracer.functions.capture.observing import observers, report_effect
-from tracer.functions.capture.recompiling import nested_code, recompile
+from tracer.functions.capture.users_code import class_attribute, route_class, route_users, users_method, with_code
 from tracer.ops.applying import call_vectorized
 from tracer.ops.elementwise import UFUNCS
 from tracer.ops.methods import METHODS, Flat
@@ -35,9 +29,6 @@ from tracer.ops.models import unbound
 from tracer.plain import borrow, call_on_values
 from tracer.tensor import Tensor
 
-_routed_code: dict[int, types.CodeType | None] = {}
-"""By the id of a code object that is still alive: its routed form, or `None` if it has no source."""
-_already_routed: set[int] = set()
 library_routes: dict[Any, Callable[..., Any]] = BUILTINS | containers.ROUTES
 """What to call in place of each long-lived library callable met so far."""
 
@@ -54,95 +45,21 @@ def route(function: Any) -> Any:
     if kind in _LONG_LIVED and (known := library_routes.get(function)) is not None:
         return known
     if kind is types.FunctionType and is_users_function(function):
-        return _route_users(function)
+        return route_users(function)
     if (
         kind is types.MethodType
         and type(function.__func__) is types.FunctionType
         and is_users_function(function.__func__)
     ):
-        return types.MethodType(_route_users(function.__func__), function.__self__)
+        return types.MethodType(route_users(function.__func__), function.__self__)
     if kind is functools.partial:
         return functools.partial(route(function.func), *function.args, **function.keywords)
     if isinstance(function, type):
         if is_users_class(function):
-            return _route_class(function)
+            return route_class(function, route)
     elif call := users_method(kind, "__call__"):
         return types.MethodType(call, function)
     return _route_library(function) if callable(function) else function
-
-
-def class_attribute(bases: Sequence[type], name: str) -> Any:
-    for base in bases:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return None
-
-
-def users_method(kind: type, name: str) -> Any:
-    """The routed form of a method, if the user wrote it."""
-    method = class_attribute(kind.__mro__, name)
-    return _route_users(method) if type(method) is types.FunctionType and is_users_function(method) else None
-
-
-def is_routed(function: types.FunctionType) -> bool:
-    return id(function.__code__) in _already_routed
-
-
-def routed_code(function: types.FunctionType) -> types.CodeType | None:
-    code = function.__code__
-    if id(code) in _already_routed:
-        return code
-    if id(code) not in _routed_code:
-        routed = recompile(code, function.__globals__, importlib.import_module("tracer.functions.capture.hooks"))
-        for part in nested_code(routed) if routed else ():
-            _already_routed.add(id(part))
-            weakref.finalize(part, _already_routed.discard, id(part))
-        _routed_code[id(code)] = routed
-        weakref.finalize(code, _routed_code.pop, id(code), None)
-    return _routed_code[id(code)]
-
-
-def _route_users(function: types.FunctionType) -> Any:
-    code = routed_code(function)
-    if code is function.__code__:
-        return function
-    for observer in observers.get():
-        observer.on_call(function, routed=code is not None)
-    return function if code is None else _with(function, code, function.__closure__)
-
-
-def _route_class(kind: Any) -> Any:
-    initialise = kind.__init__
-    if type(kind).__call__ is not type.__call__ or type(initialise) is not types.FunctionType:
-        return kind
-
-    def construct(*args: Any, **kwargs: Any) -> Any:
-        instance = object.__new__(kind) if kind.__new__ is object.__new__ else kind.__new__(kind, *args, **kwargs)
-        if is_generated(initialise):
-            _initialise_dataclass(instance, *args, **kwargs)
-        elif isinstance(instance, kind):
-            route(instance.__init__)(*args, **kwargs)
-        return instance
-
-    return construct
-
-
-def _initialise_dataclass(instance: Any, /, *args: Any, **kwargs: Any) -> None:
-    """A generated `__init__` has no source, and would call factories and `__post_init__` unrouted."""
-    initialise = type(instance).__init__
-    code, fields = initialise.__code__, getattr(instance, "__dataclass_fields__", {}).values()
-    factories = {id(field.default_factory) for field in fields if field.default_factory is not dataclasses.MISSING}
-    cells = tuple(
-        types.CellType(route(cell.cell_contents)) if id(cell.cell_contents) in factories else cell
-        for cell in initialise.__closure__ or ()
-    )
-    # Have it call something harmless instead, unless there are init-only fields to pass on.
-    defers = "__post_init__" in code.co_names and instance.__post_init__.__code__.co_argcount == 1
-    if defers:
-        code = code.replace(co_names=tuple("__sizeof__" if n == "__post_init__" else n for n in code.co_names))
-    _with(initialise, code, cells)(instance, *args, **kwargs)
-    if defers:
-        route(instance.__post_init__)()
 
 
 def _route_decorated(wrapper: types.FunctionType) -> Any:
@@ -158,13 +75,7 @@ def _route_decorated(wrapper: types.FunctionType) -> Any:
         types.CellType(route(inner)) if read_cell(wrapper, i) is inner else cell
         for i, cell in enumerate(wrapper.__closure__ or ())
     )
-    return _with(wrapper, wrapper.__code__, tuple(cells))
-
-
-def _with(function: types.FunctionType, code: types.CodeType, closure: Any) -> types.FunctionType:
-    changed = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    changed.__kwdefaults__ = function.__kwdefaults__
-    return changed
+    return with_code(wrapper, wrapper.__code__, tuple(cells))
 
 
 def _route_library(function: Any) -> Any:

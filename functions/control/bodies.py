@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer import trees
+from tracer.bodies import trace_body
 from tracer.engines.generated import compile_for_numpy
 from tracer.engines.interface import Executable
 from tracer.errors import TracerTypeError
@@ -17,7 +18,7 @@ from tracer.graph import Graph, Value
 from tracer.sizes import Size, unify
 from tracer.spec import Array, Shaped, result_type, shaped
 from tracer.tensor import Tensor, is_traced
-from tracer.tracing import lift, trace_body
+from tracer.tracing import lift
 
 
 class Body(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, ParamSpec
 import optree
 
 from tracer import placement, trees
+from tracer.bodies import trace_body
 from tracer.context import active, floor
 from tracer.engines import current_engine
 from tracer.engines.xla import is_device_array, numpy_semantics
@@ -32,7 +33,7 @@ from tracer.ops.axes import all_axes
 from tracer.ops.shapes import move_axis
 from tracer.spec import Array, Shaped, is_weak, shaped
 from tracer.tensor import Tensor, detach
-from tracer.tracing import innermost_trace, trace_body
+from tracer.tracing import innermost_trace
 
 P = ParamSpec("P")
 
