@@ -112,6 +112,9 @@ class AutoProgram:
                 if "jax" not in sys.modules:
                     # The user never asked for JAX, and a forked child does not use it.
                     warnings.filterwarnings("ignore", r"os\.fork\(\) was called.*JAX", RuntimeWarning)
+                    if all(t is threading.main_thread() or t.name == "tracer-compile" for t in threading.enumerate()):
+                        # Nor for threads, of which Python warns at a fork since 3.12.
+                        warnings.filterwarnings("ignore", r"This process .* is multi-threaded", DeprecationWarning)
                 import_jax()
                 # XLA flushes subnormals and keeps the sign of zero, which matters most where it ends in inf or NaN.
                 program = XlaProgram(self.graph, only_finite=True)
