@@ -6,6 +6,7 @@ NumPy's on every engine, the ops that give those vectors have no XLA lowering.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -79,23 +80,28 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Array:
     return eigvalsh_op(*in_linalg_dtype(as_square(a)), uplo=_triangle_name(UPLO))
 
 
-def _has_real_spectrum(x: Array, values: Array) -> bool:
-    """NumPy then answers in a real dtype. Asking leaves a guard."""
-    return x.dtype.kind == "f" and bool(np.all(np.imag(values) == 0))
+@functools.cache
+def _eig_can_be_real() -> bool:
+    return np.isrealobj(np.linalg.eigvals([[1.0]]))
+
+
+def _answers_in_reals(x: Array, values: Array) -> bool:
+    """Older releases of NumPy do, where the spectrum is real. Asking leaves a guard."""
+    return x.dtype.kind == "f" and _eig_can_be_real() and bool(np.all(np.imag(values) == 0))
 
 
 @implements("numpy.linalg.eig")
 def _eig(a: Any) -> Any:
     (x,) = in_linalg_dtype(as_square(a))
     values, vectors = eig_op(x)
-    return EigResult(real_op(values), real_op(vectors)) if _has_real_spectrum(x, values) else EigResult(values, vectors)
+    return EigResult(real_op(values), real_op(vectors)) if _answers_in_reals(x, values) else EigResult(values, vectors)
 
 
 @implements("numpy.linalg.eigvals")
 def _eigvals(a: Any) -> Array:
     (x,) = in_linalg_dtype(as_square(a))
     values = eigvals_op(x)
-    return real_op(values) if _has_real_spectrum(x, values) else values
+    return real_op(values) if _answers_in_reals(x, values) else values
 
 
 def _hermitian_svd(a: Any) -> Any:

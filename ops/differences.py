@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -184,6 +185,14 @@ def _last_interval(y: Array, left: Array, right: Array) -> Array:
     )
 
 
+@functools.cache
+def _simpson_promotes_first() -> bool:
+    """Older releases of SciPy add samples in their own dtype, where these two overflow."""
+    import scipy.integrate
+
+    return bool(scipy.integrate.simpson(np.full(2, 100, np.int8), np.arange(2.0)) == 100)
+
+
 @implements("scipy.integrate.simpson")
 def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
     import scipy.integrate
@@ -197,6 +206,8 @@ def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
         for v in (y, x)
     ]
     dtype = shaped(scipy.integrate.simpson(*stand_ins)).dtype
+    if _simpson_promotes_first():
+        y, x = cast(y, dtype), x if x is None else cast(asarray(x), dtype)
     if count == 2:
         return cast(_trapezoid(y, x, dx, axis), dtype)
     if x is None:

@@ -103,10 +103,9 @@ def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, ax
     if not x.ndim or not y.ndim:
         raise ValueError("At least one array has zero dimension")
     x, y = move_axis(x, axisa, -1), move_axis(y, axisb, -1)
-    if x.shape[-1] not in (2, 3) or y.shape[-1] not in (2, 3):
-        raise ValueError("incompatible dimensions for cross product\n(dimension must be 2 or 3)")
-    if 2 in (x.shape[-1], y.shape[-1]):
-        np.cross(np.ones(x.shape[-1]), np.ones(y.shape[-1]))  # NumPy's own deprecation of plane vectors
+    if x.shape[-1] != 3 or y.shape[-1] != 3:
+        # NumPy's own error. Older releases only warn of plane vectors.
+        np.cross(np.ones(int(x.shape[-1])), np.ones(int(y.shape[-1])))
     u, v = ([getitem_op(z, index=(..., i)) for i in range(z.shape[-1])] for z in (x, y))
 
     def component(i: int, j: int) -> Array:

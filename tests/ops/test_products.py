@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tracer
+from tests.ops.sweeps import assert_like_numpy
 from tests.ops.table import integers, normal
 from tests.support import assert_same, replayed
 
@@ -65,8 +66,6 @@ def test_products_take_symbolic_sizes():
     assert_same(tracer.trace(f, tracer.Spec(("n", 3)))(normal(4, 3)), f(normal(4, 3)))
 
 
-@pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")
-@pytest.mark.parametrize(("m", "n"), [(2, 2), (2, 3), (3, 2)])
-def test_cross_of_plane_vectors(m, n):
-    a, b = normal(4, m), normal(n)
-    assert_same(tracer.trace(np.cross, a, b)(a, b), np.cross(a, b))
+@pytest.mark.parametrize(("m", "n"), [(2, 2), (2, 3), (3, 2), (3, 4), (1, 1)])
+def test_cross_outside_three_dimensions(m, n):
+    assert_like_numpy(np.cross, normal(4, m), normal(n))
