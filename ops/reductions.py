@@ -14,7 +14,7 @@ from tracer.ops.casts import asarray, cast, operand
 from tracer.ops.elementwise import select
 from tracer.ops.families import reduction
 from tracer.ops.shapes import batch_leading, broadcast, reshape
-from tracer.overrides import implements
+from tracer.overrides import Unsupported, implements
 from tracer.spec import Array, Shape, Shaped, Spec, shape_of
 
 sum_op = reduction("sum", np.add, "sum")
@@ -100,6 +100,19 @@ def _max(a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None
 @implements("numpy.min", "numpy.amin")
 def _min(a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True) -> Array:
     return reduce(min_op, np.minimum, a, axis, None, keepdims, initial, where)
+
+
+@implements("numpy.minmax")
+def _minmax(
+    a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> tuple[Array, Array]:
+    if out is not None:
+        raise Unsupported("`numpy.minmax` cannot honour `out` for traced values.", "Leave the argument out.")
+    low, high = initial if isinstance(initial, tuple) else (initial, initial)
+    return (
+        _min(a, axis, keepdims=keepdims, initial=low, where=where),
+        _max(a, axis, keepdims=keepdims, initial=high, where=where),
+    )
 
 
 @implements("numpy.any")

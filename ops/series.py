@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +68,13 @@ def _register(prefix: str, recurrence: Recurrence) -> None:
         if x.shape != y.shape:
             raise ValueError("x, y are incompatible")
         return value(y, value(x, c), tensor=False)
+
+    @implements(f"{prefix}valnd")
+    def in_many_variables(pts: Any, c: Any) -> Array:
+        first, *others = map(asarray, pts)
+        if any(x.shape != first.shape for x in others):
+            raise ValueError("the coordinates must all have the same shape")
+        return functools.reduce(lambda c, x: value(x, c, tensor=False), others, value(first, c))
 
     @implements(f"{prefix}grid2d")
     def on_grid(x: Any, y: Any, c: Any) -> Array:

@@ -35,11 +35,11 @@ def _ordering(function: Callable[..., Array], dtype: Any = None, xla: Callable[.
     return primitive(function.__name__, function, infer=infer, batch=batch_leading, xla=xla, fresh=True)
 
 
-def _lower_sort(x: Array, *, axis: int, kind: str) -> Any:
-    return NotImplemented if x.dtype.kind == "c" else jnp.sort(x, axis)
+def _lower_sort(x: Array, *, axis: int, kind: str | None, descending: bool = False, stable: bool = False) -> Any:
+    return NotImplemented if x.dtype.kind == "c" or descending else jnp.sort(x, axis)
 
 
-def _lower_argsort(x: Array, *, axis: int, kind: str) -> Any:
+def _lower_argsort(x: Array, *, axis: int, kind: str | None, descending: bool = False, stable: bool = False) -> Any:
     return NotImplemented if x.dtype.kind == "c" or kind != "stable" else jnp.argsort(x, axis)
 
 
@@ -120,22 +120,29 @@ def _with_axis(a: Any, axis: Any) -> tuple[Array, int]:
     return (reshape(x, (x.size,)), 0) if axis is None else (x, one_axis(axis, x.ndim))
 
 
-def _algorithm(kind: Any, stable: Any) -> str:
-    np.sort(np.empty(0), kind=kind, stable=stable)  # raises NumPy's own error
+def _direction(descending: Any) -> dict[str, Any]:
+    """The keyword only where it was given, because older releases of NumPy lack it."""
+    return {} if descending is ... else {"descending": None if descending is None else bool(descending)}
+
+
+def _algorithm(kind: Any, stable: Any, descending: Any) -> dict[str, Any]:
+    np.sort(np.empty(0), kind=kind, stable=stable, **_direction(descending))  # raises NumPy's own error
+    if descending is not ... and descending:  # which NumPy does not take along with a kind
+        return {"kind": None, "stable": bool(stable), "descending": True}
     name = str(kind or "quicksort").lower()
-    return "stable" if stable or name[0] in "ms" else name
+    return {"kind": "stable" if stable or name[0] in "ms" else name}
 
 
 @implements("numpy.sort")
-def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = ...) -> Array:
     x, axis = _with_axis(a, axis)
-    return sort_op(x, axis=axis, kind=_algorithm(kind, stable))
+    return sort_op(x, axis=axis, **_algorithm(kind, stable, descending))
 
 
 @implements("numpy.argsort")
-def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = ...) -> Array:
     x, axis = _with_axis(a, axis if asarray(a).ndim else None)
-    return argsort_op(x, axis=axis, kind=_algorithm(kind, stable))
+    return argsort_op(x, axis=axis, **_algorithm(kind, stable, descending))
 
 
 @implements("numpy.sort_complex")
@@ -145,20 +152,36 @@ def _sort_complex(a: Any) -> Array:
 
 
 def _partitioning(op: Op) -> Callable[..., Array]:
-    def form(a: Any, kth: Any, axis: Any = -1) -> Array:
+    def form(a: Any, kth: Any, axis: Any = -1, *, descending: Any = ...) -> Array:
         x, axis = _with_axis(a, axis)
         places = tuple(map(operator.index, kth if np.ndim(kth) else [kth]))
         length = x.shape[axis]
         for k in places:
             if type(length) is int and x.size != 0 and not -length <= k < length:
                 raise ValueError(f"kth(={k}) out of bounds ({length})")
-        return op(x, kth=places, axis=axis)
+        return op(x, kth=places, axis=axis, **_direction(descending))
 
     return form
 
 
 implements("numpy.partition")(_partitioning(partition_op))
-implements("numpy.argpartition")(_partitioning(argpartition_op))
+_argpartition = implements("numpy.argpartition")(_partitioning(argpartition_op))
+
+
+@implements("numpy.top_k")
+def _top_k(a: Any, k: Any, /, *, axis: Any = -1, mode: str = "largest", sorted: Any = True) -> tuple[Array, Array]:
+    k = operator.index(k)
+    if k < 0:
+        raise ValueError(f"k must not be negative, but is {k}")
+    if mode not in ("largest", "smallest"):
+        raise ValueError(f"mode must be 'largest' or 'smallest', not {mode!r}")
+    x, axis = _with_axis(a, axis)
+    descending = mode == "largest"
+    order = _argpartition(x, max(k - 1, 0), axis, descending=descending)
+    places = getitem_op(order, index=(*(slice(None),) * axis, slice(k)))
+    if sorted:
+        places = picked(places, _argsort(picked(x, places, axis), axis, descending=descending), axis)
+    return picked(x, places, axis), places
 
 
 @implements("numpy.lexsort")

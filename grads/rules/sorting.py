@@ -20,12 +20,16 @@ def _moved(values: Array, source: Array | None, target: Array | None, axis: int)
     return values if target is None else picked(values, ranks(stable_order(target, axis), axis), axis)
 
 
+def _arrangement(out: Array, attrs: Attrs) -> Array | None:
+    return out if "kth" in attrs or "descending" in attrs else None
+
+
 class _Permuting(Structural):
     """The op only moves elements, so it passes masks on; but their values decide where they go."""
 
     def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
-        return _moved(tangents[0], inputs[0], out if "kth" in attrs else None, attrs["axis"])
+        return _moved(tangents[0], inputs[0], _arrangement(out, attrs), attrs["axis"])
 
 
-define("sort", _Permuting(lambda g, _out, x, *, axis, kind: _moved(g, None, x, axis)))
-define("partition", _Permuting(lambda g, out, x, *, axis, kth: _moved(g, out, x, axis)))
+for _name in ("sort", "partition"):
+    define(_name, _Permuting(lambda g, out, x, **attrs: _moved(g, _arrangement(out, attrs), x, attrs["axis"])))

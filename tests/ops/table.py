@@ -1,11 +1,14 @@
 """The table of samples that drives the tests of every op. Its rows are in `samples/`."""
 
+import pkgutil
 import zlib
 from dataclasses import dataclass
 
 import numpy as np
 
 SAMPLES = []
+AWAITED = set()
+"""Names that have a row, but that the installed NumPy is too old to have."""
 
 
 @dataclass
@@ -29,6 +32,15 @@ def sample(names, call, *args, order=2, fixed_sizes=True):
     names = names.split()
     number = sum(other.names[0] == names[0] for other in SAMPLES)
     SAMPLES.append(Sample(names, call, args, order, fixed_sizes, f"{names[0].removeprefix('numpy.')}-{number}"))
+
+
+def recent_sample(name, call, *args, **options):
+    """Add a row for a function that only the newer releases of NumPy have."""
+    module, _, function = name.rpartition(".")
+    if hasattr(pkgutil.resolve_name(module), function):
+        sample(name, call, *args, **options)
+    else:
+        AWAITED.add(name)
 
 
 def _rng(*key):

@@ -9,7 +9,7 @@ import pytest
 
 import tracer
 from tests.ops import samples  # noqa: F401
-from tests.ops.table import SAMPLES, normal
+from tests.ops.table import AWAITED, SAMPLES, normal
 from tests.support import assert_same, central_difference, replayed
 from tracer.overrides import OVERRIDES
 
@@ -133,4 +133,4 @@ def test_shapes_and_dtypes_follow_numpy(sample, precision):
 
 
 def test_every_supported_name_has_a_sample():
-    assert OVERRIDES.keys() - {name for sample in SAMPLES for name in sample.names} == set()
+    assert OVERRIDES.keys() - {name for sample in SAMPLES for name in sample.names} == AWAITED

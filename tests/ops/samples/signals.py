@@ -3,7 +3,7 @@ import scipy.fft
 from numpy import polynomial
 from scipy import signal, stats
 
-from tests.ops.table import complexes, integers, normal, positive, sample, uniform
+from tests.ops.table import complexes, integers, normal, positive, recent_sample, sample, uniform
 
 x, z, long, short = normal(3, 4), complexes(3, 4), normal(7), normal(4, seed=1)
 
@@ -95,8 +95,16 @@ def series(suffix, *args, **options):
     sample(dotted, lambda *a: [f(*a) for f in functions], *args, **options)
 
 
+def in_three_variables(module, prefix):
+    f = getattr(getattr(polynomial, module), f"{prefix}valnd", None)
+    dotted = f"numpy.polynomial.{module}.{prefix}valnd"
+    recent_sample(dotted, lambda x, c: f((x[0], x[1], x[2]), c), normal(3, 2), normal(2, 2, 2), order=1)
+
+
 series("val", normal(2), short, order=1)
 series("val2d", normal(2), normal(2, seed=1), normal(2, 2), order=1)
+for module, prefix in BASES.items():
+    in_three_variables(module, prefix)
 series("grid2d", normal(2), normal(3), normal(2, 2), order=1)
 
 
