@@ -68,6 +68,13 @@ def hvp(fun: Callable[..., Any], primals: Any = None, tangents: Any = None) -> A
 
     `hvp(fun)` is a function `(x, v, *args)`, as SciPy's `hessp` expects.
     `hvp(fun, primals, tangents)` gives the product at once; its arguments are those of `jvp`.
+
+    Parameters
+    ----------
+    fun : callable
+        Returns a real scalar.
+    primals, tangents : tuple, optional
+        The point and the vector. Give both or neither.
     """
     checked_callable(fun, "hvp")
     if (primals is None) != (tangents is None):

@@ -78,8 +78,13 @@ def jacobian(
 ) -> Callable[P, Any]:
     """Make a function that returns the Jacobian of `fun`, in forward mode unless it has fewer rows than columns.
 
-    The parameters are those of `value_and_grad`. For each leaf of the result there is a pytree like
-    the differentiated arguments, whose leaves have shape `(*result.shape, *argument.shape)`.
+    For each leaf of the result there is a pytree like the differentiated arguments, whose leaves have
+    shape `(*result.shape, *argument.shape)`.
+
+    Parameters
+    ----------
+    fun, argnums, has_aux, holomorphic
+        As for `value_and_grad`, but `fun` may return any pytree of arrays.
     """
 
     @result_of(jacobian, fun, argnums, has_aux, holomorphic)
@@ -103,6 +108,12 @@ def jacobian(
 def hessian(
     fun: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[P, Any]:
-    """Make a function that returns the Hessian of `fun`: the Jacobian of its Jacobian."""
+    """Make a function that returns the Hessian of `fun`: the Jacobian of its Jacobian.
+
+    Parameters
+    ----------
+    fun, argnums, has_aux, holomorphic
+        As for `value_and_grad`, but `fun` may return any pytree of arrays.
+    """
     first = jacobian(checked_callable(fun, "hessian"), argnums, has_aux, holomorphic)
     return jacobian(first, argnums, has_aux, holomorphic)

@@ -24,6 +24,11 @@ def remat(fun: Callable[P, R]) -> Callable[P, R]:
     """Make a function whose gradient keeps only its inputs, and computes the rest again.
 
     Where Python looks at a value in `fun`, what leads to that value is computed once more.
+
+    Parameters
+    ----------
+    fun : callable
+        It may branch on its data and write into its arguments.
     """
 
     @result_of(remat, fun)

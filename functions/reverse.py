@@ -140,7 +140,10 @@ def grad(
 ) -> Callable[P, Any]:
     """Make a function that returns the gradient of `fun`, or `(gradient, aux)` with `has_aux`.
 
-    The parameters are those of `value_and_grad`.
+    Parameters
+    ----------
+    fun, argnums, has_aux, holomorphic
+        As for `value_and_grad`.
     """
     both = value_and_grad(checked_callable(fun, "grad"), argnums, has_aux, holomorphic)
 
@@ -155,6 +158,14 @@ def grad(
 @entry_point
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Run `fun`, and make the function that pulls a cotangent of its result back to its arguments.
+
+    Parameters
+    ----------
+    fun : callable
+    *primals
+        Its arguments, each a pytree of floating-point or complex values.
+    has_aux : bool
+        `fun` returns `(result, aux)`.
 
     Returns
     -------

@@ -45,6 +45,13 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     Both functions are traced, without values, and only the chosen one runs. They may use outer
     traced values, and must return pytrees that agree in structure, shape and dtype. They get copies
     of the operands, and cannot write into outer arrays.
+
+    Parameters
+    ----------
+    pred : scalar
+    true_fun, false_fun : callable
+    *operands
+        Pytrees of arrays, passed to the chosen function.
     """
     condition = as_condition(pred, "the condition of cond")
     on_true, on_false = as_body(true_fun, "cond"), as_body(false_fun, "cond")

@@ -31,9 +31,22 @@ from tracer.tensor import is_traced
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """`while cond_fun(val): val = body_fun(val)`, as one op of the graph.
 
-    Both functions are traced without values, and may use outer traced values. `init_val` is a
-    pytree, whose structure, shapes and dtypes `body_fun` must keep. Reverse mode needs no bound
+    Both functions are traced without values, and may use outer traced values. Reverse mode needs no bound
     on the number of trips, and its memory grows only with the logarithm of that number.
+
+    Parameters
+    ----------
+    cond_fun : callable
+        From the state to a scalar.
+    body_fun : callable
+        From the state to the next one, with the same structure, shapes and dtypes.
+    init_val : pytree
+        The first state.
+
+    Returns
+    -------
+    pytree
+        The first state for which `cond_fun` is false.
     """
     return repeat(as_body(cond_fun, "while_loop"), as_body(body_fun, "while_loop"), init_val)
 
@@ -52,6 +65,19 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
     """`for i in range(lower, upper): val = body_fun(i, val)`, as one op of the graph.
 
     It is a `scan` if the bounds are known, and a `while_loop` if they are traced.
+
+    Parameters
+    ----------
+    lower, upper : int
+    body_fun : callable
+        From the index and the state to the next state, with the same structure, shapes and dtypes.
+    init_val : pytree
+        The first state.
+
+    Returns
+    -------
+    pytree
+        The last state.
     """
     step = as_body(body_fun, "fori_loop")
 

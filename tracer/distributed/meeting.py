@@ -66,7 +66,15 @@ def publish(value: Any = None, source: int = 0, *, timeout: float | None = None)
 
 
 def save(url: Any, tree: Any, *, timeout: float | None = None, storage_options: Any = None) -> None:
-    """`tracer.save`, done by process 0 alone. Every process returns once the file is whole, or raises if it is not."""
+    """`tracer.save`, done by process 0 alone. Every process returns once the file is whole, or raises if it is not.
+
+    Parameters
+    ----------
+    url, tree, storage_options
+        As for `tracer.save`.
+    timeout : float, optional
+        Seconds to wait for the other processes: by default, that of `initialize`.
+    """
     failure = None
     if job.index == 0:
         try:
