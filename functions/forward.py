@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -89,4 +90,6 @@ def hvp(fun: Callable[..., Any], primals: Any = None, tangents: Any = None) -> A
     def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
         return jvp(lambda point: gradient(point, *args, **kwargs), (x,), (v,))[1]
 
+    # It takes other arguments than `fun`.
+    product.__signature__ = inspect.signature(lambda x, v, *args, **kwargs: None)  # type: ignore[attr-defined]
     return product

@@ -57,6 +57,12 @@ def test_a_transformed_function_pickles_and_keeps_its_signature(transform):
     assert inspect.signature(copy) == inspect.signature(cubes)
 
 
+def test_hvp_has_a_signature_of_its_own():
+    product = pickle.loads(pickle.dumps(tracer.function(tracer.hvp(cubes), engine="graph")))
+    assert str(inspect.signature(product)) == "(x, v, *args, **kwargs)"
+    assert_same(product(X, X), 6 * X**2)
+
+
 def test_a_decorated_function_pickles_by_name():
     assert pickle.loads(pickle.dumps(slope)) is slope
     assert pickle.loads(pickle.dumps(Model.unbound)) is Model.unbound
