@@ -18,6 +18,7 @@ def hide_own_frames(error: BaseException) -> None:
         entry = entry.tb_next
     kept = None
     for entry in reversed(entries):
-        if not is_own_file(entry.tb_frame.f_code.co_filename):
+        file = entry.tb_frame.f_code.co_filename
+        if not is_own_file(file) or file.startswith("<tracer graph"):  # generated code names the user's line
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     error.__traceback__ = kept

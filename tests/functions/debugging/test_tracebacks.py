@@ -47,3 +47,11 @@ DIRECT_CALLS = [
 @pytest.mark.parametrize("call", DIRECT_CALLS)
 def test_a_direct_call_hides_our_frames_too(call):
     assert [frame.name for frame in frames_of(call)] == ["frames_of", "<lambda>", "model", "layer"]
+
+
+def test_a_graph_shows_its_generated_line():
+    graph = tracer.trace(lambda x, i: x[i], np.ones(3), np.array([1]))
+    with tracer.use_engine("graph"), pytest.raises(IndexError) as caught:
+        graph(np.ones(3), np.array([7]))
+    assert "getitem" in (line := traceback.extract_tb(caught.tb)[-1].line)
+    assert "# test_tracebacks.py:" in line
