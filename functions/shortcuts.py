@@ -29,7 +29,7 @@ _READS: dict[Any, str] = {
     operator.getitem: "{owner}[{key}]",
     by.read_global: "{owner}.__globals__.get({key}, MISSING)",
     by.read_cell: "{owner}.__closure__[{key}].cell_contents",
-    by.read_stored: "{owner}.__dict__[{key}]",
+    by.read_stored: "{owner}.__dict__.get({key}, MISSING)",
 }
 _COMPARISONS: dict[Any, str] = {
     by.always: "True",

@@ -41,7 +41,7 @@ class Packing:
 
     def unpack(self, arrays: Sequence[Array]) -> tuple[list[Array], Any]:
         """The results, each the caller's own, and the failure code."""
-        pack = np.asarray(arrays[-1]) if self._has_code or True in self._packed else ()
+        pack: Any = np.asarray(arrays[-1]) if self._has_code or True in self._packed else ()
         results, scalars, alone = [], iter(pack), iter(arrays)
         for value, packed in zip(self._results, self._packed):  # noqa: B905
             results.append(next(scalars) if packed else _to_numpy(next(alone), value))
