@@ -7,7 +7,8 @@ Larger results do not: joining them changes how XLA fuses, often for the worse.
 from __future__ import annotations
 
 import cmath
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,16 @@ class Packing:
     """With `only_finite`, a result that is not finite counts as a failure."""
 
     def __init__(self, graph: Graph, only_finite: bool) -> None:
-        self._results, self._only_finite = graph.results, only_finite
-        self._is_deep = len(graph.nodes) > DEEP
+        self._only_finite, self._is_deep, self._has_code = only_finite, len(graph.nodes) > DEEP, False
         _, unsafe = deep_reductions(graph)
-        self._packed = [not v.shape and v.dtype == float and not v.weak and v not in unsafe for v in graph.results]
-        self._has_code = False
+        packed = [not v.shape and v.dtype == float and not v.weak and v not in unsafe for v in graph.results]
+        self._packed = [i for i, flag in enumerate(packed) if flag]
+        self._alone = [i for i, flag in enumerate(packed) if not flag]
+        self._converters = [_converter(graph.results[i]) for i in self._alone]
 
     def pack(self, results: Sequence[Array], code: Array | None) -> list[Array]:
         """Called once, while the program is traced."""
-        scalars = [x for x, packed in zip(results, self._packed, strict=True) if packed]
-        alone = [x for x, packed in zip(results, self._packed, strict=True) if not packed]
+        alone, scalars = [results[i] for i in self._alone], [results[i] for i in self._packed]
         if code is not None:
             self._has_code = True
             scalars.append((fence(code) if self._is_deep else code).astype(float))
@@ -41,21 +42,20 @@ class Packing:
 
     def unpack(self, arrays: Sequence[Array]) -> tuple[list[Array], Any]:
         """The results, each the caller's own, and the failure code."""
-        pack: Any = np.asarray(arrays[-1]) if self._has_code or True in self._packed else ()
-        results, scalars, alone = [], iter(pack), iter(arrays)
-        for value, packed in zip(self._results, self._packed):  # noqa: B905
-            results.append(next(scalars) if packed else _to_numpy(next(alone), value))
-        if self._has_code and pack[-1]:
-            return results, pack[-1]
+        results = list(map(operator.call, self._converters, arrays))
+        if len(arrays) > len(results):
+            pack = np.asarray(arrays[-1])
+            for i, position in enumerate(self._packed):
+                results.insert(position, pack[i])
+            if self._has_code and pack[-1]:
+                return results, pack[-1]
         for x in results if self._only_finite else ():
             # A sum is quicker than a test of each element, and an overflow only costs a rerun.
-            if not cmath.isfinite(x if type(x) is not np.ndarray else _total(x.ravel())):
+            if type(x) is np.ndarray:
+                x = sum(x.ravel().tolist()) if x.size < 64 else np.einsum("i->", x.ravel())  # neither warns
+            if not cmath.isfinite(x):
                 return results, -1
         return results, 0
-
-
-def _total(x: Array) -> Any:
-    return sum(x.tolist()) if len(x) < 64 else np.einsum("i->", x)  # neither warns of inf - inf
 
 
 class _Writable:
@@ -66,8 +66,9 @@ class _Writable:
         self.__array_interface__ = view.__array_interface__ | {"data": (view.ctypes.data, False)}
 
 
-def _to_numpy(array: Array, value: Value) -> Array:
-    view = np.asarray(array)
+def _converter(value: Value) -> Callable[[Array], Array]:
     if not value.shape:
-        return view.item() if value.weak else view[()]
-    return view.copy() if view.nbytes < _WORTH_SHARING else np.asarray(_Writable(view))
+        return (lambda array: np.asarray(array).item()) if value.weak else (lambda array: np.asarray(array)[()])
+    if value.size * value.dtype.itemsize < _WORTH_SHARING:
+        return np.array
+    return lambda array: np.asarray(_Writable(np.asarray(array)))
