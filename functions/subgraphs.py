@@ -108,6 +108,8 @@ def in_full(cotangents: Sequence[Any], slots: Sequence[Any]) -> list[Any]:
 
 def _staged(attrs: Attrs, purpose: Hashable, function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)` as one call on the same engine."""
+    if attrs["engine"] == "eager" and floor.get() is None and not any(map(is_traced, trees.leaves(args))):
+        return function(*args)  # a graph would only be interpreted, once
     try:
         graph = derive(attrs["graph"], purpose, function, args)
     except TracerError:  # a user's rule needs values, or the refusal will come again
