@@ -83,6 +83,7 @@ class Program:
         return [f"    live[{name!r}] = {name}" for name in names]
 
     def load(self) -> Executable:
+        _keep_freed_memory()
         file = f"<tracer graph {next(_serial)}>"
         exec(compile(self.source, file, "exec"), self.namespace)
         run: Executable = self.namespace.pop("run")
@@ -170,6 +171,13 @@ class Program:
             name = self._bound[id(thing)] = f"{stem}_{len(self._bound)}"
             self.namespace[name] = thing
         return self._bound[id(thing)]
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system, to be faulted in again on the next call, unless it has
+    seen a larger block freed. This one is the largest that counts, and its pages are never touched."""
+    np.empty(31 << 20, np.uint8)
 
 
 def _is_large(value: Value) -> bool:
