@@ -18,8 +18,9 @@ from tracer.functions.control.outer_state import OuterState
 from tracer.functions.reverse import stop_gradient
 from tracer.functions.signatures import is_traceable
 from tracer.functions.subgraphs import reads_inputs
-from tracer.functions.user_gradients import conjugated, fitted, lent
+from tracer.functions.user_gradients import fitted, lent
 from tracer.functions.wrappers import Wrapper
+from tracer.grads.cotangents import conjugated
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.forward import ForwardContext
 from tracer.grads.registry import define

@@ -21,7 +21,7 @@ from tracer.functions.boundary import (
 from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.wrappers import entry_point, result_of
-from tracer.grads.cotangents import split
+from tracer.grads.cotangents import conjugated, split
 from tracer.grads.families import Slot
 from tracer.grads.tape import TapeContext
 from tracer.ops.casts import cast, stop_gradient_op
@@ -56,16 +56,12 @@ def pull_back(
     tape: TapeContext, outputs: Sequence[Array], cotangents: Sequence[Array], slots: Sequence[Slot], keep: bool
 ) -> list[Array]:
     """The public form of the backward pass: conjugated, dense, and the caller's to keep."""
-    seeds = [_conjugated(cotangent) for cotangent in cotangents]
+    seeds = [conjugated(cotangent) for cotangent in cotangents]
     pulled = tape.backward(outputs, seeds, slots, keep)
     gradients = (
-        zeros_for(slot) if c is None else _conjugated(split(c)[0]) for c, slot in zip(pulled, slots, strict=True)
+        zeros_for(slot) if c is None else conjugated(split(c)[0]) for c, slot in zip(pulled, slots, strict=True)
     )
     return exported((g[()] if type(g) is np.ndarray and not g.shape else g for g in gradients), held=seeds)
-
-
-def _conjugated(value: Array) -> Array:
-    return np.conjugate(value) if value is not None and value.dtype.kind == "c" else value
 
 
 def matching(given: Any, structure: trees.Structure, likes: Sequence[Array], what: str) -> list[Array]:

@@ -92,6 +92,10 @@ def derive(graph: Graph, purpose: Hashable, function: Callable[..., Any], exampl
     return graph.derived(key, lambda: closed_graph(function, examples, graph.name))
 
 
+def any_may_raise(*_: Shaped, **attrs: Any) -> bool:
+    return any(node.may_raise for attr in attrs.values() if isinstance(attr, Graph) for node in attr.nodes)
+
+
 def result_specs(graph: Graph) -> tuple[Spec, ...]:
     return tuple(value.spec for value in graph.results)
 
@@ -135,7 +139,7 @@ call_op = primitive(
     batch=_batch_call,
     xla=_lower_call,
     multiple=True,
-    raises=lambda *_, graph, engine: any(node.may_raise for node in graph.nodes),
+    raises=any_may_raise,
 )
 """A graph, run by an engine. Its backward pass runs it again, so only its inputs are kept."""
 

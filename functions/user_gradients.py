@@ -22,6 +22,7 @@ from tracer.functions.control.scanning import scan_op
 from tracer.functions.control.while_loops import while_op
 from tracer.functions.subgraphs import call_op
 from tracer.functions.user_ops import UserOp
+from tracer.grads.cotangents import conjugated
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.registry import GRADIENTS, define, replacements
 from tracer.op import OPS, Op, op_named
@@ -35,11 +36,6 @@ from tracer.tensor import detach
 from tracer.tracing import innermost_trace, stand_ins
 
 Replacements = tuple[tuple[Op, Gradient], ...]
-
-
-def conjugated(value: Array) -> Array:
-    """Between users' convention for complex cotangents and that of the built-in rules."""
-    return np.conjugate(value) if value is not None and shaped(value).dtype.kind == "c" else value
 
 
 def fitted(cotangent: Any, primal: Shaped, what: str) -> Array:

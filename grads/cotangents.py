@@ -13,7 +13,7 @@ import numpy as np
 from tracer.ops.casts import known
 from tracer.ops.elementwise import keep_op
 from tracer.ops.subscripts import Index
-from tracer.spec import Array
+from tracer.spec import Array, shaped
 
 
 class Masked(NamedTuple):
@@ -55,3 +55,8 @@ def added(first: Array | Masked, second: Array | Masked) -> Array | Masked:
 
 def split(cotangent: Array | Masked) -> tuple[Array, Array | None]:
     return cotangent if type(cotangent) is Masked else (cotangent, None)
+
+
+def conjugated(value: Array) -> Array:
+    """Between users' convention for complex cotangents and that of the built-in rules."""
+    return np.conjugate(value) if value is not None and shaped(value).dtype.kind == "c" else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -56,35 +57,26 @@ def _shared(total: Array, count: Array) -> Array:
     return cast((cast(total, np.float32) if total.dtype == np.float16 else total) / count, total.dtype)
 
 
-@implements("numpy.var")
-def _var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    where: Any = True,
-    mean: Any = None,
-    correction: Any = None,
-) -> Array:
-    return variance(asarray(a), axis, dtype, degrees_removed(ddof, correction), keepdims, where, mean)
+def _spread(root: bool) -> Callable[..., Array]:
+    def form(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        where: Any = True,
+        mean: Any = None,
+        correction: Any = None,
+    ) -> Array:
+        squared = variance(asarray(a), axis, dtype, degrees_removed(ddof, correction), keepdims, where, mean)
+        return cast(deviation_op(squared), squared.dtype) if root else squared
+
+    return form
 
 
-@implements("numpy.std")
-def _std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    where: Any = True,
-    mean: Any = None,
-    correction: Any = None,
-) -> Array:
-    squared = variance(asarray(a), axis, dtype, degrees_removed(ddof, correction), keepdims, where, mean)
-    return cast(deviation_op(squared), squared.dtype)
+implements("numpy.var")(_spread(root=False))
+implements("numpy.std")(_spread(root=True))
 
 
 @implements("numpy.ptp")

@@ -153,7 +153,3 @@ def stepper(graph: Graph, donated: int = 0) -> Executable:
 
 def owned(values: Sequence[Array]) -> list[Array]:
     return [np.array(x, order="C") if np.ndim(x) else x for x in values]
-
-
-def any_may_raise(*_: Shaped, **attrs: Any) -> bool:
-    return any(node.may_raise for attr in attrs.values() if isinstance(attr, Graph) for node in attr.nodes)

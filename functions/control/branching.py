@@ -14,18 +14,17 @@ from tracer.errors import TracerTypeError
 from tracer.functions.batching import map_flat
 from tracer.functions.boundary import exported, number
 from tracer.functions.control.analysis import chosen, or_zeros, run_where, with_mask
-from tracer.functions.control.bodies import (
-    agreed,
-    any_may_raise,
-    body_of,
-    in_order_of,
-    lifted,
-    operands,
-    sharing_captures,
-    stepper,
-)
+from tracer.functions.control.bodies import agreed, body_of, in_order_of, lifted, operands, sharing_captures, stepper
 from tracer.functions.control.outer_state import as_body
-from tracer.functions.subgraphs import in_full, pull_through, push_through, reads_inputs, result_specs, run
+from tracer.functions.subgraphs import (
+    any_may_raise,
+    in_full,
+    pull_through,
+    push_through,
+    reads_inputs,
+    result_specs,
+    run,
+)
 from tracer.functions.wrappers import entry_point
 from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define

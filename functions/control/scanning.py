@@ -13,8 +13,9 @@ import numpy as np
 from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerValueError
 from tracer.functions.boundary import exported
-from tracer.functions.control.bodies import any_may_raise, lifted, loop_body, operands, owned, stepper
+from tracer.functions.control.bodies import lifted, loop_body, operands, owned, stepper
 from tracer.functions.control.outer_state import as_body
+from tracer.functions.subgraphs import any_may_raise
 from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph
 from tracer.lazy import jnp, lax

@@ -12,12 +12,12 @@ from tracer import trees
 from tracer.engines.lowering import checked, lower_body
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import exported, number
-from tracer.functions.control.bodies import any_may_raise, body_of, lifted, loop_body, owned, sharing_captures, stepper
+from tracer.functions.control.bodies import body_of, lifted, loop_body, owned, sharing_captures, stepper
 from tracer.functions.control.branching import as_condition
 from tracer.functions.control.outer_state import as_body
 from tracer.functions.control.scanning import loop, parts
 from tracer.functions.replicas.collectives import failed_together
-from tracer.functions.subgraphs import result_specs
+from tracer.functions.subgraphs import any_may_raise, result_specs
 from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph
 from tracer.lazy import jnp, lax

@@ -12,12 +12,11 @@ from tracer import trees
 from tracer.context import Attrs
 from tracer.engines.xla import is_device_array
 from tracer.functions.batching import map_flat
-from tracer.functions.control.bodies import any_may_raise
 from tracer.functions.replicas.collectives import Replica, enclosing, psum_op
 from tracer.functions.replicas.divergence import diverging
 from tracer.functions.replicas.launching import Flags, device_program, lower, on_host, on_numpy
 from tracer.functions.replicas.layout import Names
-from tracer.functions.subgraphs import derive, pull_through, push_through, reads_inputs, run
+from tracer.functions.subgraphs import any_may_raise, derive, pull_through, push_through, reads_inputs, run
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.registry import define
 from tracer.graph import Graph
