@@ -14,7 +14,7 @@ from tracer.grads.families import Gradient, Parents, Slot, conformed, dense
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
 from tracer.op import Op
 from tracer.ops.casts import cast
-from tracer.ops.indexing import add_at_op
+from tracer.ops.indexing import add_at_op, overwriting
 from tracer.ops.shapes import broadcast, filled, zeros_for
 from tracer.plain import adopt
 from tracer.snapshots import Snapshots
@@ -204,9 +204,12 @@ class _Totals:
 
     def _add_at(self, slot: Slot, part: Any, total: Array, value: Array, piece: Scattered) -> Array:
         operands = (broadcast(total, slot.shape), value, *piece.arrays)
-        if self._allocated.get((slot, part)) == id(total) and Tensor not in map(type, operands):
+        if self._allocated.get((slot, part)) != id(total):
+            total = add_at_op(*operands, index=piece.at)
+        elif Tensor in map(type, operands):
+            total = overwriting(add_at_op, *operands, index=piece.at)
+        else:
             return add_at_op.in_place(*operands, index=piece.at)  # type: ignore[misc]
-        total = add_at_op(*operands, index=piece.at)
         self._allocated[slot, part] = id(total)
         return total
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tracer.ops.shapes import Batched, all_batched, broadcast, move_axis, reshap
 from tracer.ops.subscripts import ARRAY, Index, filled_in, selection
 from tracer.sizes import Size
 from tracer.spec import Array, Shaped, Spec, broadcast_shapes, shape_of
+from tracer.tensor import Tensor
 
 _EVERYTHING = slice(None)
 
@@ -50,8 +52,25 @@ def _add(x: Array, value: Array, *arrays: Array, index: Index) -> Array:
     return x
 
 
+_given_up: ContextVar[Array] = ContextVar("given_up", default=None)
+
+
+def overwriting(op: Op, x: Array, *rest: Array, index: Index) -> Array:
+    """An update of `x`, which no one will look at again. Every context sees the op, but no array is copied."""
+    example = x
+    while type(example) is Tensor:
+        example = example._data
+    token = _given_up.set(example)
+    try:
+        return op(x, *rest, index=index)
+    finally:
+        _given_up.reset(token)
+
+
 def _on_a_copy(update: Callable[..., Array]) -> Callable[..., Array]:
     def kernel(x: Array, *rest: Array, index: Index) -> Array:
+        if x is _given_up.get():
+            return update(x, *rest, index=index)
         # A copy keeps the layout, on which later reshapes depend; a broadcast has none to keep.
         return update(np.array(x, order="C" if 0 in x.strides else "K"), *rest, index=index)
 
