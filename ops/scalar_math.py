@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.lazy import jnp, lax
 from tracer.op import Checked, Op, primitive
 from tracer.ops.casts import asarray, cast, item_op, operand
 from tracer.ops.elementwise import frexp_op, select
@@ -133,6 +133,31 @@ fsum_op = stacked(
 def _fsum(seq: Any, /) -> Array:
     is_vector = len(shape_of(seq)) == 1 and seq.dtype.kind != "c"
     return item_op(fsum_op(cast(seq, float) if is_vector else asarray([_scalar(x) for x in seq])))
+
+
+def _rounded_off(xp: Any, total: Array, x: Array, rounded: Array) -> Array:
+    return xp.where(abs(total) >= abs(x), (total - rounded) + x, (x - rounded) + total)
+
+
+def _compensated_sum(terms: Array) -> Array:
+    with np.errstate(all="ignore"):
+        totals = np.cumsum(terms, axis=-1)
+        before, x, rounded = totals[..., :-1], terms[..., 1:], totals[..., 1:]
+        lost = np.cumsum(_rounded_off(np, before, x, rounded), axis=-1)[..., -1]
+        return np.where(np.isfinite(lost), totals[..., -1] + lost, totals[..., -1])[()]
+
+
+def _lower_compensated_sum(terms: Array) -> Array:
+    def add(state: tuple[Array, Array], x: Array) -> Any:
+        total, lost = state
+        return (total + x, lost + _rounded_off(jnp, total, x, total + x)), None
+
+    (total, lost), _ = lax.scan(add, (jnp.zeros(terms.shape[:-1]),) * 2, jnp.moveaxis(terms, -1, 0))
+    return jnp.where(jnp.isfinite(lost), total + lost, total)
+
+
+compensated_sum_op = stacked("compensated_sum", _compensated_sum, "(n)->()", xla=_lower_compensated_sum)
+"""The sum that keeps what each addition rounds off (Neumaier's), as Python's `sum` of floats does from 3.12 on."""
 
 
 @implements("math.hypot")

@@ -175,4 +175,5 @@ for _name, _rules in _PARTIALS.items():
     define(_name, Elementwise(*map(widened, _rules)))
 
 define("relu", Additive(lambda g, out, _x: only(g, out != 0)))
-define("fsum", Linear(lambda g, _out, _x: broadcast(g[..., None], _x.shape)))
+for _name in ("fsum", "compensated_sum"):
+    define(_name, Linear(lambda g, _out, _x: broadcast(g[..., None], _x.shape)))
