@@ -9,6 +9,7 @@ import numpy as np
 
 from tracer import trees
 from tracer.errors import TracerTypeError
+from tracer.layouts import faithful_copy
 from tracer.plain import adopt
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach
@@ -32,6 +33,7 @@ def number(leaf: Any, what: str) -> Array:
     try:
         return as_operand(detach(leaf))
     except TracerTypeError as error:
+        error.withdraw()
         raise TracerTypeError(f"{what}: {error.cause}", error.remedy) from None
 
 
@@ -43,7 +45,7 @@ def differentiable(leaf: Any, what: str) -> Array:
             f"{what} has dtype {dtype}, but only floating-point and complex values can be differentiated.",
             "Convert it to floats (write 3.0 for 3), or choose other arguments with argnums.",
         )
-    return value.copy("K") if type(value) is np.ndarray else value
+    return faithful_copy(value) if type(value) is np.ndarray else value
 
 
 def exported(values: Iterable[Any], held: Sequence[Any] = ()) -> list[Any]:

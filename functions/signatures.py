@@ -55,7 +55,7 @@ class Signature:
         self.key = tuple(parts)
 
     def _unusual(self, leaf: Any) -> Any:
-        self.ordinary &= isinstance(leaf, np.generic | complex)
+        self.ordinary &= issubclass(type(leaf), np.generic | complex)
         value = current(leaf)
         if type(value) is Tensor:
             if is_traced(value):

@@ -116,7 +116,8 @@ def _staged(attrs: Attrs, purpose: Hashable, function: Callable[..., Any], *args
         return function(*args)  # a graph would only be interpreted, once
     try:
         graph = derive(attrs["graph"], purpose, function, args)
-    except TracerError:  # a user's rule needs values, or the refusal will come again
+    except TracerError as refusal:  # a user's rule needs values, or the refusal will come again
+        refusal.withdraw()
         return function(*args)
     assert graph.out_structure is not None
     return graph.out_structure.unflatten(call_op(*trees.leaves(args), graph=graph, engine=attrs["engine"]))

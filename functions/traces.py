@@ -77,7 +77,7 @@ class Slot:
         if self.kind == "input":
             return inputs[self.position]
         value = results[self.position]
-        return np.asarray(value) if self.kind == "0-d array" and isinstance(value, np.generic) else value
+        return np.asarray(value) if self.kind == "0-d array" and issubclass(type(value), np.generic) else value
 
 
 def _may_narrow_a_python_float(node: Node) -> bool:
@@ -111,4 +111,9 @@ def _overlap(a: Array, b: Array) -> bool:
     if is_traced(a) and is_traced(b):
         return (a._view.root if a._view else a) is (b._view.root if b._view else b)
     a, b = detach(a), detach(b)
-    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
+    return (
+        Tensor not in (type(a), type(b))
+        and isinstance(a, np.ndarray)
+        and isinstance(b, np.ndarray)
+        and np.shares_memory(a, b)
+    )

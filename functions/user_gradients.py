@@ -50,7 +50,7 @@ def fitted(cotangent: Any, primal: Shaped, what: str) -> Array:
 
 def lent(values: Sequence[Array]) -> list[Array]:
     """Values as users' rules get them: free to be written to, and real arrays where they are not traced."""
-    return [np.array(x) if isinstance(x, np.ndarray) else x for x in map(detach, values)]
+    return [np.array(x) if type(x) is np.ndarray else x for x in map(detach, values)]
 
 
 @dataclasses.dataclass(unsafe_hash=True)

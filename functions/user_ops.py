@@ -100,7 +100,7 @@ class UserOp(Op):
 
     def _run(self, *args: Array, **attrs: Any) -> tuple[Array, ...]:
         # Copies both ways: the function may overwrite its arguments, or return a buffer that it reuses.
-        result = self._function(*(np.array(x) if isinstance(x, np.ndarray) else x for x in args), **attrs)
+        result = self._function(*(np.array(x) if type(x) is np.ndarray else x for x in args), **attrs)
         leaves = self._unpacked(np.asarray(result) if isinstance(result, list) else result)
         results = tuple(np.array(number(leaf, f"the result of `{self.name}`"))[()] for leaf in leaves)
         found = tuple(shaped(x).spec for x in results)

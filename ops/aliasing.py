@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import TracerError
+from tracer.layouts import consulted
+from tracer.ops.casts import copy_op
 from tracer.ops.shapes import broadcast_op, inverse_permutation, reshape_op, transpose_op
 from tracer.spec import Array, Shape
 from tracer.tensor import Tensor, contexts_of, peek
@@ -41,7 +43,7 @@ class _Reshaped:
     def read(self, base: Array) -> Array:
         if self.is_view is None:
             raise TracerError(
-                "this depends on whether a reshape made a view or a copy, which cannot be known here.",
+                "this depends on whether a reshape or a conversion made a view or a copy, which cannot be known here.",
                 "Call .copy() on the reshaped array, or write before reshaping.",
             )
         for context in self.contexts:
@@ -72,17 +74,24 @@ def reshaped_view(x: Array, shape: Shape, contiguous: bool = False) -> Array:
     result = reshape_op(x, shape=shape)
     if type(x) is not Tensor or not x.shape:
         return result
-    example = peek(x)
     if not contiguous and [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
         return linked(result, x, _Reshaped(shape, True, ()))
+    example = peek(x)
     if example is None:
         return linked(result, x, _Reshaped(shape, (x.ndim == 1 and x._view is None) or None, ()))
-    contexts = list(contexts_of(x))
     if example.flags.c_contiguous or (not contiguous and np.may_share_memory(example, peek(result))):
-        return linked(result, x, _Reshaped(shape, True, contexts))
-    for context in contexts:
-        context.on_layout_use()
-    return result
+        return linked(result, x, _Reshaped(shape, True, list(contexts_of(x))))
+    # The example of a copy must be contiguous, also where a reshape would have been a view.
+    return copy_op(result, order="C") if np.may_share_memory(consulted(x), peek(result)) else result
+
+
+def in_order(x: Array, order: str) -> Array:
+    """`x` itself if it is contiguous in this order, "C" or "F", and else a copy that is."""
+    if type(x) is not Tensor:
+        return np.asarray(x, order=order)  # type: ignore[call-overload]
+    if (example := consulted(x)) is None:
+        return reshaped_view(x, x.shape, contiguous=True)
+    return x if example.flags[order] else copy_op(x, order=order)
 
 
 def broadcast_view(x: Array, shape: Shape) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.layouts import order_of, with_layout
 from tracer.ops.axes import one_axis
 from tracer.ops.casts import asarray, cast, item_op
 from tracer.ops.elementwise import select
@@ -65,7 +66,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         elif (inside := getitem(x, mask)).size:
             values = piece(inside, *args, **kw) if callable(piece) else piece
             result = set_at(result, mask, values) if x.ndim else reshape(cast(asarray(values), x.dtype), ())
-    return result
+    return with_layout(result, order_of(x))
 
 
 @implements("numpy.fromfunction", view=True)

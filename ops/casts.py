@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.errors import TracerTypeError
+from tracer.errors import UntraceableError
 from tracer.lazy import jnp
 from tracer.op import Checked, primitive
 from tracer.ops.families import elementwise
@@ -69,7 +69,7 @@ def cast(x: Array, dtype: Any) -> Array:
     """`x` as a NumPy value of `dtype`. Going from complex to real keeps the real part."""
     dtype = np.dtype(dtype)
     if dtype.kind not in "fciub":
-        raise TracerTypeError(f"a traced value cannot become an array of dtype {dtype}.", "Use a numeric dtype.")
+        raise UntraceableError(f"a traced value cannot become an array of dtype {dtype}.", "Use a numeric dtype.")
     if is_weak(x):
         x = strong(x)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
@@ -91,7 +91,7 @@ def operand(x: Any) -> Array:
         return x
     if kind is Size:
         return x.as_tensor()
-    if isinstance(x, list | tuple) and any_traced(x):
+    if issubclass(kind, list | tuple) and any_traced(x):
         return stack_op(*promoted([asarray(part) for part in x]), axis=0)
     return as_operand(x)
 

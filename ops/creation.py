@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tracer.layouts import consulted, layout_of, with_layout
 from tracer.ops.axes import as_shape
 from tracer.ops.casts import asarray, cast, copy_op
 from tracer.ops.shapes import broadcast, reshape
@@ -16,7 +18,6 @@ from tracer.overrides import OVERRIDES, Unsupported, any_traced, implements
 from tracer.plain import adopt
 from tracer.sizes import is_symbolic
 from tracer.spec import Array
-from tracer.tensor import contexts_of, peek
 
 
 @implements("numpy.full", view=True)
@@ -39,37 +40,35 @@ def _ones(shape: Any, dtype: Any = None, order: Any = "C", *, like: Any = None) 
     return _full(shape, 1, np.dtype(dtype), order)
 
 
-def _like(a: Any, dtype: Any, order: Any, shape: Any) -> tuple[Any, Any, str]:
-    """The shape, dtype and order of an array made in the image of `a`."""
+def _like(make: Callable[..., Array], a: Any, dtype: Any, order: Any, shape: Any) -> Array:
+    """What `make(shape, dtype, order)` gives for an array in the image of `a`."""
     x = asarray(a)
-    if order not in ("C", "F") and x.ndim > 1 and (example := peek(x)) is not None:
-        for context in contexts_of(x):
-            context.on_layout_use()
-        order = "F" if example.flags.fnc else "C"
-    return x.shape if shape is None else shape, x.dtype if dtype is None else dtype, "F" if order == "F" else "C"
+    shape, dtype = x.shape if shape is None else as_shape(shape), x.dtype if dtype is None else dtype
+    if order in ("C", "F") or x.ndim < 2 or (example := consulted(x)) is None or is_symbolic(shape):
+        return make(shape, dtype, "F" if order == "F" else "C")
+    return with_layout(make(shape, dtype, "C"), layout_of(np.empty_like(example, bool, order, shape=shape)))
 
 
 @implements("numpy.zeros_like", view=True)
 def _zeros_like(a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None) -> Array:
-    return _zeros(*_like(a, dtype, order, shape))
+    return _like(_zeros, a, dtype, order, shape)
 
 
 @implements("numpy.empty_like", view=True)
 def _empty_like(prototype: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None) -> Array:
-    return _zeros(*_like(prototype, dtype, order, shape))
+    return _like(_zeros, prototype, dtype, order, shape)
 
 
 @implements("numpy.ones_like", view=True)
 def _ones_like(a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None) -> Array:
-    return _ones(*_like(a, dtype, order, shape))
+    return _like(_ones, a, dtype, order, shape)
 
 
 @implements("numpy.full_like", view=True)
 def _full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
 ) -> Array:
-    shape, dtype, order = _like(a, dtype, order, shape)
-    return _full(shape, fill_value, dtype, order)
+    return _like(lambda shape, *rest: _full(shape, fill_value, *rest), a, dtype, order, shape)
 
 
 @implements("numpy.fromiter")

@@ -26,7 +26,7 @@ def _diagonal_indices(rows: Any, columns: Any, offset: int) -> tuple[Array, Arra
     return steps + top, steps + left
 
 
-@implements("numpy.diagonal", view=True)
+@implements("numpy.diagonal", view=True, reorders=True)
 def _diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
     x = asarray(a)
     if x.ndim < 2:
@@ -42,12 +42,12 @@ def _diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return linked(read(x), x, ReadOnly(read))
 
 
-@implements("numpy.linalg.diagonal", view=True)
+@implements("numpy.linalg.diagonal", view=True, reorders=True)
 def _last_diagonal(x: Any, /, *, offset: Any = 0) -> Array:
     return _diagonal(x, offset, -2, -1)
 
 
-@implements("numpy.diag", view=True)
+@implements("numpy.diag", view=True, reorders=True)
 def _diag(v: Any, k: Any = 0) -> Array:
     x, k = asarray(v), operator.index(k)
     if x.ndim == 2:

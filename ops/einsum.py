@@ -174,7 +174,7 @@ def _contracted(terms: list[_Term], output: Labels, optimize: Any) -> Array:
     return _summed(terms[0], output).arranged(*zip(output))
 
 
-@implements("numpy.einsum", view=True)
+@implements("numpy.einsum", view=True, reorders=True)
 def _einsum(
     *operands: Any, out: Any = None, optimize: Any = False, dtype: Any = None, order: Any = "K", casting: Any = "safe"
 ) -> Array:

@@ -38,7 +38,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: 
     return flat
 
 
-@implements("numpy.unravel_index")
+@implements("numpy.unravel_index", reorders=True)
 def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
     flat, shape, digits = as_indices(indices), as_shape(shape), []
     insist((flat >= 0) & (flat < math.prod(shape)), f"index is out of bounds for array with size {math.prod(shape)}")

@@ -11,11 +11,12 @@ import numpy as np
 
 from tracer import overrides
 from tracer.errors import TracerError
+from tracer.layouts import consulted
 from tracer.ops.casts import copy_op, item_op, strong
 from tracer.ops.shapes import reshape
 from tracer.plain import call_on_values
 from tracer.spec import Array, shaped
-from tracer.tensor import Tensor, contexts_of, detach, is_plain, is_scalar, is_traced, peek, reveal
+from tracer.tensor import Tensor, detach, is_plain, is_scalar, is_traced, reveal
 
 METHODS: dict[str, Callable[..., Any]] = {}
 """The traced form of each ndarray method."""
@@ -82,8 +83,9 @@ def _astype(
 ) -> Array:
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"Cannot cast array data from {x.dtype!r} to {np.dtype(dtype)!r} by the rule {casting!r}")
-    result = _as_function(np.astype, x, dtype, copy=copy)
-    return result if order in "KA" else copy_op(result, order=order)
+    if order == "K" or is_scalar(x):
+        return _as_function(np.astype, x, dtype, copy=copy)
+    return _as_function(np.array, x, dtype, copy=copy or None, order=order)
 
 
 @method
@@ -184,9 +186,7 @@ def _other_attribute(self: Tensor, name: str) -> Any:
         raise AttributeError(f"'{owner.__name__}' object has no attribute {name!r}")
     if is_plain(self):
         return getattr(self._data, name)
-    if name in ("flags", "strides") and (example := peek(self)) is not None:
-        for context in contexts_of(self):
-            context.on_layout_use()
+    if name in ("flags", "strides") and (example := consulted(self)) is not None:
         return getattr(example.view(), name)
     return call_on_values(getattr, (self, name), {}, f"`.{name}`")
 

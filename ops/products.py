@@ -95,7 +95,7 @@ def _kron(a: Any, b: Any) -> Array:
     return reshape(blocks, tuple(m * n for m, n in zip(outer, inner, strict=True)))
 
 
-@implements("numpy.cross")
+@implements("numpy.cross", reorders=True)
 def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis

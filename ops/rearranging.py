@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tracer.ops.aliasing import broadcast_view, linked, reshaped_view, transposed_view
+from tracer.layouts import consulted, order_of, with_layout
+from tracer.ops.aliasing import broadcast_view, in_order, linked, reshaped_view, transposed_view
 from tracer.ops.axes import all_axes, as_shape, one_axis
 from tracer.ops.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op
 from tracer.ops.shapes import broadcast, concatenate_op, moved_axes, reshape, stack_op, zeros_for
 from tracer.overrides import Unsupported, implements
 from tracer.plain import adopt
 from tracer.spec import Array, Shape, shape_of
-from tracer.tensor import Tensor, contexts_of, is_scalar, peek
+from tracer.tensor import Tensor, is_scalar, peek
 
 
 def _resolved(shape: Shape, size: Any) -> Shape:
@@ -31,33 +32,41 @@ def _resolved(shape: Shape, size: Any) -> Shape:
     return (*shape[: unknown[0]], size // rest, *shape[unknown[0] + 1 :])
 
 
-def _is_fortran(x: Array, order: Any) -> bool:
-    """Whether `order` reads `x` with its first axis fastest."""
-    order = str(order or "C").upper()
+def _axes_in(order: Any, x: Array) -> Sequence[int]:
+    """The axes of `x`, from the slowest to the fastest, as `order` reads them."""
+    order, axes = str(order or "C").upper(), range(x.ndim)
     if order not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
     if order in "CF" or x.ndim < 2:
-        return bool(order == "F")
-    example = peek(x)
-    if example is None or not (order == "A" or example.flags.c_contiguous or example.flags.f_contiguous):
+        return axes[::-1] if order == "F" else axes
+    example = consulted(x)
+    if example is None or (order == "K" and 0 in example.strides):
         raise Unsupported(f"order={order!r} depends on a layout in memory that is not known here.", "Use 'C' or 'F'.")
-    for context in contexts_of(x):
-        context.on_layout_use()
-    return bool(example.flags.fnc)
+    if order == "A":
+        return axes[::-1] if example.flags.fnc else axes
+    return sorted(axes, key=lambda axis: -abs(example.strides[axis]))
 
 
 @implements("numpy.reshape", view=True)
 def _reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
     x = asarray(a)
     shape = _resolved(as_shape(shape), x.size)
-    result = _transpose(reshaped_view(_transpose(x), shape[::-1])) if _is_fortran(x, order) else reshaped_view(x, shape)
-    return _copy(result) if copy else result
+    if order in ("K", "k"):
+        raise ValueError("order 'K' is not permitted for reshaping")
+    if order in ("F", "f") or _axes_in(order, x) != range(x.ndim):
+        result = _transpose(reshaped_view(_transpose(x), shape[::-1]))
+    else:
+        result = reshaped_view(x, shape)
+    if copy is False and (example := consulted(x)) is not None:
+        np.reshape(example, shape, order, copy=False)  # raises NumPy's own error
+    return _copy(result, order if order in ("F", "f") else "C") if copy else result
 
 
 @implements("numpy.ravel", view=True)
 def _ravel(a: Any, order: Any = "C") -> Array:
     x = asarray(a)
-    return reshaped_view(_transpose(x) if _is_fortran(x, order) else x, (x.size,), contiguous=True)
+    axes = _axes_in(order, x)
+    return reshaped_view(x if list(axes) == list(range(x.ndim)) else _transpose(x, axes), (x.size,), contiguous=True)
 
 
 @implements("numpy.transpose", view=True)
@@ -151,10 +160,13 @@ def _array(
 ) -> Array:
     x = asarray(object)
     converted = x if dtype is None else cast(x, dtype)
-    example = peek(converted)
-    laid_out = order not in ("C", "F") or (example is not None and np.asarray(example).flags[order])
-    if not laid_out or (copy and converted is object) or (type(x) is Tensor and is_scalar(converted)):
-        converted = copy_op(converted, order=order or "K")
+    order = str(order or "K").upper()
+    if (copy and converted is object) or (type(x) is Tensor and is_scalar(converted)):
+        converted = copy_op(converted, order=order)
+    elif order in "CF" and converted.ndim:
+        converted = in_order(converted, order)
+    if copy is False and converted is not object and peek(converted) is not None:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
     return reshaped_view(converted, (*(1,) * (ndmin - x.ndim), *x.shape)) if ndmin > x.ndim else converted
 
 
@@ -202,7 +214,9 @@ def _real(val: Any) -> Array:
 @implements("numpy.imag", view=True)
 def _imag(val: Any) -> Array:
     x = operand(val)
-    return linked(imag_op(x), x, _Part(imaginary=True)) if x.dtype.kind == "c" else zeros_for(x)
+    return (
+        linked(imag_op(x), x, _Part(imaginary=True)) if x.dtype.kind == "c" else with_layout(zeros_for(x), order_of(x))
+    )
 
 
 @implements("numpy.shape")

@@ -73,7 +73,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     return result
 
 
-@implements("numpy.compress")
+@implements("numpy.compress", reorders=True)
 def _compress(condition: Any, a: Any, axis: Any = None) -> Array:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
@@ -85,7 +85,7 @@ def _extract(condition: Any, arr: Any) -> Array:
     return _take(arr, np.flatnonzero(asarray(condition)))
 
 
-@implements("numpy.argwhere")
+@implements("numpy.argwhere", reorders=True)
 def _argwhere(a: Any) -> Array:
     x = asarray(a)
     return np.stack(np.nonzero(x), axis=1) if x.ndim else _argwhere(reshape(x, (1,)))[:, :0]

@@ -49,7 +49,7 @@ def _part(part: Any) -> Any:
     if kind is slice:
         bounds = (part.start, part.stop, part.step)
         return slice(*[n if type(n) in _STATIC else operator.index(n) for n in bounds])
-    if isinstance(part, np.integer):
+    if issubclass(kind, np.integer):
         return int(part)
     if kind is Tensor or any_traced([part]):
         array = asarray(part)
@@ -78,7 +78,7 @@ def _flatnonzero(a: Any) -> Array:
     return flatnonzero_op(mask, size=int(np.count_nonzero(mask)))
 
 
-@implements("numpy.nonzero")
+@implements("numpy.nonzero", reorders=True)
 def _nonzero(a: Any) -> tuple[Array, ...]:
     mask = asarray(a)
     if known(mask) is not None or mask.ndim == 0:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
-from tracer.errors import TracerError, user_source
+from tracer.errors import TracerError, user_source, witnesses
 from tracer.spec import Array, Shaped
 
 if TYPE_CHECKING:
@@ -50,21 +50,31 @@ class Context:
     def __init__(self) -> None:
         self.level: float = next(_levels)
         self.closed = False
+        self.refusals: list[TracerError] = []
 
     def __enter__(self) -> Self:
-        active.set((*active.get(), self))
+        self._set_active((*active.get(), self))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        active.set(tuple(context for context in active.get() if context is not self))
+        self._set_active(tuple([context for context in active.get() if context is not self]))
         self.close()
-        # NumPy turns a refused `float()` into "setting an array element with a sequence".
-        if type(error) is ValueError and isinstance(error.__cause__, TracerError):
-            raise error.__cause__ from None
+        # The user's code may have swallowed a refusal, and NumPy or a compiled solver turns it into another error.
+        if self.refusals and (error is None or isinstance(error, Exception)):
+            refusal = next((refusal for refusal in self.refusals if refusal.stands), error)
+            self.refusals.clear()
+            if refusal is not error:
+                raise refusal from None  # type: ignore[misc]
+
+    @staticmethod
+    def _set_active(contexts: tuple[Context, ...]) -> None:
+        active.set(contexts)
+        witnesses.set(tuple([context.refusals for context in contexts]))
 
     def close(self) -> None:
         # At the top level, its tensors are unwrapped before any open context meets them.
         self.closed, self.level = True, math.inf
+        self.refusals = self.refusals.copy()  # later ones are not its concern
 
     def owns(self, value: Array) -> bool:
         return isinstance(value, Handle) and value._context is self

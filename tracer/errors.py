@@ -87,12 +87,26 @@ def describe(cause: str, source: Source | None, remedy: str = "") -> str:
     return "\n".join(part for part in (cause, source.quoted() if source else "", remedy) if part)
 
 
+witnesses: ContextVar[tuple[list[TracerError], ...]] = ContextVar("witnesses", default=())
+"""For each running transform, the refusals that it must end with, even if the user's code catches them."""
+
+
 class TracerError(Exception):
     """Base of every refusal. The message gives the cause, the user's line and a remedy."""
+
+    stands = True
+    """Whether it ends the running transforms even if it is caught. Where only tracing is the cause, the user's
+    `except` is not meant for it, and would turn it into an answer."""
 
     def __init__(self, cause: str, remedy: str = "", source: Source | None = None) -> None:
         self.cause, self.remedy, self.source = cause, remedy, source or user_source()
         super().__init__(cause, remedy, self.source)
+        for refusals in witnesses.get() if self.stands else ():
+            refusals.append(self)
+
+    def withdraw(self) -> None:
+        """For our own code, when it has found another way."""
+        self.stands = False
 
     def __str__(self) -> str:
         return describe(self.cause, self.source, self.remedy)
@@ -101,13 +115,25 @@ class TracerError(Exception):
 class TracerTypeError(TracerError, TypeError):
     """A refusal of an argument's or a result's type or structure."""
 
+    stands = False
+
+
+class UntraceableError(TracerTypeError):
+    """A refusal of data that NumPy itself would have taken."""
+
+    stands = True
+
 
 class TracerValueError(TracerError, ValueError):
     """A refusal of a shape, a size or a name."""
 
+    stands = False
+
 
 class NonFiniteError(TracerError, FloatingPointError):
     """With `config.check_nans`, an op made a NaN or an infinity."""
+
+    stands = False
 
 
 class FallbackWarning(UserWarning):

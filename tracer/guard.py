@@ -16,6 +16,8 @@ from tracer.spec import Array
 class GuardFailed(TracerError):
     """A graph was run on data that takes another path through the Python than its trace took."""
 
+    stands = False
+
     def __init__(self, number: int | None = None, source: Source | None = None) -> None:
         super().__init__(
             "this graph was traced along a path that these arguments do not take.",

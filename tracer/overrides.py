@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,10 +14,11 @@ import numpy as np
 from tracer import labelled
 from tracer.context import Attrs
 from tracer.errors import TracerError
+from tracer.layouts import layouts_given, with_layout
 from tracer.plain import adopt, arrays_in, call_on_values, foreign_write
 from tracer.sizes import Size
 from tracer.spec import Array
-from tracer.tensor import Tensor, detach, is_traced
+from tracer.tensor import Tensor, detach, is_traced, peek
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,6 +34,7 @@ class Override:
     name: str
     form: Callable[..., Any]
     view: bool
+    reorders: bool
 
     @functools.cached_property
     def accepted(self) -> tuple[int, frozenset[str] | None]:
@@ -53,12 +55,13 @@ _by_callable: dict[Any, Override] = {}
 _awaiting_import: dict[str, list[Override]] = {}
 
 
-def implements(*names: str, view: bool = False) -> Callable[[F], F]:
+def implements(*names: str, view: bool = False, reorders: bool = False) -> Callable[[F], F]:
     """Register the traced form of the callables with these dotted names, such as `"numpy.sum"`.
 
     The form has the original's signature, less the parameters that it does not honour and less
     `out`; the parameters after one that is left out are keyword-only. Its result is a new array
-    unless `view` says that, as in NumPy, it may be an argument or a view of one.
+    unless `view` says that, as in NumPy, it may be an argument or a view of one. `reorders` says that the
+    original's result may not be in C order although its arguments are.
     Nothing is imported: a name takes effect once the user has imported its module.
     """
 
@@ -66,7 +69,7 @@ def implements(*names: str, view: bool = False) -> Callable[[F], F]:
         for name in names:
             if name in OVERRIDES:
                 raise ValueError(f"{name} already has a traced form")
-            OVERRIDES[name] = Override(name, form, view)
+            OVERRIDES[name] = Override(name, form, view, reorders or name.startswith("scipy.linalg."))
             _awaiting_import.setdefault(name.rpartition(".")[0], []).append(OVERRIDES[name])
         return form
 
@@ -126,9 +129,14 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> An
         return call_form(override, function, args, kwargs)
     except Unsupported as refusal:
         try:
-            return call_on_values(function, args, kwargs, f"`{override.name}`")
+            result = call_on_values(function, args, kwargs, f"`{override.name}`")
         except TracerError:
             raise refusal from None
+        except Exception:  # NumPy's own
+            refusal.withdraw()
+            raise
+        refusal.withdraw()
+        return result
 
 
 def call_form(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) -> Any:
@@ -139,7 +147,11 @@ def call_form(override: Override, function: Any, args: Sequence[Any], kwargs: At
     result = override.form(*args, **kwargs)
     if out is not None:
         return store(result, out)
-    return result if override.view else _unaliased(result, args)
+    if not override.view:
+        result = _unaliased(result)
+    elif type(result) is not Tensor or any(result is arg for arg in args) or (result._view and not override.reorders):
+        return result
+    return _laid_out_by(function, result, args, kwargs, override.reorders)
 
 
 def _fit(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) -> tuple[Sequence[Any], Attrs, Any]:
@@ -157,7 +169,7 @@ def _fit(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) 
     out = named.pop("out", None) if keywords is not None and "out" not in keywords else None
     for key in [key for key in named if keywords is not None and key not in keywords]:
         value, default = named.pop(key), parameters[key].default if key in parameters else None
-        if not (value is default or (isinstance(value, str | int) and value == default)):
+        if not (value is default or (issubclass(type(value), str | int) and value == default)):
             shown = "..." if list(arrays_in(value)) else repr(value)
             raise Unsupported(
                 f"`{override.name}` cannot honour `{key}={shown}` for traced values.", "Leave the argument out."
@@ -165,16 +177,31 @@ def _fit(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) 
     return args[:positional], named, out
 
 
-def _unaliased(result: Any, args: Sequence[Any]) -> Any:
+def _unaliased(result: Any) -> Any:
     """A form may pass an argument through, or slice it, where NumPy returns a new array."""
     if type(result) is Tensor:
         result = detach(result)
     if type(result) is np.ndarray:
         return adopt(np.array(result))
-    if isinstance(result, list | tuple):
-        parts = [_unaliased(part, args) for part in result]
-        return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
-    return result
+    return rebuilt(result, map(_unaliased, result)) if issubclass(type(result), list | tuple) else result
+
+
+def rebuilt(sequence: Any, parts: Iterable[Any]) -> Any:
+    return type(sequence)(*parts) if hasattr(sequence, "_fields") else type(sequence)(parts)
+
+
+def _laid_out_by(function: Any, result: Any, args: Sequence[Any], kwargs: Attrs, reorders: bool) -> Any:
+    """`result`, lying in memory as `function` would have left it. Where anything is not in C order, a form's
+    other calls may have left it otherwise."""
+    parts = result if (several := issubclass(type(result), list | tuple)) else (result,)
+    if not any(type(part) is Tensor and part._spec.shape for part in parts):
+        return result
+    examples = list(map(peek, arrays_in([*parts, *args, *kwargs.values()])))
+    in_c_order = all(type(x) is not np.ndarray or x.flags.c_contiguous for x in examples)
+    if (in_c_order and not reorders) or any(x is None for x in examples):
+        return result
+    laid = list(map(with_layout, parts, layouts_given(function, args, kwargs, parts)))
+    return rebuilt(result, laid) if several else laid[0]
 
 
 def store(result: Array, out: Array, casting: Any = "same_kind") -> Array:
@@ -192,5 +219,6 @@ def write(target: Array, index: Any, value: Array) -> None:
         return
     try:
         call_on_values(target.__setitem__, (index, value), {}, "an array made outside the traced code")
-    except TracerError:
+    except TracerError as refusal:
+        refusal.withdraw()
         raise foreign_write() from None

@@ -24,7 +24,8 @@ class PlainContext(Context):
     """The context below all others, which just runs the kernel."""
 
     def __init__(self, owner: bool) -> None:
-        self.level, self.closed, self.owner = 0, False, owner
+        super().__init__()
+        self.level, self.owner = 0, owner
 
     def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
         values = [arg._data if type(arg) is Tensor else arg for arg in args]
@@ -65,7 +66,7 @@ def borrow(array: Array) -> Tensor:
 
 def arrays_in(value: Any) -> Iterator[Array]:
     """The tensors and ndarrays in an argument of a NumPy call."""
-    if isinstance(value, Tensor | np.ndarray):
+    if type(value) is Tensor or isinstance(value, np.ndarray):
         yield value
     elif isinstance(value, list | tuple):
         if not _NUMBERS.issuperset(map(type, value)):
@@ -80,7 +81,7 @@ _NUMBERS = frozenset({int, float, bool, complex, np.float64})
 
 def _revealed(value: Any, escape: str) -> Any:
     if type(value) is Tensor:
-        return value._data if is_plain(value) else _lent(reveal(value, escape))
+        return value._data if is_plain(value) else lent(reveal(value, escape))
     if type(value) in (list, tuple) and Tensor in map(type, arrays_in(value)):
         return type(value)(_revealed(part, escape) for part in value)
     if type(value) is slice:
@@ -88,9 +89,12 @@ def _revealed(value: Any, escape: str) -> Any:
     return value
 
 
-def _lent(value: Any) -> Any:
+def lent(value: Any) -> Any:
     """An immutable value's array must not be written to, by anyone."""
-    return np.broadcast_to(value, value.shape) if type(value) is np.ndarray else value
+    if type(value) is np.ndarray:
+        value = value.view()
+        value.flags.writeable = False
+    return value
 
 
 def call_on_values(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs, escape: str) -> Any:

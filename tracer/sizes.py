@@ -189,7 +189,7 @@ def _is_users(frame: FrameType) -> bool:
 
 
 def _is_size(value: Any) -> bool:
-    return isinstance(value, Size | int) or (
+    return issubclass(type(value), Size | int) or (
         getattr(type(value), "__module__", "") == "numpy" and value.ndim == 0 and value.dtype.kind in "iu"
     )
 

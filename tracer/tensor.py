@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracer.context import Handle
-from tracer.errors import library_caller
-from tracer.spec import Array, Shape
+from tracer.context import Handle, active
+from tracer.errors import TracerError, library_caller
+from tracer.spec import PYTHON_TYPES, Array, Shape, shape_of
 
 
 class Tensor(Handle):
@@ -22,6 +22,13 @@ class Tensor(Handle):
 
     __slots__ = ()
     __array_priority__ = 1000
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        """What it stands for, so that `isinstance` takes the same branch in any code. Ours asks `type`."""
+        if self._spec.weak:
+            return PYTHON_TYPES[self._spec.dtype.kind]
+        return self._spec.dtype.type if is_scalar(self) else np.ndarray  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> Shape:
@@ -148,7 +155,12 @@ def reveal(value: Array, escape: str | None = None) -> Any:
     `escape` names where the value is going, if a derivative would be lost there.
     """
     while type(value := current(value)) is Tensor:
-        value = value._context.reveal(value, escape if value.dtype.kind in "fc" or value.shape else None)
+        try:
+            value = value._context.reveal(value, escape if value.dtype.kind in "fc" or value.shape else None)
+        except TracerError as refusal:
+            if value._context not in active.get():  # a worker thread does not know of the transform
+                value._context.refusals.append(refusal)
+            raise
     return value
 
 
@@ -166,7 +178,7 @@ def peek(value: Array) -> Any:
     while type(value) is Tensor:
         if value._view is not None:
             value._view.refresh(value)
-        if value._data is None or np.ndim(value._data) != value.ndim:  # a batch is not one value
+        if value._data is None or len(shape_of(value._data)) != len(value._spec.shape):  # a batch is not one value
             return None
         value = value._data
     return value

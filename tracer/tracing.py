@@ -12,7 +12,7 @@ import numpy as np
 
 from tracer import trees
 from tracer.context import Attrs, Context, Handle, active, dispatch, outlived
-from tracer.errors import TracerError, TracerTypeError, TracerValueError, user_source
+from tracer.errors import TracerError, TracerTypeError, TracerValueError, UntraceableError, user_source
 from tracer.exchange import from_dlpack, has_dlpack
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
@@ -96,7 +96,7 @@ class TracingContext(Context):
         leaves, structure = trees.flatten(result)
         graph = self.build([as_operand(leaf) for leaf in leaves]).replace(out_structure=structure)
         if self.captures:
-            raise TracerError("this graph uses a traced value from outside it.", "Pass that value in as an argument.")
+            raise TracerValueError("this graph uses a traced value from outside it.", "Pass it in as an argument.")
         return graph
 
     def build(self, results: Sequence[Array]) -> Graph:
@@ -234,7 +234,7 @@ def as_operand(value: Any) -> Array:
     if type(value) is Tensor or type(value) in PYTHON_DTYPES or type(value) is Size:
         return value
     if isinstance(value, np.ndarray) and (hasattr(value, "mask") or isinstance(value, np.matrix)):
-        raise TracerTypeError(
+        raise UntraceableError(
             f"a {type(value).__name__} has arithmetic of its own, which tracing would lose.",
             "Convert it to an ordinary array first, with np.asarray or .filled.",
         )
@@ -242,7 +242,8 @@ def as_operand(value: Any) -> Array:
         value = from_dlpack(value)
     array = value if isinstance(value, np.generic) else np.asarray(value)
     if array.dtype.kind not in "fciub":
-        raise TracerTypeError(f"expected numbers, but got {type(value).__name__} of dtype {array.dtype}.")
+        error = TracerTypeError if array.dtype.kind in "SU" else UntraceableError
+        raise error(f"expected numbers, but got {type(value).__name__} of dtype {array.dtype}.")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

@@ -9,7 +9,9 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from tracer.context import Handle, floor
+from tracer.layouts import layout_of, with_layout
 from tracer.spec import Array
+from tracer.tensor import peek
 
 
 class Step(Protocol):
@@ -65,4 +67,7 @@ def assign(tensor: Handle, value: Handle) -> None:
             bases.append(step.read(bases[-1]))
         for step, base in zip(reversed(steps), reversed(bases), strict=True):
             value = step.write(base, value)
+    old, new = peek(root), peek(value)
+    if old is not None and new is not None and old.strides != new.strides and 0 not in old.strides:
+        value = with_layout(value, layout_of(old))  # a write leaves an array where it lies
     rebind(root, value)

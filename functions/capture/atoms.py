@@ -15,7 +15,7 @@ _KINDS = (np.number, np.bool_, np.str_, np.datetime64, np.dtype, enum.Enum, path
 
 def is_atom(value: Any) -> bool:
     kind = type(value)
-    if kind in _EXACT or isinstance(value, _KINDS):
+    if kind in _EXACT or issubclass(kind, _KINDS):
         return True
     if kind is slice:
         return is_atom((value.start, value.stop, value.step))

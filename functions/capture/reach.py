@@ -171,7 +171,8 @@ class Survey:
             if is_traced(value):
                 self.meets_traced = True
                 return by.always, None
-        except TracerError:  # left over from a trace without values, which is an error only to use
+        except TracerError as refusal:  # left over from a trace without values, which is an error only to use
+            refusal.withdraw()
             return by.never, value
         if id(value) in self._seen and not isinstance(value, np.ndarray | Tensor):
             self.watch.aliases.append((self._seen[id(value)], number))

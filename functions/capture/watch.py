@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 def is_number(value: Any) -> bool:
     """Whether a captured value could be a hidden input of the graph."""
-    if type(value) is np.ndarray or isinstance(value, np.generic):
+    if type(value) is np.ndarray or issubclass(type(value), np.generic):
         return bool(value.dtype.kind in "fciub" and value.dtype.isnative)
     return type(value) in (float, complex) or (type(value) is int and abs(value) < 2**62)
 

@@ -43,7 +43,7 @@ def on_numpy(args: Sequence[Array], replica: Graph, mapped: Flags, stacked: Flag
 
 
 def _owned(value: Array) -> Array:
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return value.copy() if type(value) is np.ndarray else value
 
 
 def _partitions(flags: Flags) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """Every sample against NumPy and finite differences: value, both modes, second order and vmap."""
 
+import copy
 import functools
 import warnings
 
@@ -134,3 +135,22 @@ def test_shapes_and_dtypes_follow_numpy(sample, precision):
 
 def test_every_supported_name_has_a_sample():
     assert OVERRIDES.keys() - {name for sample in SAMPLES for name in sample.names} == AWAITED
+
+
+def in_other_layouts(args):
+    """The arguments as they are, with their axes in reverse order in memory, and with gaps."""
+    yield args
+    for laid in (np.asfortranarray, lambda x: np.repeat(x, 2, axis=-1)[..., ::2]):
+        yield [laid(x) if np.ndim(x) else x for x in args]
+
+
+@every_sample
+def test_layouts_are_numpys(sample):
+    """They decide whether a later `ravel` is a view, and so what a write to it changes."""
+
+    def contiguity(*args):
+        results = optree.tree_leaves(sample.call(*args))
+        return [(y.flags.c_contiguous, y.flags.f_contiguous) for y in results if np.ndim(y) and y.size]
+
+    for ours, theirs in zip(*(in_other_layouts(copy.deepcopy(sample.args)) for _ in range(2)), strict=True):
+        assert tracer.function(contiguity, engine="graph")(*ours) == contiguity(*theirs)

@@ -13,4 +13,4 @@ class EagerEngine(Engine):
     traces = False
 
     def compile(self, graph: Graph) -> Executable:
-        return lambda *args: [np.array(x) if isinstance(x, np.ndarray) else x for x in graph.interpret(args)]
+        return lambda *args: [np.array(x) if type(x) is np.ndarray else x for x in graph.interpret(args)]

@@ -19,6 +19,8 @@ class BadFile(TracerValueError):
 class FileChanged(TracerError):
     """A file was replaced while it was being read."""
 
+    stands = False
+
 
 class Malformed(Exception):
     """What is wrong with a file's content, raised where the file's name is not at hand."""
