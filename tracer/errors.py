@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import linecache
 import os
+import re
 import sys
 from contextvars import ContextVar
 from types import FrameType
@@ -34,7 +35,15 @@ class Source(NamedTuple):
         return linecache.getline(self.file, self.line).strip()
 
     def quoted(self) -> str:
-        return f"  {self}   {self.text}".rstrip()
+        return f"  {self}   {without_secrets(self.text)}".rstrip()
+
+
+def without_secrets(text: str, ends: str = "\\s'\"") -> str:
+    """`text` without the user, password and query of each URL in it. `ends` holds the characters that end a URL."""
+    # A password may hold a slash, as a secret key often does, or a question mark. A port is no password.
+    password = rf":(?!\d*[/?]|:)([^?{ends}]*|[^/{ends}]*)"
+    text = re.sub(rf"://([^/?:{ends}]*{password}|[^/?{ends}]*)@", "://", text)
+    return re.sub(rf"(://[^?{ends}]*)\?[^\0{ends}]*", r"\1", text)
 
 
 def _cell_name(file: str) -> str | None:

@@ -16,8 +16,10 @@ import numpy as np
 from tracer.errors import TracerError
 from tracer.spec import Array
 from tracer.storage.errors import Malformed, brief, expect, naming
-from tracer.storage.files import Options, Reader, Url, replacing
+from tracer.storage.files import Reader
 from tracer.storage.header import Entry, encode_header, from_json, read_header, to_json
+from tracer.storage.locations import Options, Url
+from tracer.storage.replacing import replacing
 
 VERSIONS = {"checkpoint": 1, "graph": 1}
 """The version that is written, and the newest that is read, of each kind of archive."""

@@ -15,8 +15,8 @@ from tracer.exchange import from_dlpack, has_dlpack, is_pandas
 from tracer.spec import Array
 from tracer.storage.archive import Archive, ArrayInfo, write_archive
 from tracer.storage.errors import BadFile, Malformed, brief, naming
-from tracer.storage.files import Options, Url
 from tracer.storage.header import METADATA, is_storable
+from tracer.storage.locations import Options, Url
 from tracer.storage.structures import dotted, encode_structure, leaf_paths, rebuild
 from tracer.storage.values import decode_value, encode_value, too_deep
 from tracer.tensor import Tensor, reveal

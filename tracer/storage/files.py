@@ -1,94 +1,105 @@
-"""Files by path or URL: reads that notice a replacement, and writes that are all or nothing.
-
-Local paths use the operating system alone. Every URL goes to fsspec.
-"""
+"""Reads from a path or a URL, which notice if the file is replaced."""
 
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
 import os
-import shutil
+import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from tracer.errors import TracerError
+from tracer.storage import copies
 from tracer.storage.errors import FileChanged, Malformed
-
-Url: TypeAlias = str | os.PathLike[str]
-Options: TypeAlias = Mapping[str, Any] | None
+from tracer.storage.failures import retrying, shown
+from tracer.storage.locations import Options, Url, locate
 
 PROGRESS_DELAY = 2.0  # seconds before a remote read shows its bar
 _READ_AHEAD = 1 << 20  # s3fs would fetch 50 MB around each small array
-_SMALLEST_PART, _MOST_PARTS = 5 << 20, 9000  # S3 takes up to 10,000 parts of at least 5 MB
-_OBJECT_STORES = frozenset({"s3", "gs"})  # where an upload appears whole, or not at all
-_VERSION_FIELDS = frozenset({"size", "etag", "generation", "versionid", "mtime", "created", "last_modified", "crc"})
-
-
-def _locate(url: Url, options: Options) -> tuple[Any, str]:
-    """The fsspec file system, or `None` for the local one, and the path in it."""
-    text = os.fspath(url)
-    if "://" not in text:
-        return None, os.path.abspath(os.path.expanduser(text))
-    try:
-        import fsspec
-
-        system, path = fsspec.url_to_fs(text, **(options or {}))
-    except ImportError as error:
-        raise TracerError(
-            f"the file system for {_shown(url)} is not installed ({error}).",
-            "Install tracer-autodiff[fsspec], [s3] or [gcs].",
-        ) from error
-    return (None if "file" in _protocols(system) else system), path
-
-
-def _protocols(system: Any) -> set[str]:
-    return {system.protocol} if isinstance(system.protocol, str) else set(system.protocol)
-
-
-def _shown(url: Url) -> str:
-    """A URL for messages, without a password or a signed query."""
-    scheme, separator, rest = os.fspath(url).rpartition("://")
-    if not separator:
-        return rest
-    host, slash, path = rest.partition("/")
-    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path.partition('?')[0]}"
+_VERSION_FIELDS = frozenset(
+    {"size", "etag", "generation", "versionid", "mtime", "created", "last_modified", "last-modified", "crc"}
+)
 
 
 class Reader:
     """Byte ranges of one version of a file. Threads may share it."""
 
     def __init__(self, url: Url, options: Options) -> None:
-        self.name = _shown(url)
-        self._system, self._path = _locate(url, options)
+        self._location = location = locate(url, options)
+        self.name = shown(location.url)
+        self._is_local = location.is_on("file") or copies.keeps_whole(location)
         self._lock = threading.Lock()
-        self._version = self._current_version()
-        self._file = self._open()
+        self._has_ranges = True
+        self._file: Any
+        if copies.keeps_whole(location):
+            self._file = retrying(location.url, lambda: copies.open_whole(location))
+            self._version = self._current_version()
+        else:
+            self._version = self._current_version()
+            self._file = retrying(location.url, self._open)
         self.size: int = self._file.seek(0, os.SEEK_END)
 
     def _open(self) -> Any:
-        if self._system is None:
-            return open(self._path, "rb")
-        file = self._system.open(self._path, "rb", block_size=_READ_AHEAD, cache_type="readahead")
+        location = self._location
+        if self._is_local:
+            return open(location.path, "rb")
+        if not self._has_ranges:
+            return self._download()
+        if copies.keeps_blocks(location):
+            return copies.open_blocks(location, self._version, _READ_AHEAD)
+        file = location.system.open(location.path, "rb", block_size=_READ_AHEAD, cache_type="readahead")
         # `memory://` hands all its readers one object, with one position. The bytes are shared, not copied.
         return io.BytesIO(file.getvalue()) if isinstance(file, io.BytesIO) else file
 
-    def _current_version(self) -> object:
-        if self._system is None:
-            status = os.stat(self._path)
+    def _download(self) -> Any:
+        with contextlib.ExitStack() as on_failure:
+            file = on_failure.enter_context(tempfile.TemporaryFile())
+            self._location.system.get_file(self._location.path, file)
+            on_failure.pop_all()
+        return file
+
+    def _current_version(self) -> str:
+        try:
+            return hashlib.sha256(repr(retrying(self._location.url, self._marks)).encode()).hexdigest()
+        except ConnectionError:
+            if copies.keeps_blocks(self._location) and (kept := copies.version_of_blocks(self._location)):
+                return kept
+            raise
+
+    def _marks(self) -> object:
+        """What tells one version of the file from another. A whole copy answers for itself, without its server."""
+        location = self._location
+        if self._is_local:
+            status = os.stat(self._file.fileno() if copies.keeps_whole(location) else location.path)
             return status.st_ino, status.st_size, status.st_mtime_ns
-        self._system.invalidate_cache(self._path)
-        return {key: value for key, value in self._system.info(self._path).items() if key.lower() in _VERSION_FIELDS}
+        info = location.info()
+        if location.is_on("http") and not (info["size"] and info.get("partial", True)):
+            self._has_ranges = False
+        return sorted((key, value) for key, value in info.items() if key.lower() in _VERSION_FIELDS)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         with self._lock:
-            self._file.seek(offset)
-            while buffer:
-                count = self._file.readinto(buffer)
-                if not count:
-                    raise Malformed("it is truncated")
-                buffer = buffer[count:]
+            retrying(self._location.url, lambda: self._fill_by_any_means(buffer, offset))
+
+    def _fill_by_any_means(self, buffer: memoryview, offset: int) -> None:
+        try:
+            self._fill(buffer, offset)
+        except ValueError:  # how fsspec reports that a server ignored the range
+            if self._file.closed or not self._location.is_on("http"):
+                raise
+            ranged, self._file = self._file, self._download()
+            ranged.close()
+            self._fill(buffer, offset)
+
+    def _fill(self, buffer: memoryview, offset: int) -> None:
+        self._file.seek(offset)
+        while buffer:
+            count = self._file.readinto(buffer)
+            if not count:
+                raise Malformed("it is truncated")
+            buffer = buffer[count:]
 
     def read(self, offset: int, length: int) -> bytearray:
         data = bytearray(length)
@@ -100,8 +111,10 @@ class Reader:
         """Raise if the file is no longer the one that was opened. That also explains a failed read."""
         try:
             yield
-        except (Malformed, OSError):
+        except (Malformed, OSError) as error:
             self._check_version()
+            if isinstance(error, Malformed):  # the fault may be the copy's alone
+                copies.discard(self._location)
             raise
         self._check_version()
 
@@ -109,12 +122,13 @@ class Reader:
         with contextlib.suppress(FileNotFoundError):
             if self._current_version() == self._version:
                 return
+        copies.discard(self._location)
         raise FileChanged(f"{self.name} was replaced or removed while it was being read.", "Open it again.")
 
     @contextlib.contextmanager
     def progress(self, total: int) -> Iterator[Callable[[int], object]]:
         """Gives a function to call with each count of bytes read. Only a slow remote read shows a bar."""
-        if self._system is None or total <= _READ_AHEAD:
+        if self._is_local or total <= _READ_AHEAD:
             yield lambda count: None
             return
         from tqdm import tqdm
@@ -124,72 +138,3 @@ class Reader:
 
     def close(self) -> None:
         self._file.close()
-
-
-def replacing(url: Url, options: Options, size: int) -> contextlib.AbstractContextManager[Any]:
-    """A file to write about `size` bytes to, which takes the place of `url` only if the block ends well."""
-    system, path = _locate(url, options)
-    if system is None:
-        return _replacing_locally(os.path.realpath(path))
-    if _protocols(system) & _OBJECT_STORES:
-        return _uploading(system, path, size)
-    return _replacing_by_move(system, path)
-
-
-def _temporary_name() -> str:
-    return f".tracer-{os.urandom(8).hex()}.tmp"
-
-
-@contextlib.contextmanager
-def _replacing_locally(path: str) -> Iterator[Any]:
-    folder = os.path.dirname(path)
-    os.makedirs(folder, exist_ok=True)
-    temporary = os.path.join(folder, _temporary_name())
-    try:
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(path, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.remove(temporary)
-        raise
-    # The new name survives a power cut once its folder is synced, which not every system allows.
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _uploading(system: Any, path: str, size: int) -> Iterator[Any]:
-    file = system.open(path, "wb", block_size=max(_SMALLEST_PART, size // _MOST_PARTS))
-    try:
-        yield file
-        file.close()
-    except BaseException:
-        file.closed = True  # or closing it, as its finaliser does, would publish the part that was written
-        with contextlib.suppress(Exception):
-            file.discard()
-        raise
-
-
-@contextlib.contextmanager
-def _replacing_by_move(system: Any, path: str) -> Iterator[Any]:
-    folder, slash, _ = path.rpartition("/")
-    if folder:
-        system.makedirs(folder, exist_ok=True)
-    temporary = folder + slash + _temporary_name()
-    try:
-        with system.open(temporary, "wb") as file:
-            yield file
-        system.mv(temporary, path)
-    except BaseException:
-        with contextlib.suppress(Exception):
-            system.rm_file(temporary)
-        raise

@@ -9,9 +9,9 @@ from tracer.errors import TracerValueError
 from tracer.graph import Graph
 from tracer.storage.archive import Archive, write_archive
 from tracer.storage.errors import BadFile, Malformed, naming
-from tracer.storage.files import Options, Url
 from tracer.storage.graph_reader import decode_graph
 from tracer.storage.graph_writer import encode_graph
+from tracer.storage.locations import Options, Url
 
 
 def save_graph(graph: Graph, url: Url, storage_options: Options) -> None:
