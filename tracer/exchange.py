@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,9 @@ def from_dlpack(value: Any) -> Array:
     if hasattr(value, "resolve_neg"):  # PyTorch puts off conjugating and negating, which DLPack cannot express
         value = value.resolve_conj().resolve_neg()
     try:
-        if str(getattr(value, "dtype", "")).endswith("bfloat16"):  # which NumPy's DLPack lacks
-            array = np.asarray(jnp.from_dlpack(value))
+        if re.search("bfloat16|float8", str(getattr(value, "dtype", ""))):
+            # NumPy's DLPack lacks these, and JAX's takes no gaps in memory.
+            array = np.asarray(jnp.from_dlpack(value.contiguous() if hasattr(value, "contiguous") else value))
         else:
             array = np.from_dlpack(value, device=None if value.__dlpack_device__()[0] == _CPU else "cpu")
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -15,9 +15,9 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.spec import Array
-from tracer.storage.errors import Malformed, brief, expect, naming
+from tracer.storage.errors import BadFile, Malformed, brief, expect, naming
 from tracer.storage.files import Reader
-from tracer.storage.header import Entry, encode_header, from_json, read_header, to_json
+from tracer.storage.header import Entry, Unreadable, encode_header, from_json, read_header, to_json
 from tracer.storage.locations import Options, Url
 from tracer.storage.replacing import replacing
 
@@ -30,7 +30,7 @@ _FIELDS = ("kind", "version", "document", "complex128", "array_crc32", "header_c
 
 class ArrayInfo(NamedTuple):
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype[Any] | str
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
@@ -94,9 +94,9 @@ def _bytes_of(contiguous: Array) -> memoryview:
     return memoryview(contiguous.reshape(-1).view(np.uint8))
 
 
-def _header_checksum(entries: Mapping[str, Entry], fields: Mapping[str, str]) -> str:
+def _header_checksum(entries: Mapping[str, Entry | Unreadable], fields: Mapping[str, str]) -> str:
     """Offsets are left out: each array's own checksum covers its place."""
-    arrays = [(name, entries[name].dtype.name, entries[name].shape) for name in sorted(entries)]
+    arrays = [(name, getattr(e.dtype, "name", e.dtype), e.shape) for name, e in sorted(entries.items())]
     return str(zlib.crc32(to_json([[fields[field] for field in _FIELDS[:-1]], arrays]).encode()))
 
 
@@ -145,14 +145,22 @@ class Archive:
 
     def read(self, names: Iterable[str]) -> dict[str, Array]:
         """New arrays, read in the order in which they lie."""
-        entries = {name: self._entries[name] for name in names}
+        entries = {name: self._readable(name) for name in names}
         total = sum(entry.nbytes for entry in entries.values())
         with naming(self.name), self._reader.unchanged(), self._reader.progress(total) as advance:
             found = {name: self._read_array(name, advance) for name in sorted(entries, key=lambda n: entries[n].start)}
         return {name: found[name] for name in entries}
 
+    def _readable(self, name: str) -> Entry:
+        if isinstance(entry := self._entries[name], Unreadable):
+            raise BadFile(
+                f"cannot read {self.name}: {brief(name)} has the unsupported dtype {brief(entry.dtype)}.",
+                "Read the other arrays with tracer.open_checkpoint, or leave this one out of `like`.",
+            )
+        return entry
+
     def _read_array(self, name: str, advance: Callable[[int], object]) -> Array:
-        entry = self._entries[name]
+        entry = self._readable(name)
         array = np.empty(entry.shape, entry.dtype)
         data, checksum = _bytes_of(array), 0
         for start in range(0, len(data), _READ_BYTES):

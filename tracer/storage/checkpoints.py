@@ -53,10 +53,10 @@ def save(url: Url, tree: Any, *, storage_options: Options = None) -> None:
 
 
 def _as_array(leaf: Any, where: str) -> Array | None:
-    if is_pandas(leaf) or (isinstance(leaf, np.ndarray) and hasattr(leaf, "mask")):
+    if is_pandas(leaf) or (isinstance(leaf, np.ndarray) and type(leaf) not in (np.ndarray, np.memmap)):
         raise TracerTypeError(
             f"{where} is a {type(leaf).__name__}, of which a checkpoint would keep only the values.",
-            "Save its parts as arrays.",
+            "Save np.asarray of it if the values are enough, or else its parts as arrays.",
         )
     if has_dlpack(leaf):
         leaf = from_dlpack(leaf)
@@ -114,7 +114,7 @@ class Checkpoint(Mapping[str, Any]):
     Attributes
     ----------
     specs : mapping
-        For each name, the `shape` and `dtype` of its array.
+        For each name, the `shape` and `dtype` of its array. An unsupported dtype is the file's code, such as `"F4"`.
     metadata : dict of str to str
         What another tool noted in the header.
     """

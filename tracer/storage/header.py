@@ -54,8 +54,17 @@ class Entry(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+class Unreadable(NamedTuple):
+    """An array of a dtype that we lack, known by the file's code for it. The other arrays can still be read."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    nbytes: int
+
+
 class Header(NamedTuple):
-    entries: dict[str, Entry]
+    entries: dict[str, Entry | Unreadable]
     metadata: dict[str, str]
     nbytes: int
 
@@ -143,14 +152,16 @@ def _header_length(reader: Reader) -> int:
     return length
 
 
-def _entry(name: str, field: Any) -> Entry:
+def _entry(name: str, field: Any) -> Entry | Unreadable:
     match field:
         case {"dtype": str(code), "shape": list(shape), "data_offsets": [start, end]} if len(shape) <= 64 and all(
             type(n) is int and 0 <= n < 2**63 for n in (*shape, start, end)
         ):
-            if code not in _NAMES:
-                raise Malformed(f"{brief(name)} has the unsupported dtype {brief(code)}")
-            entry = Entry(dtype_named(_NAMES[code]), tuple(shape), start)
+            entry: Entry | Unreadable = (
+                Entry(dtype_named(_NAMES[code]), tuple(shape), start)
+                if code in _NAMES
+                else Unreadable(code, tuple(shape), start, max(end - start, 0))
+            )
             # NumPy cannot make even an empty array whose other lengths overflow.
             if entry.nbytes == end - start and math.prod(filter(None, shape)) < 2**59:
                 return entry
