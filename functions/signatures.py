@@ -17,7 +17,7 @@ _ARRAY_TYPES = (np.ndarray, np.memmap)
 def is_traceable(leaf: Any) -> bool:
     """Whether a leaf becomes a parameter of the graph."""
     if type(leaf) in _ARRAY_TYPES or isinstance(leaf, np.generic) or is_device_array(leaf):
-        return bool(leaf.dtype.kind in "fciub")
+        return getattr(leaf.dtype, "kind", "V") in "fciub"  # a JAX random key has no kind
     return type(leaf) in (float, complex, Tensor)
 
 
