@@ -41,8 +41,8 @@ class Source(NamedTuple):
 def without_secrets(text: str, ends: str = "\\s'\"") -> str:
     """`text` without the user, password and query of each URL in it. `ends` holds the characters that end a URL."""
     # A password may hold a slash, as a secret key often does, or a question mark. A port is no password.
-    password = rf":(?!\d*[/?]|:)([^?{ends}]*|[^/{ends}]*)"
-    text = re.sub(rf"://([^/?:{ends}]*{password}|[^/?{ends}]*)@", "://", text)
+    user_and_password = rf"[^/?:{ends}]*:(?!\d*[/?]|:)[^@{ends}]*@"
+    text = re.sub(rf"://({user_and_password})?([^/?{ends}]*@)?", "://", text)
     return re.sub(rf"(://[^?{ends}]*)\?[^\0{ends}]*", r"\1", text)
 
 

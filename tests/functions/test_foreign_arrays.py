@@ -95,6 +95,25 @@ def test_a_dlpack_array_can_be_saved(tmp_path):
     assert narrow.tobytes() == X.astype(jnp.bfloat16).tobytes()
 
 
+class WithGaps(OnlyDLPack):
+    """As a slice of a PyTorch tensor is."""
+
+    def __dlpack__(self, **options):
+        raise BufferError("only compact strides are supported")
+
+    def contiguous(self):
+        return OnlyDLPack(self.array)
+
+
+@pytest.mark.parametrize("kind", [OnlyDLPack, WithGaps])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e8m0fnu"])
+def test_narrow_floats_can_be_saved(kind, dtype, tmp_path):
+    narrow = X.astype(getattr(jnp, dtype))
+    tracer.save(tmp_path / "x", kind(jnp.asarray(narrow)))
+    loaded = tracer.load(tmp_path / "x")
+    assert (loaded.dtype, loaded.tobytes()) == (narrow.dtype, narrow.tobytes())
+
+
 FRAME = pd.DataFrame({"a": [1.0, 2.0, 3.0, 0.5], "b": [0, 1, 5, 2]}, index=list("wxyz"))
 TARGET = pd.Series([1.0, 4.0, np.nan, 2.0], FRAME.index, name="target")
 W = np.array([0.3, -0.2])

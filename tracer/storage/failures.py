@@ -93,5 +93,5 @@ def _reported(url: str, causes: list[BaseException]) -> OSError | None:
 
 
 def _without_words(error: BaseException) -> str:
-    number = getattr(error, "errno", None)
+    number = getattr(error, "errno", 0)
     return type(error).__name__ + (f" ({os.strerror(number)})" if number in errno.errorcode else "")

@@ -35,8 +35,12 @@ def _replacement(location: Location, size: int) -> contextlib.AbstractContextMan
         return _replacement(Location(location.url, posixpath.join(system.path, path.lstrip("/")), system.fs), size)
     if location.is_on("file"):
         return _replacing_locally(os.path.realpath(path))
-    with contextlib.suppress(FileNotFoundError, PermissionError):  # a key may be allowed to write and not to read
-        location.info()  # which refuses a folder, where a move would put the file inside
+    try:
+        location.info()
+    except IsADirectoryError:  # a move would put the file inside
+        raise
+    except OSError:  # it is new, or the credentials may write and not read
+        pass
     if location.is_on(*_OBJECT_STORES):
         return _uploading(system, path, size)
     return _replacing_by_move(system, path)

@@ -15,7 +15,7 @@ import pytest
 import safetensors.numpy
 
 import tracer
-from tests.tracer.storage.support import SAMPLES, assert_identical
+from tests.tracer.storage.support import SAMPLES, assert_identical, joined
 
 NUMPY_DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64".split()
 DTYPES = [*NUMPY_DTYPES, "complex128", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
@@ -91,6 +91,26 @@ def test_big_endian_and_jax_arrays_come_back_as_native_numpy(path):
     assert_identical(tracer.load(path), [x, x * 1j, x.astype(ml_dtypes.bfloat16)])
 
 
+def test_a_memory_map_comes_back_as_its_values(path):
+    tracer.save(path, np.memmap(path.with_name("mapped"), float, "w+", shape=3))
+    assert_identical(tracer.load(path), np.zeros(3))
+
+
+def test_an_unknown_dtype_spoils_only_its_own_array(path):
+    packed = {"dtype": "F4", "shape": [2, 3], "data_offsets": [0, 3]}
+    path.write_bytes(joined({"packed": packed, "b": {"dtype": "U8", "shape": [1], "data_offsets": [3, 4]}}, b"abc\7"))
+    assert_identical(tracer.load(path, like={"b": 0}), {"b": np.array([7], np.uint8)})
+    with tracer.open_checkpoint(path) as checkpoint:
+        assert (list(checkpoint), checkpoint.specs["packed"], checkpoint["b"][0]) == (
+            ["packed", "b"],
+            ((2, 3), "F4"),
+            7,
+        )
+        for read in (checkpoint.load, lambda: checkpoint["packed"]):
+            with pytest.raises(tracer.TracerError, match="'packed' has the unsupported dtype 'F4'"):
+                read()
+
+
 def test_classes_come_back_given_like(path):
     w = np.ones(2)
     tracer.save(path, {"m": Moments(w, 3), "layers": [Layer(w, "relu")], "losses": [1.0, 0.5]})
@@ -123,6 +143,9 @@ def cyclic():
         ({"x": np.array(["a"])}, "`x` has dtype <U1"),
         ({"x": np.array([None])}, "dtype object"),
         ({"x": np.ma.masked_less([1, 2], 2)}, "MaskedArray"),
+        ({"x": np.ones((2, 2)).view(np.matrix)}, "`x` is a matrix"),
+        ({"x": np.ones(2).view(np.recarray)}, "`x` is a recarray"),
+        ({"x": np.ones(2).view(type("Metres", (np.ndarray,), {}))}, "`x` is a Metres"),
         ({object(): 1}, "a key of a dict"),
         (nested(65), "more than 64 deep"),
         (cyclic(), "hold themselves"),

@@ -13,6 +13,7 @@ from tests.tracer.storage.support import assert_identical
 from tracer.storage import archive, files
 
 LARGE = np.arange(800_000.0)  # more than one part of an upload
+CACHES = ["", "simplecache", "filecache", "blockcache"]
 
 
 def test_a_round_trip(place):
@@ -52,6 +53,62 @@ def test_a_save_that_fails_midway_leaves_the_previous_file_and_no_other(place, m
     system, path = fsspec.url_to_fs(place.url, **(place.options or {}))
     system.invalidate_cache()
     assert system.ls(path.rpartition("/")[0], detail=False) == [path]
+
+
+def through(cache, place, folder):
+    """The URL and the options that reach a place through a cache."""
+    if not cache or "://" not in place.url:
+        return place
+    protocol = place.url.partition(":")[0]
+    return f"{cache}::{place.url}", {cache: {"cache_storage": str(folder / "cache")}, protocol: place.options or {}}
+
+
+@pytest.mark.parametrize("cache", CACHES)
+def test_names_are_not_patterns_and_a_save_renews_the_copy(place, cache, tmp_path):
+    url, options = through(cache, place, tmp_path)
+    trees = {f"{url}/{name}/{name}": {"x": LARGE[:200_000], "name": name} for name in ("lr0", "lr[0.1]", "lr*")}
+    for name, tree in trees.items():
+        tracer.save(name, "previous", storage_options=options)
+        assert tracer.load(name, storage_options=options) == "previous"
+        tracer.save(name, tree, storage_options=options)
+    for name, tree in trees.items():
+        assert_identical(tracer.load(name, storage_options=options), tree)
+
+
+@pytest.mark.parametrize("cache", CACHES)
+def test_a_save_onto_a_folder_is_refused(place, cache, tmp_path):
+    url, options = through(cache, place, tmp_path)
+    tracer.save(f"{url}/inner", 1, storage_options=options)
+    for folder in (url, f"{url}/"):
+        with pytest.raises(IsADirectoryError):
+            tracer.save(folder, 2, storage_options=options)
+    system, path = fsspec.url_to_fs(place.url, **(place.options or {}))
+    system.invalidate_cache()
+    assert system.find(path) == [f"{path}/inner"]
+
+
+@pytest.mark.parametrize("chain", ["", "simplecache::", "filecache::", "blockcache::", "dir://run/x::"])
+def test_a_mistyped_bucket_is_not_created(s3, chain):
+    with pytest.raises(FileNotFoundError):
+        tracer.save(f"{chain}s3://buckte/run", 1, storage_options={"s3": dict(s3.options)} if chain else s3.options)
+    assert fsspec.filesystem("s3", **s3.options).ls("", refresh=True) == ["bucket"]
+
+
+def test_a_store_may_fail_each_request_once(s3, monkeypatch):
+    from moto.s3.responses import S3Response
+
+    failed, respond = set(), S3Response.key_response
+
+    def flaky(self, request, *args):
+        if request.method in failed:
+            return respond(self, request, *args)
+        failed.add(request.method)
+        return 503, {}, ""
+
+    monkeypatch.setattr(S3Response, "key_response", flaky)
+    tracer.save(f"{s3.url}/flaky", 1, storage_options=s3.options)
+    assert tracer.load(f"{s3.url}/flaky", storage_options=s3.options) == 1
+    assert failed == {"HEAD", "PUT", "GET"}
 
 
 def test_one_small_array_costs_a_small_transfer(s3, monkeypatch):
