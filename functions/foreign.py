@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer import trees
 from tracer.context import Attrs, active
-from tracer.engines.xla import is_device_array, to_device
+from tracer.engines.shardings import is_device_array, leader, placed_like
 from tracer.exchange import from_dlpack, has_dlpack
 from tracer.functions.boundary import name_of
 from tracer.functions.capture.leaks import Containers
@@ -55,10 +55,10 @@ def call_with_foreign(function: Callable[..., Any], args: tuple[Any, ...], kwarg
         result = function(*call[0], **call[1])
     finally:
         containers.pass_on_changes(dict(zip(map(id, views), leaves, strict=True)) | containers.originals())
-    device = next(filter(_is_jax_value, leaves), None)
-    if device is None or active.get():
+    lead = leader(filter(_is_jax_value, leaves))
+    if lead is None or active.get():
         return result
-    return trees.map_leaves(lambda x: to_device([x], device)[0] if _is_numeric(x) else x, result)
+    return trees.map_leaves(lambda x: placed_like(x, lead) if _is_numeric(x) else x, result)
 
 
 def _is_numeric(leaf: Any) -> bool:

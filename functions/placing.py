@@ -13,6 +13,7 @@ from tracer import trees
 from tracer.context import active
 from tracer.engines import current_engine
 from tracer.engines.interface import Executable
+from tracer.engines.lowering import has_long_doubles
 from tracer.engines.xla import COMPILER_OPTIONS, XlaEngine, XlaProgram, is_device_array, numpy_semantics
 from tracer.errors import TracerTypeError, TracerValueError
 from tracer.functions.function import Function, P, R
@@ -88,7 +89,7 @@ class _PlacedEngine(XlaEngine):
         self.device = device
 
     def compile(self, graph: Graph) -> Executable:
-        return _PlacedProgram(graph, self.device)
+        return super().compile(graph) if has_long_doubles(graph) else _PlacedProgram(graph, self.device)
 
 
 class _PlacedProgram:
@@ -106,7 +107,8 @@ class _PlacedProgram:
         if self.device is None:
             return program(*args)
         with jax.enable_x64(True), jax.transfer_guard("allow"):
-            results = jax.device_put(program(*jax.device_put(args, self.device)), self.device)
+            target = jax.sharding.SingleDeviceSharding(self.device)
+            results = jax.device_put(program(*jax.device_put(args, target)), target)
             if not any(map(is_device_array, args)):
                 return list(map(to_host, results, (value.weak for value in self.graph.results)))
             return jax.block_until_ready(results) if np.ndarray in map(type, args) else results  # type: ignore[no-any-return]
@@ -122,5 +124,7 @@ class _PlacedProgram:
             if failure is None and (kind := (shapes[i].shape, shapes[i].dtype)) in room:
                 room.remove(kind)
                 usable.append(i + 1)
-        program.jitted = jax.jit(program._lowered, donate_argnums=usable, compiler_options=COMPILER_OPTIONS)
+        program.jitted = jax.jit(
+            program._lowered, keep_unused=True, donate_argnums=usable, compiler_options=COMPILER_OPTIONS
+        )
         return program

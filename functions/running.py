@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tracer.context import active
 from tracer.engines import Engine, executable
-from tracer.engines.xla import is_device_array, to_device
+from tracer.engines.shardings import is_device_array, leader, placed_like
 from tracer.functions.boundary import exported
 from tracer.functions.subgraphs import run_in_context
 from tracer.graph import Graph
@@ -26,5 +26,6 @@ def run_graph(graph: Graph, args: Sequence[Array], engine: Engine) -> Sequence[A
         return executable(graph, engine)(*(x if is_device_array(x) else as_operand(x) for x in args))
     results = executable(graph, engine)(*map(as_operand, args))
     if device is not None:
-        return to_device(results, device)
+        lead = leader(args)
+        return [placed_like(result, lead) for result in results]
     return list(map(adopt, results)) if active.get() else results

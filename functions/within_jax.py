@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from tracer.engines import executable
-from tracer.engines.lowering import failure_code, lower
+from tracer.engines.lowering import failure_code, has_long_doubles, lower
+from tracer.engines.shardings import is_explicit
 from tracer.engines.xla import XlaEngine, numpy_semantics
 from tracer.errors import TracerError, TracerTypeError
 from tracer.functions.batching import map_flat
@@ -26,6 +27,8 @@ from tracer.ops.shapes import zeros_for
 from tracer.passes import optimise
 from tracer.spec import PYTHON_TYPES, Array, Spec
 from tracer.tracing import TracingContext
+
+_DOUBLES = {"g": np.float64, "G": np.complex128}  # for long doubles, which JAX lacks
 
 
 def call_within_jax(function: Callable[..., Any], tracers: Sequence[Array], name: str) -> Any:
@@ -68,10 +71,15 @@ def _differentiable(graph: Graph) -> Any:
         }
         pulled = _differentiable(_pullback(graph, tuple(given), tuple(wanted)))(*args, *given.values())
         found = dict(zip(wanted, pulled, strict=True))
-        return tuple(found[i].astype(jnp.result_type(x)) if i in found else None for i, x in enumerate(args))
+        return tuple(_typed_like(found[i], x) if i in found else None for i, x in enumerate(args))
 
     function.defvjp(forward, backward, symbolic_zeros=True)
     return function
+
+
+def _typed_like(cotangent: Array, primal: Array) -> Array:
+    cotangent, sharding = cotangent.astype(jnp.result_type(primal)), jax.typeof(primal).sharding
+    return jax.sharding.reshard(cotangent, sharding) if is_explicit(sharding) else cotangent
 
 
 def _pullback(graph: Graph, given: tuple[int, ...], wanted: tuple[int, ...]) -> Graph:
@@ -110,7 +118,10 @@ def _lowered(graph: Graph, *args: Array) -> list[Array]:
 
     The graph is exported, since otherwise JAX would finish lowering it later, in the caller's mode.
     """
-    likes = [jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype)) for value in graph.results]
+    dtypes = (jax.dtypes.canonicalize_dtype(_DOUBLES.get(value.dtype.char, value.dtype)) for value in graph.results)
+    likes = [jax.ShapeDtypeStruct(value.shape, dtype) for value, dtype in zip(graph.results, dtypes, strict=True)]
+    if has_long_doubles(graph):
+        return _by_numpy(graph, args, likes)
 
     def program(*xs: Array) -> tuple[list[Array], Array]:
         inputs = [x.astype(value.dtype) for x, value in zip(xs, graph.parameters, strict=True)]
@@ -135,7 +146,7 @@ def _by_numpy(graph: Graph, args: Sequence[Array], likes: Sequence[Array]) -> li
     in_dtypes, out_dtypes = [x.dtype for x in args], [x.dtype for x in likes]
 
     def on_host(*raw: Array) -> list[Array]:
-        arrays = (np.array(x).view(dtype) for x, dtype in zip(raw, in_dtypes, strict=True))
+        arrays = (np.array(x).view(d).astype(p.dtype) for x, d, p in zip(raw, in_dtypes, graph.parameters, strict=True))
         inputs = [x.item() if p.weak else x.reshape(p.shape)[()] for x, p in zip(arrays, graph.parameters, strict=True)]
         results = zip(executable(graph, "graph")(*inputs), out_dtypes, strict=True)
         return [np.asarray(x).astype(dtype).ravel().view(np.uint8) for x, dtype in results]

@@ -29,6 +29,14 @@ def has_dlpack(value: Any) -> bool:
     )
 
 
+def refuse_random_key(value: Any) -> None:
+    if str(getattr(value, "dtype", "")).startswith("key<"):
+        raise TracerTypeError(
+            "a JAX random key is not an array of numbers.",
+            "Draw the numbers outside and pass them in, or pass jax.random.key_data(key).",
+        )
+
+
 def from_dlpack(value: Any) -> Array:
     """A read-only ndarray on the same memory, or on a copy if that memory is on another device."""
     if hasattr(value, "resolve_neg"):  # PyTorch puts off conjugating and negating, which DLPack cannot express

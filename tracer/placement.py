@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tracer import trees
-from tracer.errors import TracerValueError
+from tracer.engines.shardings import is_long_double
+from tracer.errors import TracerTypeError, TracerValueError
 from tracer.lazy import jax
 from tracer.settings import config, validators
 from tracer.tracing import as_operand
@@ -84,10 +85,16 @@ def to_device(tree: Any, device: Device = None) -> Any:
         By default `config.device`. If that is not set, the arrays go to the first device, and
         are free to move to wherever they are used.
     """
-    target = config.device if device is None else local_device(device)
+    chosen = config.device if device is None else local_device(device)
+    # Given a bare device, JAX leaves an array's explicit sharding in its type.
+    target = None if chosen is None else jax.sharding.SingleDeviceSharding(chosen)
 
     def put(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray | np.generic):
+            if is_long_double(leaf):
+                raise TracerTypeError(
+                    f"no device holds long doubles ({leaf.dtype}).", "Convert them to float64, or leave them in NumPy."
+                )
             leaf = np.array(as_operand(leaf))  # the CPU device may share its memory with the source
         return jax.device_put(leaf, target) if isinstance(leaf, np.ndarray | jax.Array) else leaf
 

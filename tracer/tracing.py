@@ -13,7 +13,7 @@ import numpy as np
 from tracer import trees
 from tracer.context import Attrs, Context, Handle, active, dispatch, outlived
 from tracer.errors import TracerError, TracerTypeError, TracerValueError, UntraceableError, user_source
-from tracer.exchange import from_dlpack, has_dlpack
+from tracer.exchange import from_dlpack, has_dlpack, refuse_random_key
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
 from tracer.op import OPS, Op, op_named
@@ -240,6 +240,8 @@ def as_operand(value: Any) -> Array:
         )
     if type(value) is not np.ndarray and has_dlpack(value):
         value = from_dlpack(value)
+    elif not isinstance(value, np.ndarray | np.generic):
+        refuse_random_key(value)
     array = value if isinstance(value, np.generic) else np.asarray(value)
     if array.dtype.kind not in "fciub":
         error = TracerTypeError if array.dtype.kind in "SU" else UntraceableError

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from tracer.distributed.job import contact
-from tracer.engines.lowering import checked, lower_body
+from tracer.engines.lowering import checked, lower_body, refuse_long_doubles
+from tracer.engines.shardings import placed_like
 from tracer.engines.xla import COMPILER_OPTIONS, is_device_array, numpy_semantics
 from tracer.functions.control.bodies import stepper
 from tracer.functions.replicas.collectives import AXIS, communicates
@@ -23,7 +24,7 @@ from tracer.functions.replicas.layout import Names, mesh_of
 from tracer.functions.replicas.lockstep import in_lockstep, in_turn
 from tracer.graph import Graph
 from tracer.lazy import LazyModule, jax, jnp, lax
-from tracer.placement import to_device, to_host
+from tracer.placement import to_host
 from tracer.spec import Array
 
 Flags = tuple[bool, ...]
@@ -78,6 +79,7 @@ class DeviceProgram:
     """Replicas compiled for their devices. Where XLA flags a failure, NumPy runs them and has the last word."""
 
     def __init__(self, replica: Graph, mapped: Flags, stacked: Flags, mesh: Any) -> None:
+        refuse_long_doubles(replica, 'Use float64, or run the replicas on NumPy, under tracer.use_engine("graph").')
         self.replica, self.mapped, self.stacked, self.mesh = replica, mapped, stacked, mesh
         self.weak = [value.weak and not has for value, has in zip(replica.results, stacked, strict=True)]
         self.shardings = [jax.NamedSharding(mesh, partition) for partition in _partitions(mapped)]
@@ -96,8 +98,7 @@ class DeviceProgram:
         on_device = any(placement)
         results, failed = self.launch(args, placement)
         if failed is not None and _is_set(failed):
-            results = self.rerun(args)
-            return to_device(results) if on_device else results
+            return list(map(placed_like, self.rerun(args), results)) if on_device else self.rerun(args)
         if not on_device:
             with jax.transfer_guard("allow"):
                 return list(map(to_host, results, self.weak))

@@ -133,7 +133,7 @@ def _sorted(leaves: Sequence[Any], axes: Axes) -> tuple[list[Array], list[Any], 
     operands, others, types = [], [], list[Any]()
     for leaf, axis in zip(leaves, axes, strict=True):
         weak = False
-        if not is_device_array(leaf):
+        if not (is_device_array(leaf) and is_traceable(leaf)):
             if axis is None and not is_traceable(leaf):
                 others.append(leaf)
                 types.append(None)

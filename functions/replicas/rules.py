@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer import trees
 from tracer.context import Attrs
-from tracer.engines.xla import is_device_array
+from tracer.engines.shardings import leader, placed_like
 from tracer.functions.batching import map_flat
 from tracer.functions.replicas.collectives import Replica, enclosing, psum_op
 from tracer.functions.replicas.divergence import diverging
@@ -23,7 +23,6 @@ from tracer.graph import Graph
 from tracer.op import Op, primitive
 from tracer.ops.casts import cast, strong
 from tracer.ops.shapes import Batched, move_axis
-from tracer.placement import to_device
 from tracer.spec import Array, Shaped, Spec, shaped
 
 INDEX = Shaped((), np.dtype(np.int64))
@@ -49,7 +48,8 @@ def _kernel(
     if engine == "xla":
         return device_program(replica, mapped, stacked, replicas, devices)(args)
     results = on_numpy(list(map(on_host, args)), replica, mapped, stacked, eager=engine == "eager")
-    return to_device(results) if any(map(is_device_array, args)) else results
+    lead = leader(args)
+    return results if lead is None else [placed_like(result, lead) for result in results]
 
 
 def _infer(*specs: Shaped, replica: Graph, mapped: Flags, stacked: Flags, **_: Any) -> tuple[Spec, ...]:

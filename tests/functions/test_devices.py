@@ -1,5 +1,6 @@
 """Placement and replicas on four CPU devices. The checks share one subprocess."""
 
+import contextlib
 import functools
 import pickle
 import traceback
@@ -57,6 +58,54 @@ def numpy_arguments_run_on_the_chosen_device():
         assert_same(f(X), X + 1)
     assert seen == [[2], [3]]
     assert where(f(to_device(X, 1))) == [1]
+
+
+def rerun(x):
+    """XLA flags the infinity, and NumPy finds that nothing raised."""
+    with np.errstate(divide="raise"):
+        return x + np.inf
+
+
+def results_lie_where_the_arguments_do():
+    calls = {
+        rerun: [to_device(X, 2)],
+        lambda free, x: rerun(free + x): [to_device(X), to_device(X, 2)],
+        lambda x, stray: x + stray: [to_device(X, 2), to_device(X, 1)],
+        lambda ignored, x: x + 1: [to_device(X, 2), X],
+        lambda x: (x.astype(np.longdouble) / 4).astype(float): [to_device(X, 2)],
+    }
+    for engine in ("eager", "graph", "xla"):
+        for f, args in calls.items():
+            traced = function(f, engine=engine)
+            for result in (traced(*args), traced(*args)):
+                assert (where(result), result.committed) == ([2], True)
+                assert_same(result, f(*map(np.asarray, args)))
+        assert not function(rerun, engine=engine)(to_device(X)).committed
+    assert where(parallel(rerun, devices=[3, 1])(to_device(X[:2]))) == [1, 3]
+    with tracer.use_engine("graph"):
+        assert where(parallel(np.sin)(to_device(X, 2))) == [2]
+
+
+def explicitly_sharded_arrays_stay_on_their_mesh():
+    import jax
+
+    mesh = jax.make_mesh((4,), ("rows",), axis_types=(jax.sharding.AxisType.Explicit,))
+    plain = X.astype(np.float32)
+    x = jax.device_put(plain, jax.NamedSharding(mesh, jax.P("rows")))
+
+    def mixing(x):
+        return np.sum(np.sort(x.T @ x + x[1:]).ravel()[2:] * x.ravel()[:7])
+
+    for context in (contextlib.nullcontext, lambda: jax.set_mesh(mesh)):
+        with context():
+            for engine in ("graph", "xla"):
+                for f in (mixing, tracer.grad(mixing), rerun, parallel(psum)):
+                    assert_same(result := function(f, engine=engine)(x), f(plain))
+                    assert result.sharding.mesh == mesh
+            assert function(np.sin)(x).sharding.is_equivalent_to(x.sharding, 2)
+            assert_same(result := function(mixing, device=1)(x), mixing(plain))
+            assert where(result) == [1]
+            assert_same(jax.jit(jax.grad(function(mixing)))(x), tracer.grad(mixing)(plain))
 
 
 def a_donated_array_is_reused_and_gone():
@@ -130,6 +179,8 @@ CHECKS = {case.__name__: functools.partial(replica_cases.check, case, 4) for cas
         devices_are_listed_and_named,
         results_stay_on_the_chosen_device,
         numpy_arguments_run_on_the_chosen_device,
+        results_lie_where_the_arguments_do,
+        explicitly_sharded_arrays_stay_on_their_mesh,
         a_donated_array_is_reused_and_gone,
         a_donated_array_survives_a_call_that_fails,
         each_slice_stays_on_its_device,

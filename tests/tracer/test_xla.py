@@ -148,3 +148,49 @@ def test_a_reduction_of_a_deep_chain_can_be_joined_in_reasonable_time():
 
     x = np.linspace(0, 1, 8)
     np.testing.assert_allclose(tracer.function(summaries, engine="xla")(x, x), summaries(x, x), rtol=1e-12)
+
+
+THIRDS = np.arange(1, 4, dtype=np.longdouble) / 3
+LONG_DOUBLES = {
+    "an argument": (np.sin, THIRDS),
+    "complex": (np.conj, THIRDS * 1j),
+    "a constant": (lambda x: x * THIRDS, np.ones(3)),
+    "in between": (lambda x: (x.astype(np.longdouble) + 2.0**-60 - x).astype(float), np.ones(3)),
+    "in a body": (lambda x: tracer.fori_loop(0, 2, lambda i, v: (v * THIRDS).astype(float), x), np.ones(3)),
+}
+
+
+@pytest.mark.parametrize("name", LONG_DOUBLES)
+def test_long_doubles_run_on_numpy(name):
+    f, x = LONG_DOUBLES[name]
+    for result in (on_xla(f, x), tracer.function(f, device=0)(x)):
+        np.testing.assert_array_equal(result, f(x), strict=True)
+
+
+def test_long_doubles_are_narrowed_inside_jax():
+    f = tracer.function(lambda x: np.sum(x * THIRDS))
+    assert_same(jax.jit(jax.value_and_grad(f))(np.ones(3)), (np.float32(2), THIRDS.astype(np.float32)))
+
+
+@pytest.mark.parametrize(
+    "call", [tracer.to_device, tracer.parallel(np.sin), lambda x: tracer.trace(np.sin, x).to_stablehlo()]
+)
+def test_long_doubles_are_refused_where_only_a_device_will_do(call):
+    with tracer.use_engine("xla"), pytest.raises(tracer.TracerError, match="long doubles"):
+        call(THIRDS[:1])
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+def test_a_random_key_reaches_the_function_as_it_is(engine):
+    def noisy(x, key):
+        return x + np.asarray(jax.random.normal(key, x.shape))
+
+    traced = tracer.function(noisy)
+    for seed in (0, 1, 0, 2):
+        assert_same(traced(np.ones(2), jax.random.key(seed)), noisy(np.ones(2), jax.random.key(seed)))
+
+
+@pytest.mark.parametrize("transform", [tracer.function, tracer.grad, tracer.vmap, tracer.parallel])
+def test_a_random_key_is_refused_as_a_number(transform):
+    with tracer.use_engine("xla"), pytest.raises(tracer.TracerError, match="random key"):
+        transform(lambda key, x: np.sum(x * key))(jax.random.split(jax.random.key(0), 1), np.ones(1))

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.engines.fusion import deep_reductions, fence
+from tracer.engines.shardings import is_long_double
+from tracer.errors import TracerTypeError
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
 from tracer.lazy import jax, jnp
@@ -25,6 +27,16 @@ class Lowered(NamedTuple):
     results: list[Array]
     failures: list[tuple[Node, Array]]
     """For each node that can fail, in order, a scalar that says whether it did."""
+
+
+def has_long_doubles(graph: Graph) -> bool:
+    inner = (value for node in graph.walk() for value in (*node.inputs, *node.outputs))
+    return any(map(is_long_double, (*graph.parameters, *graph.results, *inner)))
+
+
+def refuse_long_doubles(graph: Graph, remedy: str) -> None:
+    if has_long_doubles(graph):
+        raise TracerTypeError(f"`{graph.name}` uses long doubles, which XLA lacks.", remedy)
 
 
 def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | None = None) -> Lowered:

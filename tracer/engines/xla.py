@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer.engines.interface import Engine, Executable, executable
-from tracer.engines.lowering import failure_code, lower
+from tracer.engines.lowering import failure_code, has_long_doubles, lower
 from tracer.engines.packing import Packing
+from tracer.engines.shardings import explicit_again, gathered, is_explicit, leader, placed_like
+from tracer.engines.shardings import is_device_array as is_device_array
 from tracer.engines.staging import staged
 from tracer.graph import Constant, Graph, Value
 from tracer.guard import GuardFailed
@@ -34,17 +36,14 @@ class XlaEngine(Engine):
     takes_device_arrays = True
 
     def compile(self, graph: Graph) -> Executable:
-        return XlaProgram(graph)
+        return functools.partial(on_numpy, graph) if has_long_doubles(graph) else XlaProgram(graph)
 
 
-def is_device_array(value: Any) -> bool:
-    module = sys.modules.get("jax")
-    return isinstance(value, getattr(module, "Array", ()))
-
-
-def to_device(results: Sequence[Array], like: Array) -> list[Array]:
-    with jax.enable_x64(True):
-        return [jax.device_put(np.asarray(result), next(iter(like.devices()))) for result in results]
+def on_numpy(graph: Graph, *args: Array) -> Sequence[Array]:
+    """Run a graph on NumPy. If device arrays come in, the results go to their devices."""
+    lead = leader(args)
+    results = executable(graph, "graph")(*map(_on_host, args))
+    return results if lead is None else [placed_like(result, lead) for result in results]
 
 
 @contextlib.contextmanager
@@ -59,9 +58,17 @@ def numpy_semantics() -> Iterator[None]:
         jax.debug_infs(False),
         jax.disable_jit(False),
         jax.transfer_guard("allow"),
+        contextlib.nullcontext() if jax.sharding.get_abstract_mesh().empty else _without_mesh(),
         contextlib.nullcontext() if config.device is None else jax.default_device(config.device),
     ):
         yield
+
+
+def _without_mesh() -> Any:
+    try:
+        return jax.set_mesh(None)
+    except ValueError:  # inside `jax.jit`, whose mesh is settled
+        return contextlib.nullcontext()
 
 
 class XlaProgram:
@@ -78,7 +85,8 @@ class XlaProgram:
         self._large: list[Any] = list(dict.fromkeys(value for value in used if _is_large_constant(value)))
         with numpy_semantics():
             self._placed = [jax.device_put(constant.data) for constant in self._large]
-            self.jitted = jax.jit(self._lowered, compiler_options=COMPILER_OPTIONS)
+            # An argument that the graph ignores still says where the results go.
+            self.jitted = jax.jit(self._lowered, keep_unused=True, compiler_options=COMPILER_OPTIONS)
 
     def _lowered(self, placed: Sequence[Array], *args: Array) -> tuple[list[Array], Array]:
         args = tuple(jax.numpy.asarray(x, p.dtype) for x, p in zip(args, self.optimised.parameters, strict=True))
@@ -120,13 +128,21 @@ class XlaProgram:
         return self.on_host(*args)
 
     def _on_device(self, args: Sequence[Array]) -> Sequence[Array]:
+        # Most calls have all their arrays in one place, and nothing to move.
+        shardings = {x.sharding for x in args if is_device_array(x)}
+        lead = leader(args) if len(shardings) > 1 or any(map(is_explicit, shardings)) else None
         with numpy_semantics():
-            results, code = self.jitted(self._placed, *args)
+            results, code = self.jitted(self._placed, *(args if lead is None else gathered(args, lead)))
             if code is not None and _has_failed(code):
-                on_host = (np.asarray(x) if is_device_array(x) else x for x in args)
-                results = jax.device_put(executable(self.graph, "graph")(*on_host))
+                results = list(map(placed_like, executable(self.graph, "graph")(*map(_on_host, args)), results))
+            if lead is not None and is_explicit(lead.sharding):
+                results = [explicit_again(result, lead.sharding.mesh) for result in results]
             # XLA may still be reading a NumPy argument, which its owner is free to overwrite.
             return jax.block_until_ready(results) if np.ndarray in map(type, args) else results  # type: ignore[no-any-return]
+
+
+def _on_host(value: Array) -> Array:
+    return np.asarray(value) if is_device_array(value) else value
 
 
 def _has_failed(code: Array) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracer.engines.lowering import failure_code, lower
+from tracer.engines.lowering import failure_code, lower, refuse_long_doubles
 from tracer.engines.xla import XlaEngine, numpy_semantics
 from tracer.errors import TracerError, TracerValueError
 from tracer.graph import Graph, Node
@@ -20,6 +20,7 @@ def to_stablehlo(graph: Graph, platform: str) -> str:
             f"StableHLO is exported for fixed sizes, but `{graph.name}` takes {symbolic!r}.",
             "Fix them first: tracer.trace(graph, *examples).to_stablehlo().",
         )
+    refuse_long_doubles(graph, "Use float64 or complex128.")
     optimised = optimise(graph, XlaEngine.name)
 
     def main(*args: Array) -> tuple[Array, ...]:
