@@ -30,7 +30,7 @@ Layout = tuple[Axis, ...]
 
 def layout_of(array: np.ndarray[Any, Any]) -> Layout:
     axes, extent, strides = [], array.itemsize, array.strides
-    for number in sorted(range(array.ndim)[::-1], key=lambda number: 0 not in strides and abs(strides[number])):
+    for number in sorted(range(array.ndim - 1, -1, -1), key=lambda number: 0 not in strides and abs(strides[number])):
         stride, length = strides[number], array.shape[number]
         if length > 1:
             axes.append(Axis(number, abs(stride) != extent, stride < 0))

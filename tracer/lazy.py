@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-importing_jax = threading.RLock()
+_importing_jax = threading.RLock()
 
 
 def import_jax() -> None:
@@ -17,7 +17,7 @@ def import_jax() -> None:
 
     Saving and restoring the state would not do: the user's thread may be drawing meanwhile.
     """
-    with importing_jax:
+    with _importing_jax:
         if "jax" in sys.modules:
             return
         importer, rand = threading.current_thread(), np.random.rand

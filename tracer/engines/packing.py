@@ -6,7 +6,6 @@ Larger results do not: joining them changes how XLA fuses, often for the worse.
 
 from __future__ import annotations
 
-import cmath
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,10 +21,8 @@ _WORTH_SHARING = 1 << 16  # bytes; a smaller result is quicker to copy
 
 
 class Packing:
-    """With `only_finite`, a result that is not finite counts as a failure."""
-
-    def __init__(self, graph: Graph, only_finite: bool) -> None:
-        self._only_finite, self._is_deep, self._has_code = only_finite, len(graph.nodes) > DEEP, False
+    def __init__(self, graph: Graph) -> None:
+        self._is_deep, self._has_code = len(graph.nodes) > DEEP, False
         _, unsafe = deep_reductions(graph)
         packed = [not v.shape and v.dtype == float and not v.weak and v not in unsafe for v in graph.results]
         self._packed = [i for i, flag in enumerate(packed) if flag]
@@ -49,12 +46,6 @@ class Packing:
                 results.insert(position, pack[i])
             if self._has_code and pack[-1]:
                 return results, pack[-1]
-        for x in results if self._only_finite else ():
-            # A sum is quicker than a test of each element, and an overflow only costs a rerun.
-            if type(x) is np.ndarray:
-                x = sum(x.ravel().tolist()) if x.size < 64 else np.einsum("i->", x.ravel())  # neither warns
-            if not cmath.isfinite(x):
-                return results, -1
         return results, 0
 
 

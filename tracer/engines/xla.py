@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,15 +72,14 @@ def _without_mesh() -> Any:
 
 
 class XlaProgram:
-    """A graph compiled by XLA. Where XLA flags a failure, NumPy runs the graph and has the last word.
-    With `only_finite`, a result that is not finite counts as a failure."""
+    """A graph compiled by XLA. Where XLA flags a failure, NumPy runs the graph and has the last word."""
 
-    def __init__(self, graph: Graph, only_finite: bool = False) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._for_host: Any = None
         self.on_host: Executable = self._compile_and_run
         self.optimised = optimise(graph, XlaEngine.name)
-        self._packing = Packing(self.optimised, only_finite)
+        self._packing = Packing(self.optimised)
         used = (value for node in self.optimised.nodes for value in node.inputs)
         self._large: list[Any] = list(dict.fromkeys(value for value in used if _is_large_constant(value)))
         with numpy_semantics():
@@ -97,13 +96,11 @@ class XlaProgram:
         results, code = self._lowered(args[: len(self._placed)], *args[len(self._placed) :])
         return self._packing.pack(results, code)
 
-    def compile_for_host(self, before_step: Callable[[str], None] = lambda _: None) -> None:
+    def compile_for_host(self) -> None:
         """Compile for NumPy arguments. A compiled program, unlike `jit`, is quick to call in any JAX configuration."""
         shapes = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in self.graph.parameters]
         with numpy_semantics():
-            before_step("trace")
             lowered = jax.jit(self._lowered_for_host, compiler_options=COMPILER_OPTIONS).lower(*self._placed, *shapes)
-            before_step("compile")
             self._for_host = lowered.compile()
         on_cpu = all(device.platform == "cpu" for s in self._for_host.output_shardings for device in s.device_set)
         self.on_host = staged(self._on_host, self.graph.parameters) if on_cpu else self._on_host
