@@ -108,8 +108,8 @@ def layouts_given(
                 copy_in(layout_of(x), x[(part,) * x.ndim]) if type(x) is np.ndarray and x.ndim else x for x in values
             )
             with contextlib.suppress(Exception), np.errstate(all="ignore"):
-                positional, named = structure.unflatten(samples)  # type: ignore[misc]
-                found = function(*positional, **named)
+                call: Any = structure.unflatten(samples)
+                found = function(*call[0], **call[1])
                 layouts = list(map(layout_of, map(np.asarray, found if isinstance(found, list | tuple) else [found])))
                 if [{axis.number for axis in layout} for layout in layouts] == long_axes:
                     _answers[key] = list(layouts)

@@ -24,11 +24,11 @@ class Tensor(Handle):
     __array_priority__ = 1000
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """What it stands for, so that `isinstance` takes the same branch in any code. Ours asks `type`."""
         if self._spec.weak:
             return PYTHON_TYPES[self._spec.dtype.kind]
-        return self._spec.dtype.type if is_scalar(self) else np.ndarray  # type: ignore[no-any-return]
+        return self._spec.dtype.type if is_scalar(self) else np.ndarray
 
     @property
     def shape(self) -> Shape:
