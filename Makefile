@@ -1,11 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST_ARGS ?= --dist worksteal -n auto --maxprocesses 8
 
-.PHONY: test demo lint notebooks bench docs distilgpt2
+CONDA ?= micromamba
+OLDEST_PYTHON := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+NEWEST_PYTHON ?= 3.15
+OLDEST := .versions/oldest-$(OLDEST_PYTHON)
+NEWEST := .versions/newest-$(NEWEST_PYTHON)
+
+.PHONY: test test-versions test-oldest test-newest demo lint notebooks bench docs distilgpt2
 
 test: $(INSTALLED)
-	$(BIN)/pytest --dist worksteal -n auto --maxprocesses 8
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-versions: test-oldest test-newest
+
+test-oldest: $(OLDEST)/bin/uv
+	$(call test-in,$(OLDEST),lowest-direct)
+
+test-newest: $(NEWEST)/bin/uv
+	$(call test-in,$(NEWEST),highest)
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/digits.py
@@ -46,3 +61,13 @@ $(INSTALLED): pyproject.toml
 .venv/transformers: .venv/peers
 	$(BIN)/pip install transformers
 	touch $@
+
+.versions/%/bin/uv:
+	$(CONDA) create --yes --prefix $(CURDIR)/.versions/$* --override-channels --channel conda-forge \
+		python=$(lastword $(subst -, ,$*)) pip uv
+
+# Resolved afresh on each run: `--upgrade` ignores what is installed, whichever way the versions then move.
+define test-in
+$(1)/bin/uv pip install --python $(1) --upgrade --resolution $(2) --requirements pyproject.toml --extra test
+PYTHONPATH=$(CURDIR) $(1)/bin/python -m pytest $(PYTEST_ARGS)
+endef
