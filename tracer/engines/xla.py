@@ -24,9 +24,10 @@ from tracer.snapshots import compact
 from tracer.spec import Array
 
 # XLA's algebraic simplifier changes values (`log(exp(x))`, `x / c`), and its fused reductions drop NaN.
+# Products are not fused with their neighbours either, which is no faster and crashes jaxlib 0.10.0.
 COMPILER_OPTIONS = {
     "xla_disable_hlo_passes": "algsimp",
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
 _EMBEDDED = 1024  # elements; larger constants are arguments that stay on the device
 
