@@ -14,10 +14,10 @@ from tracer.overrides import call, override_for
 
 def unbound(function: Any) -> Callable[..., Any] | None:
     """A series, or a method of a frozen distribution, as a call of the function that has a traced form."""
-    if type(function).__module__.startswith("numpy.polynomial.") and type(function).__name__ in SERIES_CLASSES:
+    if str(type(function).__module__).startswith("numpy.polynomial.") and type(function).__name__ in SERIES_CLASSES:
         return functools.partial(series_value, function)
     frozen = getattr(function, "__self__", None)
-    if not type(frozen).__module__.startswith("scipy.stats."):
+    if not str(type(frozen).__module__).startswith("scipy.stats."):
         return None
     family, args, kwargs = _thawed(frozen)
     method = getattr(family, function.__name__, None)

@@ -25,7 +25,7 @@ def has_dlpack(value: Any) -> bool:
     return (
         hasattr(kind, "__dlpack__")
         and not issubclass(kind, np.ndarray | np.generic | Handle)
-        and not kind.__module__.startswith(("jax.", "jaxlib."))
+        and not str(kind.__module__).startswith(("jax.", "jaxlib."))
     )
 
 
