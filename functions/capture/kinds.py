@@ -89,7 +89,7 @@ def is_transparent(value: Any) -> bool:
     kind = type(value)
     if isinstance(value, np.ndarray | Tensor):
         return hasattr(value, "__dict__") and kind is not np.memmap
-    opaque = hasattr(kind, "__array__") or isinstance(value, Mapping | Iterator) or "random" in kind.__module__
+    opaque = hasattr(kind, "__array__") or isinstance(value, Mapping | Iterator) or "random" in str(kind.__module__)
     return is_users_class(kind) or (hasattr(value, "__dict__") and not opaque)
 
 

@@ -30,7 +30,8 @@ def _is_users(package: str, file: str | None) -> bool:
 
 
 def package_of(module: str | None) -> str:
-    return (module or "").partition(".")[0]
+    # The `__module__` of a type that Cython made can be a descriptor.
+    return module.partition(".")[0] if isinstance(module, str) else ""
 
 
 def is_users_function(function: types.FunctionType) -> bool:
@@ -63,5 +64,5 @@ def module_of(function: Any) -> str:
     if isinstance(function, types.FunctionType):
         return str(function.__globals__.get("__name__"))
     if package_of(type(function).__module__) in ("tracer", "functools") or not getattr(function, "__module__", None):
-        return getattr(function, "__objclass__", type(function)).__module__
+        return str(getattr(function, "__objclass__", type(function)).__module__)
     return str(function.__module__)
