@@ -18,7 +18,8 @@ from tracer.tensor import detach
 
 MISSING = object()
 SIZED = (list, tuple, dict, set, frozenset, types.MappingProxyType, collections.deque)
-_CLASS_CACHES = {"__slotnames__", "__annotations__"}  # Python adds these to a class when first asked
+# Python adds these to a class when first asked.
+_CLASS_CACHES = {"__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__"}
 
 
 def read_global(function: types.FunctionType, name: str) -> Any:

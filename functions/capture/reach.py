@@ -297,7 +297,8 @@ class Survey:
             special = name.startswith("__") and name.endswith("__")
             if special and is_class:  # Python calls these without their being named
                 in_use = name in self._attributes or name not in _NOT_FOR_INSTANCES or owner in self._constructed
-                wanted = in_use and type(stored[name]) is types.FunctionType
+                # From Python 3.14 annotations are a function, which holds the class's whole namespace in a cell.
+                wanted = in_use and type(stored[name]) is types.FunctionType and name != "__annotate_func__"
             else:
                 wanted = name in self._attributes or (everything and not special)
             if wanted and name not in covered:
