@@ -6,21 +6,22 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, ParamSpec
 
-from tracer import overrides, trees
 from tracer.context import Attrs, Context, Handle, outlived
 from tracer.errors import TracerError, TracerValueError
 from tracer.functions.boundary import exported, number
-from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import result_of
 from tracer.graph import Graph
+from tracer.interop import overrides
 from tracer.op import Op
 from tracer.ops.casts import cast, item_op, strong
 from tracer.ops.families import batch_by_loop, batch_elementwise
 from tracer.ops.shapes import Batched, broadcast, move_axis
-from tracer.sizes import unify
 from tracer.spec import Array, Shaped, is_weak, result_type, shape_of, shaped
 from tracer.tensor import Tensor, current, detach
+from tracer.values import trees
+from tracer.values.sizes import unify
 
 P = ParamSpec("P")
 

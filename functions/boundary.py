@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tracer import trees
 from tracer.errors import TracerTypeError
-from tracer.layouts import faithful_copy
-from tracer.plain import adopt
+from tracer.handles.layouts import faithful_copy
+from tracer.handles.plain import adopt
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach
 from tracer.tracing import as_operand
+from tracer.values import trees
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs, active
-from tracer.engines.shardings import is_device_array, leader, placed_like
-from tracer.exchange import from_dlpack, has_dlpack
+from tracer.engines.xla.shardings import is_device_array, leader, placed_like
 from tracer.functions.boundary import name_of
-from tracer.functions.capture.leaks import Containers
-from tracer.lazy import jax
+from tracer.functions.state.leaks import Containers
+from tracer.interop.exchange import from_dlpack, has_dlpack
+from tracer.interop.lazy import jax
 from tracer.tensor import Tensor
+from tracer.values import trees
 
 _FAMILIAR = frozenset({np.ndarray, Tensor, float, int, bool, str, np.float64, np.float32})
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from tracer import trees
 from tracer.bodies import trace_body
 from tracer.context import Attrs, floor
 from tracer.engines import Engine, executable
-from tracer.engines.lowering import checked, lower_body
+from tracer.engines.xla.lowering import checked, lower_body
 from tracer.errors import TracerError
 from tracer.functions.batching import map_flat
 from tracer.grads.cotangents import Masked, split
@@ -18,13 +17,14 @@ from tracer.grads.forward import ForwardContext
 from tracer.grads.registry import define, replacements
 from tracer.grads.tape import TapeContext
 from tracer.graph import Graph
-from tracer.lazy import lax
+from tracer.interop.lazy import lax
 from tracer.op import Op, primitive
 from tracer.ops.casts import cast, item_op
 from tracer.ops.shapes import Batched, broadcast
 from tracer.spec import Array, Shaped, Spec, shaped
 from tracer.tensor import contexts_of, detach, is_traced
 from tracer.tracing import TracingContext
+from tracer.values import trees
 
 
 def conformed(value: Array, spec: Shaped) -> Array:

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs, dispatch
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, exported, name_of, number
-from tracer.functions.capture.routing import route
 from tracer.functions.control.scanning import loop
+from tracer.functions.routing.routing import route
 from tracer.op import Op
 from tracer.ops.casts import operand
 from tracer.ops.families import batch_by_loop
 from tracer.ops.shapes import Batched
 from tracer.passes.common_subexpressions import key_of
 from tracer.settings import config
-from tracer.sizes import Size
 from tracer.spec import PYTHON_TYPES, Array, Shape, Shaped, Spec, shape_of, shaped
 from tracer.tensor import detach, is_traced
 from tracer.tracing import innermost_trace
+from tracer.values import trees
+from tracer.values.sizes import Size
 
 
 class UserOp(Op):

@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from tracer.engines import executable
-from tracer.engines.lowering import failure_code, has_long_doubles, lower
-from tracer.engines.shardings import is_explicit
-from tracer.engines.xla import XlaEngine, numpy_semantics
+from tracer.engines.xla import XlaEngine
+from tracer.engines.xla.lowering import failure_code, has_long_doubles, lower
+from tracer.engines.xla.program import numpy_semantics
+from tracer.engines.xla.shardings import is_explicit
 from tracer.errors import TracerError, TracerTypeError
 from tracer.functions.batching import map_flat
 from tracer.functions.subgraphs import derive, pull_through, run
 from tracer.grads.cotangents import split
 from tracer.graph import Graph
 from tracer.guard import guard
-from tracer.lazy import jax, jnp, lax
+from tracer.interop.lazy import jax, jnp, lax
 from tracer.ops.shapes import zeros_for
 from tracer.passes import optimise
 from tracer.spec import PYTHON_TYPES, Array, Spec

@@ -11,8 +11,8 @@ from tracer.context import Attrs, Context, Handle, dispatch
 from tracer.grads.cotangents import split
 from tracer.grads.families import conformed
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
+from tracer.handles.plain import adopt
 from tracer.op import Op
-from tracer.plain import adopt
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import Tensor, detach
 

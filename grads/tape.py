@@ -12,14 +12,14 @@ from tracer.errors import Source, blamed, user_source
 from tracer.grads.cotangents import Masked, Scattered, masked, split
 from tracer.grads.families import Gradient, Parents, Slot, conformed, dense
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
+from tracer.handles.plain import adopt
 from tracer.op import Op
 from tracer.ops.casts import cast
 from tracer.ops.indexing import add_at_op, overwriting
 from tracer.ops.shapes import broadcast, filled, zeros_for
-from tracer.plain import adopt
-from tracer.snapshots import Snapshots
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, current, detach
+from tracer.values.snapshots import Snapshots
 
 Record = tuple[Op, Gradient | None, Any, Any, list[Array], Attrs, Parents, Source | None]
 

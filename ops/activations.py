@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import implements
 from tracer.ops.casts import as_inexact, asarray, cast, operand, stop_gradient_op
 from tracer.ops.elementwise import gap_op, keep_op, select
 from tracer.ops.families import elementwise
 from tracer.ops.shapes import broadcast, reshape
 from tracer.ops.special import ndtr
-from tracer.overrides import implements
 from tracer.spec import Array, broadcast_shapes, result_type
 
 

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer import overrides
 from tracer.context import Attrs
+from tracer.handles.plain import PlainContext, borrow
+from tracer.interop import overrides
 from tracer.op import Op
-from tracer.plain import PlainContext, borrow
 from tracer.spec import Array, Shaped
 from tracer.tensor import Tensor, is_traced
 

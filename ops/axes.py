@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tracer.sizes import Size
 from tracer.spec import Shape
+from tracer.values.sizes import Size
 
 
 def one_axis(axis: Any, ndim: int) -> int:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import UntraceableError
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import any_traced
 from tracer.op import Checked, primitive
 from tracer.ops.families import elementwise
 from tracer.ops.shapes import stack_op
-from tracer.overrides import any_traced
-from tracer.sizes import Size
 from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Spec, is_weak, result_type, shaped
 from tracer.tensor import Tensor, is_plain
 from tracer.tracing import as_operand
+from tracer.values.sizes import Size
 
 
 def _astype(x: Array, *, dtype: np.dtype[Any]) -> Array:

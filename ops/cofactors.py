@@ -6,7 +6,7 @@ import contextlib
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
 from tracer.ops.families import stacked
 from tracer.ops.matrices import adjoint, lapack_lowering
 from tracer.spec import Array

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import LazyModule, jax, jnp, lax
+from tracer.interop.lazy import LazyModule, jax, jnp, lax
+from tracer.interop.overrides import Unsupported, implements
 from tracer.op import Checked, primitive
 from tracer.ops.axes import all_axes
 from tracer.ops.casts import as_inexact, asarray, cast, promoted
 from tracer.ops.shapes import batch_leading, reshape
-from tracer.overrides import Unsupported, implements
 from tracer.spec import Array, Shape, Shaped, Spec
 
 _signal = LazyModule("scipy.signal")

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tracer.layouts import consulted, layout_of, with_layout
+from tracer.handles.layouts import consulted, layout_of, with_layout
+from tracer.handles.plain import adopt
+from tracer.interop.overrides import OVERRIDES, Unsupported, any_traced, implements
 from tracer.ops.axes import as_shape
 from tracer.ops.casts import asarray, cast, copy_op
 from tracer.ops.shapes import broadcast, reshape
 from tracer.ops.validity import insist
-from tracer.overrides import OVERRIDES, Unsupported, any_traced, implements
-from tracer.plain import adopt
-from tracer.sizes import is_symbolic
 from tracer.spec import Array
+from tracer.values.sizes import is_symbolic
 
 
 @implements("numpy.full", view=True)

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.casts import real_op
 from tracer.ops.families import stacked
 from tracer.ops.matrices import adjoint, as_matrices, as_row, as_square, in_linalg_dtype, lapack_lowering
-from tracer.overrides import Unsupported, implements
 from tracer.spec import Array
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tracer.handles.plain import adopt
+from tracer.interop.overrides import implements, write
 from tracer.ops.aliasing import ReadOnly, linked
 from tracer.ops.axes import as_shape, one_axis
 from tracer.ops.casts import asarray, cast, copy_op, operand
@@ -15,8 +17,6 @@ from tracer.ops.indexing import getitem_op, iota
 from tracer.ops.shapes import filled, move_axis
 from tracer.ops.subscripting import set_at
 from tracer.ops.subscripts import ARRAY
-from tracer.overrides import implements, write
-from tracer.plain import adopt
 from tracer.spec import Array
 
 

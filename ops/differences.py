@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements
 from tracer.ops.axes import all_axes, one_axis
 from tracer.ops.casts import as_inexact, asarray, cast, operand
 from tracer.ops.elementwise import divide_or_zero, keep_op, select
 from tracer.ops.scans import cumsum_op, preceded, span
 from tracer.ops.shapes import broadcast, concatenate_op, move_axis, reshape
-from tracer.overrides import implements
 from tracer.spec import Array, result_type, shape_of, shaped
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.casts import asarray, cast
 from tracer.ops.elementwise import select
 from tracer.ops.norms import square_root_op, vector_norm
 from tracer.ops.shapes import filled
 from tracer.ops.subscripting import getitem, set_at
 from tracer.ops.validity import insist
-from tracer.overrides import Unsupported, implements
-from tracer.sizes import unify
 from tracer.spec import Array
+from tracer.values.sizes import unify
 
 
 def _minkowski(u: Array, v: Array, p: Any = 2.0) -> Array:

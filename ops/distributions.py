@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements
 from tracer.ops.casts import asarray, cast
 from tracer.ops.elementwise import select
 from tracer.ops.special import betaln, gammaln, log_ndtr, ndtr, ndtri, xlog1py, xlogy
-from tracer.overrides import implements
 from tracer.spec import Array
 
 Formula = Callable[..., Array]

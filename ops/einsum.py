@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.interop.overrides import implements, store
 from tracer.ops.aliasing import linked, transposed_view
 from tracer.ops.casts import asarray, cast, copy_op
 from tracer.ops.indexing import getitem_op, iota, setitem_op
@@ -20,9 +21,8 @@ from tracer.ops.matrices import nominal_length
 from tracer.ops.reductions import sum_op
 from tracer.ops.shapes import reshape, transpose
 from tracer.ops.subscripts import ARRAY
-from tracer.overrides import implements, store
-from tracer.sizes import unify
 from tracer.spec import Array, Shape
+from tracer.values.sizes import unify
 
 Labels = tuple[str, ...]
 """One for each axis: a letter, or for an axis under an ellipsis its distance from the last such axis."""

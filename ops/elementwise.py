@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp, lax
+from tracer.interop.lazy import jnp, lax
+from tracer.interop.overrides import implements
 from tracer.op import Checked, Op
 from tracer.ops.casts import cast, imag_op, operand, real_op, strong
 from tracer.ops.families import LazyUfunc, elementwise
 from tracer.ops.ufuncs import implements_ufunc
-from tracer.overrides import implements
 from tracer.spec import Array, Shaped, is_weak, result_type
 
 UFUNCS: dict[Any, Op] = {}

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements
 from tracer.ops.casts import asarray, cast
-from tracer.overrides import implements
 from tracer.spec import Array
 
 

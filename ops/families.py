@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from tracer.context import dispatch
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
 from tracer.op import Op, primitive
 from tracer.ops.axes import reduced_shape
 from tracer.ops.shapes import Batched, batch_leading, broadcast, with_rank
-from tracer.sizes import unify
 from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Shaped, Spec, broadcast_shapes, shape_of, shaped
+from tracer.values.sizes import unify
 
 
 def probe(kernel: Callable[..., Any], specs: tuple[Shaped, ...], attrs: dict[str, Any], rank: int | None = None) -> Any:

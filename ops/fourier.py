@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import implements
 from tracer.op import Op, primitive
 from tracer.ops.axes import all_axes, as_shape, one_axis
 from tracer.ops.casts import as_inexact, asarray, cast, operand
 from tracer.ops.indexing import getitem_op, iota
 from tracer.ops.shapes import batch_leading, concatenate_op, filled
-from tracer.overrides import implements
 from tracer.spec import Array, Shaped, Spec
 
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}

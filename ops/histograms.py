@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements
 from tracer.op import primitive
 from tracer.ops.casts import asarray, cast, operand
 from tracer.ops.elementwise import select
@@ -16,7 +17,6 @@ from tracer.ops.shapes import filled, reshape
 from tracer.ops.sorting import insertion_points
 from tracer.ops.subscripting import add_at
 from tracer.ops.validity import insist
-from tracer.overrides import implements
 from tracer.spec import Array, Spec, result_type
 
 

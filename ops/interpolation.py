@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import implements
 from tracer.op import Checked
 from tracer.ops.casts import asarray, cast, operand
 from tracer.ops.elementwise import select
@@ -14,7 +15,6 @@ from tracer.ops.families import elementwise
 from tracer.ops.shapes import broadcast
 from tracer.ops.subscripting import getitem
 from tracer.ops.validity import insist
-from tracer.overrides import implements
 from tracer.spec import Array
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tracer.handles.plain import adopt
+from tracer.interop.overrides import any_traced, implements
 from tracer.ops.axes import one_axis
 from tracer.ops.casts import asarray, cast
 from tracer.ops.creation import converted
@@ -16,8 +18,6 @@ from tracer.ops.indexing import iota
 from tracer.ops.shapes import broadcast, filled, move_axis, reshape
 from tracer.ops.subscripting import getitem, set_at
 from tracer.ops.validity import as_indices, insist
-from tracer.overrides import any_traced, implements
-from tracer.plain import adopt
 from tracer.spec import Array, broadcast_shapes
 from tracer.tensor import Tensor
 

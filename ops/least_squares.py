@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import implements
 from tracer.ops.casts import asarray, cast, known
 from tracer.ops.elementwise import select
 from tracer.ops.families import stacked
@@ -23,10 +24,9 @@ from tracer.ops.matrices import (
 )
 from tracer.ops.norms import matrix_norm
 from tracer.ops.shapes import broadcast, reshape
-from tracer.overrides import implements
-from tracer.sizes import unify
 from tracer.spec import Array, broadcast_shapes
 from tracer.tensor import peek
+from tracer.values.sizes import unify
 
 _NOT_GIVEN: Any = object()
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
-from tracer.lazy import jnp, lax
+from tracer.handles.plain import adopt
+from tracer.interop.lazy import jnp, lax
+from tracer.interop.overrides import implements
 from tracer.ops.casts import asarray, cast
 from tracer.ops.families import stacked
 from tracer.ops.matrices import as_column, as_square, in_linalg_dtype, lapack_lowering, nominal_length, on_diagonal
 from tracer.ops.shapes import broadcast, move_axis, reshape, swap_last
-from tracer.overrides import implements
-from tracer.plain import adopt
 from tracer.spec import Array
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp, lax
+from tracer.interop.lazy import jnp, lax
 from tracer.op import Op, primitive
 from tracer.ops.casts import strong
 from tracer.ops.shapes import Batched, reshape, swap_last, with_rank
 from tracer.ops.ufuncs import implements_ufunc
-from tracer.sizes import unify
 from tracer.spec import Array, Shaped, Spec, broadcast_shapes
+from tracer.values.sizes import unify
 
 
 def _infer(x: Shaped, y: Shaped) -> Spec:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
 from tracer.op import Checked
 from tracer.ops.casts import asarray, cast
 from tracer.ops.elementwise import keep_op
 from tracer.ops.indexing import iota
 from tracer.ops.shapes import reshape, swap_last
-from tracer.sizes import unify
 from tracer.spec import Array
+from tracer.values.sizes import unify
 
 
 def as_matrices(a: Any) -> Array:

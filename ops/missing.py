@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements
 from tracer.op import Op
 from tracer.ops.casts import asarray, cast
 from tracer.ops.elementwise import select
@@ -15,7 +16,6 @@ from tracer.ops.scans import accumulate, cumprod_op, cumsum_op
 from tracer.ops.shapes import broadcast
 from tracer.ops.statistics import degrees_removed, deviation_op, variance
 from tracer.ops.validity import insist
-from tracer.overrides import implements
 from tracer.spec import Array
 
 

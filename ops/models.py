@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tracer.interop.overrides import call, override_for
 from tracer.ops.series import SERIES_CLASSES, series_value
-from tracer.overrides import call, override_for
 
 
 def unbound(function: Any) -> Callable[..., Any] | None:

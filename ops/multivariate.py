@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.casts import asarray, cast, stop_gradient_op
 from tracer.ops.shapes import reshape
 from tracer.ops.validity import insist
-from tracer.overrides import Unsupported, implements
 from tracer.spec import Array
 
 _SMALLEST_RATIO = 1e6 * np.finfo(float).eps

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import implements
 from tracer.ops.axes import all_axes, one_axis, reduced_shape
 from tracer.ops.casts import as_inexact, cast, imag_op, operand, real_op
 from tracer.ops.families import elementwise
 from tracer.ops.shapes import move_axis, reshape
-from tracer.overrides import implements
 from tracer.spec import Array
 from tracer.tensor import is_traced
 

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from tracer import labelled, overrides
 from tracer.context import dispatch
-from tracer.exchange import is_pandas
+from tracer.handles.plain import call_on_values
+from tracer.handles.views import assign
+from tracer.interop import labelled, overrides
+from tracer.interop.exchange import is_pandas
 from tracer.op import Op
 from tracer.ops import elementwise as ew
 from tracer.ops.casts import operand
 from tracer.ops.matmul import matmul_op
 from tracer.ops.subscripting import getitem, setitem
-from tracer.plain import call_on_values
-from tracer.sizes import Size
 from tracer.spec import Array
 from tracer.tensor import Tensor, is_plain, is_scalar
-from tracer.views import assign
+from tracer.values.sizes import Size
 
 _READY = frozenset({Tensor, float, int, bool, complex, np.float64, np.float32, np.int64})
 _NO_ATTRS: dict[str, Any] = {}

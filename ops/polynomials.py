@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import Unsupported, implements
 from tracer.op import primitive
 from tracer.ops.casts import as_inexact, asarray, cast, operand, promoted
 from tracer.ops.shapes import filled, reshape, zeros_for
 from tracer.ops.validity import insist
-from tracer.overrides import Unsupported, implements
 from tracer.spec import Array, Spec
 
 

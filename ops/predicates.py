@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import Unsupported, any_traced, implements
 from tracer.ops.casts import asarray, cast, item_op, operand
 from tracer.ops.families import elementwise
-from tracer.overrides import Unsupported, any_traced, implements
-from tracer.sizes import is_symbolic, unify
 from tracer.spec import PYTHON_TYPES, Array, broadcast_shapes, is_weak, result_type, shaped
+from tracer.values.sizes import is_symbolic, unify
 
 
 def _lower_isclose(x: Array, y: Array, rtol: Array, atol: Array, *, equal_nan: bool) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements, store
 from tracer.ops.axes import all_axes
 from tracer.ops.casts import asarray, cast, promoted
 from tracer.ops.indexing import getitem_op
@@ -15,9 +16,8 @@ from tracer.ops.matmul import matmul_op
 from tracer.ops.matrices import as_column, as_row, conjugate
 from tracer.ops.shapes import move_axis, reshape, swap_last, transpose
 from tracer.ops.ufuncs import implements_ufunc
-from tracer.overrides import implements, store
-from tracer.sizes import unify
 from tracer.spec import Array
+from tracer.values.sizes import unify
 
 
 def _flat(a: Any) -> Array:

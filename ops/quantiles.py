@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements
 from tracer.ops.axes import all_axes, reduced_shape
 from tracer.ops.casts import as_inexact, asarray, cast, operand
 from tracer.ops.elementwise import keep_op, select
@@ -16,7 +17,6 @@ from tracer.ops.shapes import broadcast, filled, move_axis, reshape
 from tracer.ops.sorting import picked, stable_order
 from tracer.ops.statistics import aligned_weights
 from tracer.ops.validity import insist
-from tracer.overrides import implements
 from tracer.spec import Array, is_weak, shaped
 
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from tracer.handles.plain import adopt
+from tracer.interop.overrides import implements
 from tracer.ops.axes import as_shape
 from tracer.ops.casts import asarray, cast, operand
 from tracer.ops.indexing import iota
 from tracer.ops.shapes import broadcast, move_axis, reshape
 from tracer.ops.subscripting import set_at
 from tracer.ops.validity import insist
-from tracer.overrides import implements
-from tracer.plain import adopt
-from tracer.sizes import Size, is_symbolic
 from tracer.spec import Array, broadcast_shapes, result_type, shape_of, shaped
+from tracer.values.sizes import Size, is_symbolic
 
 
 def along(x: Array, axis: int, ndim: int) -> Array:

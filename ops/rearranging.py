@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.layouts import consulted, order_of, with_layout
+from tracer.handles.layouts import consulted, order_of, with_layout
+from tracer.handles.plain import adopt
+from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.aliasing import broadcast_view, in_order, linked, reshaped_view, transposed_view
 from tracer.ops.axes import all_axes, as_shape, one_axis
 from tracer.ops.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op
 from tracer.ops.shapes import broadcast, concatenate_op, moved_axes, reshape, stack_op, zeros_for
-from tracer.overrides import Unsupported, implements
-from tracer.plain import adopt
 from tracer.spec import Array, Shape, shape_of
 from tracer.tensor import Tensor, is_scalar, peek
 

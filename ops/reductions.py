@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import Unsupported, implements
 from tracer.op import Op, primitive
 from tracer.ops.axes import all_axes, one_axis, reduced_shape
 from tracer.ops.casts import asarray, cast, operand
 from tracer.ops.elementwise import select
 from tracer.ops.families import reduction
 from tracer.ops.shapes import batch_leading, broadcast, reshape
-from tracer.overrides import Unsupported, implements
 from tracer.spec import Array, Shape, Shaped, Spec, shape_of
 
 sum_op = reduction("sum", np.add, "sum")

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.handles.plain import adopt
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import implements, write
 from tracer.op import Checked
 from tracer.ops.casts import asarray, cast, copy_op, operand
 from tracer.ops.elementwise import select
 from tracer.ops.families import elementwise
-from tracer.overrides import implements, write
-from tracer.plain import adopt
 from tracer.spec import Array
 from tracer.tensor import Tensor, is_scalar
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp, lax
+from tracer.interop.lazy import jnp, lax
+from tracer.interop.overrides import any_traced, implements
 from tracer.op import Checked, Op, primitive
 from tracer.ops.casts import asarray, cast, item_op, operand
 from tracer.ops.elementwise import frexp_op, select
@@ -19,7 +20,6 @@ from tracer.ops.families import batch_elementwise, elementwise, stacked
 from tracer.ops.shapes import reshape
 from tracer.ops.special import erf, erfc, gamma, gammaln
 from tracer.ops.validity import insist
-from tracer.overrides import any_traced, implements
 from tracer.spec import Array, is_weak, shape_of
 
 _MODULES = {"math": math, "cmath": cmath}

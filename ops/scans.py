@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp, lax
+from tracer.interop.lazy import jnp, lax
+from tracer.interop.overrides import implements
 from tracer.op import Checked, Op, primitive
 from tracer.ops.axes import one_axis
 from tracer.ops.casts import asarray, cast
 from tracer.ops.indexing import getitem_op
 from tracer.ops.shapes import batch_leading, concatenate_op, filled, reshape, transpose
-from tracer.overrides import implements
 from tracer.spec import Array, Shaped, Spec
 
 

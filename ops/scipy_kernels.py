@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import LazyModule, jnp, lax
+from tracer.interop.lazy import LazyModule, jnp, lax
 from tracer.ops.casts import asarray, cast
 from tracer.ops.families import stacked
 from tracer.ops.matrices import lapack_lowering
 from tracer.ops.validity import insist
-from tracer.sizes import unify
 from tracer.spec import Array
+from tracer.values.sizes import unify
 
 scipy_linalg = LazyModule("scipy.linalg")
 

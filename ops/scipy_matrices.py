@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.casts import asarray, item_op, promoted, real_op, stop_gradient_op
 from tracer.ops.decompositions import eigh_op, eigvals_op, eigvalsh_op, qr_op, svd_op, svdvals_op
 from tracer.ops.elementwise import select
@@ -25,7 +26,6 @@ from tracer.ops.scipy_kernels import (
 from tracer.ops.shapes import broadcast, filled
 from tracer.ops.subscripting import getitem, set_at
 from tracer.ops.validity import insist
-from tracer.overrides import Unsupported, implements
 from tracer.spec import Array, broadcast_shapes
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.casts import asarray, cast
 from tracer.ops.elementwise import keep_op, select
 from tracer.ops.indexing import iota
@@ -25,7 +26,6 @@ from tracer.ops.scipy_kernels import (
     solve_triangular_op,
 )
 from tracer.ops.shapes import broadcast, swap_last
-from tracer.overrides import Unsupported, implements
 from tracer.spec import Array, broadcast_shapes
 
 _DEFINITE = ("pos", "positive definite")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements, write
 from tracer.ops.axes import one_axis
 from tracer.ops.casts import asarray, cast, operand, promoted
 from tracer.ops.elementwise import select
@@ -15,7 +16,6 @@ from tracer.ops.ranges import along
 from tracer.ops.shapes import broadcast, reshape
 from tracer.ops.subscripting import getitem, set_at
 from tracer.ops.validity import as_indices, check_cast, insist
-from tracer.overrides import implements, write
 from tracer.spec import Array, broadcast_shapes, is_weak, result_type
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import OVERRIDES, any_traced, call, implements
 from tracer.ops.casts import as_inexact, asarray, operand
 from tracer.ops.shapes import reshape
-from tracer.overrides import OVERRIDES, any_traced, call, implements
 from tracer.spec import Array, shape_of
 
 Recurrence = Callable[[int, Array], tuple[Array, float]]

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements
 from tracer.op import primitive
 from tracer.ops.axes import all_axes, one_axis
 from tracer.ops.casts import asarray, cast
 from tracer.ops.shapes import filled, move_axis, reshape
 from tracer.ops.sorting import insertion_points, picked, ranks, stable_order
 from tracer.ops.subscripting import getitem
-from tracer.overrides import implements
 from tracer.spec import Array, Spec
 
 

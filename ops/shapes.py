@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
 from tracer.op import Op, primitive
 from tracer.ops.axes import all_axes
-from tracer.sizes import is_symbolic, unify
 from tracer.spec import Array, Shape, Shaped, Spec, broadcast_shapes, shape_of
 from tracer.tensor import is_traced
 from tracer.tracing import lift
+from tracer.values.sizes import is_symbolic, unify
 
 Batched = Sequence[bool]
 

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import implements
 from tracer.op import Checked, Op, primitive
 from tracer.ops.axes import one_axis
 from tracer.ops.casts import asarray, cast, promoted
@@ -22,7 +23,6 @@ from tracer.ops.indexing import getitem_op, iota, setitem_op
 from tracer.ops.shapes import batch_leading, broadcast, move_axis, reshape, zeros_for
 from tracer.ops.subscripts import ARRAY
 from tracer.ops.validity import insist
-from tracer.overrides import implements
 from tracer.spec import Array, Shaped, Spec
 
 _MOST_XLA_KEYS = 16  # each key lengthens the comparison that XLA compiles

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import LazyModule, jnp, lax
+from tracer.interop.lazy import LazyModule, jnp, lax
+from tracer.interop.overrides import implements
 from tracer.op import Checked, Op
 from tracer.ops.casts import asarray, cast
 from tracer.ops.elementwise import select, ufunc_op
 from tracer.ops.families import elementwise
 from tracer.ops.ufuncs import implements_ufunc
 from tracer.ops.validity import insist
-from tracer.overrides import implements
 from tracer.spec import Array, shape_of, shaped
 
 special = LazyModule("scipy.special")

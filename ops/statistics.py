@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
+from tracer.interop.overrides import implements
 from tracer.ops.axes import all_axes
 from tracer.ops.casts import asarray, cast, imag_op, operand, real_op, stop_gradient_op
 from tracer.ops.elementwise import keep_op
@@ -15,7 +16,6 @@ from tracer.ops.families import elementwise
 from tracer.ops.reductions import count_reduced, reduce, sum_op
 from tracer.ops.shapes import broadcast, reshape, transpose
 from tracer.ops.validity import insist
-from tracer.overrides import implements
 from tracer.spec import Array, result_type
 
 deviation_op = elementwise("deviation", np.sqrt, xla=lambda x: jnp.sqrt(x), ufunc=np.sqrt)

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from tracer.context import dispatch
+from tracer.handles.plain import borrow, call_on_values
+from tracer.handles.views import assign
+from tracer.interop.overrides import any_traced, implements
 from tracer.ops.aliasing import linked
 from tracer.ops.casts import asarray, cast, known, operand, strong
 from tracer.ops.elementwise import select
 from tracer.ops.indexing import add_at_op, flatnonzero_op, getitem_op, setitem_op
 from tracer.ops.shapes import reshape
 from tracer.ops.subscripts import ARRAY, Index
-from tracer.overrides import any_traced, implements
-from tracer.plain import borrow, call_on_values
-from tracer.sizes import Size, unify
 from tracer.spec import Array, Shape, shape_of
 from tracer.tensor import Tensor, detach, is_plain
-from tracer.views import assign
+from tracer.values.sizes import Size, unify
 
 _STATIC = frozenset({int, type(None), Size})
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tracer.sizes import Size, is_symbolic
 from tracer.spec import Array, Shape, broadcast_shapes
+from tracer.values.sizes import Size, is_symbolic
 
 ARRAY = "array"
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.interop.overrides import implements
 from tracer.ops.casts import as_inexact, promoted
 from tracer.ops.elementwise import select
 from tracer.ops.special import betainc, entr, rel_entr
-from tracer.overrides import implements
 from tracer.spec import Array
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import Unsupported, any_traced, implements
 from tracer.ops.aliasing import ReadOnly, linked
 from tracer.ops.axes import all_axes, as_shape, one_axis
 from tracer.ops.casts import asarray, cast, copy_op
@@ -18,9 +19,8 @@ from tracer.ops.shapes import broadcast, filled, move_axis, reshape
 from tracer.ops.subscripting import getitem
 from tracer.ops.subscripts import ARRAY
 from tracer.ops.validity import as_indices, insist
-from tracer.overrides import Unsupported, any_traced, implements
-from tracer.sizes import is_symbolic
 from tracer.spec import Array, Shape
+from tracer.values.sizes import is_symbolic
 
 
 def _counts(counts: Any) -> Shape:

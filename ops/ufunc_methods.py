@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.overrides import implements, write
 from tracer.ops import reductions, scans
 from tracer.ops.axes import all_axes, reduced_shape
 from tracer.ops.casts import asarray, cast, known, operand
@@ -17,7 +18,6 @@ from tracer.ops.shapes import broadcast, filled, move_axis, reshape
 from tracer.ops.sorting import insertion_points, stable_order
 from tracer.ops.subscripting import add_at, getitem, set_at
 from tracer.ops.validity import as_indices, insist
-from tracer.overrides import implements, write
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tracer.interop.overrides import implements, store
 from tracer.ops.casts import cast, operand
-from tracer.overrides import implements, store
 from tracer.spec import PYTHON_TYPES, Array, shaped
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -6,26 +6,26 @@ import typing
 if typing.TYPE_CHECKING:
     from tracer import distributed, ops
     from tracer.engines import Engine, register_engine, use_engine
+    from tracer.engines.xla.placement import devices, to_device
     from tracer.errors import FallbackWarning, NonFiniteError, TracerError
     from tracer.functions.batching import vmap
-    from tracer.functions.checking import check_grads
+    from tracer.functions.cache.function import Function, function
     from tracer.functions.control import cond, fori_loop, scan, while_loop
-    from tracer.functions.custom_vjp import custom_vjp
     from tracer.functions.debugging.comparing import compare_engines
     from tracer.functions.debugging.profiling import profile
-    from tracer.functions.forward import hvp, jvp
-    from tracer.functions.function import Function, function
+    from tracer.functions.derivatives.checking import check_grads
+    from tracer.functions.derivatives.custom_vjp import custom_vjp
+    from tracer.functions.derivatives.forward import hvp, jvp
+    from tracer.functions.derivatives.jacobians import hessian, jacobian
+    from tracer.functions.derivatives.remat import remat
+    from tracer.functions.derivatives.reverse import Tape, grad, stop_gradient, value_and_grad, vjp
+    from tracer.functions.derivatives.user_gradients import register_gradient
     from tracer.functions.graphs import trace
-    from tracer.functions.jacobians import hessian, jacobian
-    from tracer.functions.remat import remat
     from tracer.functions.replicas.collectives import all_gather, pmean, psum
     from tracer.functions.replicas.parallel import parallel
-    from tracer.functions.reverse import Tape, grad, stop_gradient, value_and_grad, vjp
-    from tracer.functions.user_gradients import register_gradient
     from tracer.functions.user_ops import define_op
     from tracer.graph import Graph
     from tracer.passes import register_pass
-    from tracer.placement import devices, to_device
     from tracer.settings import config
     from tracer.spec import Spec
     from tracer.storage import Checkpoint, load, load_graph, open_checkpoint, save
@@ -37,24 +37,24 @@ else:
         "engines": "Engine register_engine use_engine",
         "errors": "FallbackWarning NonFiniteError TracerError",
         "functions.batching": "vmap",
-        "functions.checking": "check_grads",
+        "functions.derivatives.checking": "check_grads",
         "functions.control": "cond fori_loop scan while_loop",
-        "functions.custom_vjp": "custom_vjp",
+        "functions.derivatives.custom_vjp": "custom_vjp",
         "functions.debugging.comparing": "compare_engines",
         "functions.debugging.profiling": "profile",
-        "functions.forward": "hvp jvp",
-        "functions.function": "Function function",
+        "functions.derivatives.forward": "hvp jvp",
+        "functions.cache.function": "Function function",
         "functions.graphs": "trace",
-        "functions.jacobians": "hessian jacobian",
-        "functions.remat": "remat",
+        "functions.derivatives.jacobians": "hessian jacobian",
+        "functions.derivatives.remat": "remat",
         "functions.replicas.collectives": "all_gather pmean psum",
         "functions.replicas.parallel": "parallel",
-        "functions.reverse": "Tape grad stop_gradient value_and_grad vjp",
-        "functions.user_gradients": "register_gradient",
+        "functions.derivatives.reverse": "Tape grad stop_gradient value_and_grad vjp",
+        "functions.derivatives.user_gradients": "register_gradient",
         "functions.user_ops": "define_op",
         "graph": "Graph",
         "passes": "register_pass",
-        "placement": "devices to_device",
+        "engines.xla.placement": "devices to_device",
         "settings": "config",
         "spec": "Spec",
         "storage": "Checkpoint load load_graph open_checkpoint save",

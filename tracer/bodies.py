@@ -9,10 +9,10 @@ from tracer.context import Handle, floor
 from tracer.errors import blamed
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import OPS
-from tracer.sizes import evaluate
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import Tensor, detach, reveal
 from tracer.tracing import TracingContext
+from tracer.values.sizes import evaluate
 
 
 class BodyContext(TracingContext):

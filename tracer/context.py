@@ -17,8 +17,8 @@ from tracer.errors import TracerError, user_source, witnesses
 from tracer.spec import Array, Shaped
 
 if TYPE_CHECKING:
+    from tracer.handles.views import View
     from tracer.op import Op
-    from tracer.views import View
 
 Attrs = dict[str, Any]
 

@@ -11,15 +11,15 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs, dispatch
 from tracer.errors import Source, TracerValueError, blamed
 from tracer.guard import GuardFailed, guard
 from tracer.op import Op
 from tracer.settings import config
-from tracer.sizes import Size, evaluate, mentions_size
 from tracer.spec import Array, Shaped, shape_of, shaped
 from tracer.tensor import is_traced
+from tracer.values import trees
+from tracer.values.sizes import Size, evaluate, mentions_size
 
 T = TypeVar("T")
 
@@ -218,7 +218,7 @@ class Graph:
 
     def numpy_source(self) -> str:
         """The Python that the `graph` engine generates and runs."""
-        from tracer.engines.generated import numpy_source
+        from tracer.engines.numpy.generated import numpy_source
 
         return numpy_source(self)
 

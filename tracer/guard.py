@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import Source, TracerError
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
 from tracer.op import Checked, primitive
-from tracer.snapshots import same_bytes
 from tracer.spec import Array
+from tracer.values.snapshots import same_bytes
 
 
 class GuardFailed(TracerError):

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tracer.errors import TracerTypeError, TracerValueError
-from tracer.sizes import Size, unify
+from tracer.values.sizes import Size, unify
 
 Array: TypeAlias = Any
 """An ndarray, a scalar or a tensor: anything that NumPy calls accept."""

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs, Context, Handle, active, dispatch, outlived
 from tracer.errors import TracerError, TracerTypeError, TracerValueError, UntraceableError, user_source
-from tracer.exchange import from_dlpack, has_dlpack, refuse_random_key
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
+from tracer.interop.exchange import from_dlpack, has_dlpack, refuse_random_key
+from tracer.interop.overrides import OVERRIDES
 from tracer.op import OPS, Op, op_named
-from tracer.overrides import OVERRIDES
 from tracer.settings import config
-from tracer.sizes import Size
-from tracer.snapshots import Snapshots
 from tracer.spec import PYTHON_DTYPES, Array, Shaped, Spec, shaped
 from tracer.tensor import Tensor, current, detach, reveal
+from tracer.values import trees
+from tracer.values.sizes import Size
+from tracer.values.snapshots import Snapshots
 
 stand_ins: ContextVar[dict[Op, Op]] = ContextVar("stand_ins", default={})  # noqa: B039
 """Ops to record in place of others: the same, but with the gradient that an enclosing block gave them."""

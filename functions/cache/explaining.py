@@ -6,15 +6,15 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-from tracer import trees
 from tracer.display.tables import Table
 from tracer.engines import Engine
 from tracer.errors import Source
-from tracer.functions.capture.effects import Obstacle
-from tracer.functions.recording import Outcome
-from tracer.functions.signatures import describe
-from tracer.functions.traces import Trace
+from tracer.functions.cache.recording import Outcome
+from tracer.functions.cache.signatures import describe
+from tracer.functions.cache.traces import Trace
+from tracer.functions.state.effects import Obstacle
 from tracer.graph import Graph
+from tracer.values import trees
 
 _REMEMBERED = 20
 

@@ -12,27 +12,27 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs, active, floor
 from tracer.engines import Engine, current_engine, engine_named, executable
 from tracer.errors import FallbackWarning, describe
 from tracer.functions.boundary import name_of
-from tracer.functions.capture.effects import Obstacle
-from tracer.functions.capture.routing import route
+from tracer.functions.cache.explaining import Explanation, History, what_differs
+from tracer.functions.cache.recording import record
+from tracer.functions.cache.shortcuts import MISS, make_shortcut
+from tracer.functions.cache.signatures import Fixed, Signature, floats_made_numpy
+from tracer.functions.cache.traces import Trace
 from tracer.functions.debugging.tracebacks import hide_own_frames
-from tracer.functions.explaining import Explanation, History, what_differs
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.graphs import leaf_names
-from tracer.functions.recording import record
+from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
-from tracer.functions.shortcuts import MISS, make_shortcut
-from tracer.functions.signatures import Fixed, Signature, floats_made_numpy
+from tracer.functions.state.effects import Obstacle
 from tracer.functions.subgraphs import is_being_traced
-from tracer.functions.traces import Trace
 from tracer.functions.wrappers import Wrapper, call_checked
 from tracer.grads.registry import replacements
 from tracer.guard import GuardFailed
 from tracer.settings import config
+from tracer.values import trees
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -307,6 +307,6 @@ def function(f: Any = None, *, engine: str | None = None, device: Any = None, do
         return functools.partial(function, engine=engine, device=device, donate_argnums=donate_argnums)
     if device is None and donate_argnums == ():
         return Function(f, engine)
-    from tracer.functions.placing import PlacedFunction
+    from tracer.functions.cache.placing import PlacedFunction
 
     return PlacedFunction(f, engine, device, donate_argnums)

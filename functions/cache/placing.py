@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import active
 from tracer.engines import current_engine
 from tracer.engines.interface import Executable
-from tracer.engines.lowering import has_long_doubles
-from tracer.engines.xla import COMPILER_OPTIONS, XlaEngine, XlaProgram, is_device_array, numpy_semantics
+from tracer.engines.xla import COMPILER_OPTIONS, XlaEngine
+from tracer.engines.xla.lowering import has_long_doubles
+from tracer.engines.xla.placement import Device, device_name, local_device, to_device, to_host
+from tracer.engines.xla.program import XlaProgram, numpy_semantics
+from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerTypeError, TracerValueError
-from tracer.functions.function import Function, P, R
+from tracer.functions.cache.function import Function, P, R
 from tracer.graph import Graph
-from tracer.lazy import jax
-from tracer.placement import Device, device_name, local_device, to_device, to_host
+from tracer.interop.lazy import jax
 from tracer.spec import Array
+from tracer.values import trees
 
 _donated: ContextVar[frozenset[int]] = ContextVar("donated", default=frozenset())
 """The ids of the device arrays that the present call may overwrite."""

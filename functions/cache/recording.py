@@ -9,28 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from tracer import overrides, trees
 from tracer.context import Attrs, Handle
 from tracer.engines import Engine
 from tracer.errors import Source, user_source
 from tracer.functions.boundary import name_of
-from tracer.functions.capture import observing
-from tracer.functions.capture.atoms import is_atom
-from tracer.functions.capture.effects import Obstacle, random_state
-from tracer.functions.capture.leaks import Containers, settle
-from tracer.functions.capture.libraries import is_users_function
-from tracer.functions.capture.reach import Survey
-from tracer.functions.capture.routing import route
-from tracer.functions.capture.users_code import is_routed
+from tracer.functions.cache.signatures import Fixed, Signature, Watched
+from tracer.functions.cache.traces import Slot, Trace, layouts_of, write_refusal
 from tracer.functions.graphs import leaf_names, parameter_of
-from tracer.functions.signatures import Fixed, Signature, Watched
+from tracer.functions.routing.routing import route
+from tracer.functions.routing.users_code import is_routed
+from tracer.functions.state import observing
+from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.effects import Obstacle, random_state
+from tracer.functions.state.leaks import Containers, settle
+from tracer.functions.state.libraries import is_users_function
+from tracer.functions.state.reach import Survey
 from tracer.functions.subgraphs import closed_graph
-from tracer.functions.traces import Slot, Trace, layouts_of, write_refusal
 from tracer.graph import Graph
+from tracer.interop import overrides
 from tracer.op import Op
 from tracer.spec import Array
 from tracer.tensor import Tensor, current, detach, peek
 from tracer.tracing import TracingContext
+from tracer.values import trees
 
 
 class CallContext(TracingContext, observing.Observer):

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
-from tracer.functions.capture import comparing as by
-from tracer.functions.capture.atoms import same_atom
-from tracer.functions.signatures import Fixed, Watched
-from tracer.functions.traces import Trace
+from tracer.functions.cache.signatures import Fixed, Watched
+from tracer.functions.cache.traces import Trace
+from tracer.functions.state import comparing as by
+from tracer.functions.state.atoms import same_atom
+from tracer.values import trees
 
 MISS = object()
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]

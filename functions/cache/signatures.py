@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.engines.xla import is_device_array
-from tracer.functions.capture.atoms import atom_key, is_atom
+from tracer.engines.xla.shardings import is_device_array
+from tracer.functions.state.atoms import atom_key, is_atom
 from tracer.tensor import Tensor, current, is_traced, peek
 
 _ARRAY_TYPES = (np.ndarray, np.memmap)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tracer import overrides, trees
 from tracer.bodies import trace_body
 from tracer.errors import Source, TracerError
-from tracer.functions.capture.watch import Watch
+from tracer.functions.state.watch import Watch
 from tracer.graph import Constant, Graph, Node
+from tracer.interop import overrides
 from tracer.spec import Array, Shaped
 from tracer.tensor import Tensor, detach, is_traced, peek
+from tracer.values import trees
 
 
 @dataclass(eq=False)

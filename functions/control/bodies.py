@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer import trees
 from tracer.bodies import trace_body
-from tracer.engines.generated import compile_for_numpy
 from tracer.engines.interface import Executable
+from tracer.engines.numpy.generated import compile_for_numpy
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import number
 from tracer.functions.subgraphs import conformed
 from tracer.graph import Graph, Value
-from tracer.sizes import Size, unify
 from tracer.spec import Array, Shaped, result_type, shaped
 from tracer.tensor import Tensor, is_traced
 from tracer.tracing import lift
+from tracer.values import trees
+from tracer.values.sizes import Size, unify
 
 
 class Body(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.engines.lowering import checked, lower_body
+from tracer.engines.xla.lowering import checked, lower_body
 from tracer.errors import TracerTypeError
 from tracer.functions.batching import map_flat
 from tracer.functions.boundary import exported, number
@@ -29,7 +29,7 @@ from tracer.functions.wrappers import entry_point
 from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define
 from tracer.graph import Graph
-from tracer.lazy import lax
+from tracer.interop.lazy import lax
 from tracer.op import Op, primitive
 from tracer.ops.casts import cast
 from tracer.ops.shapes import Batched, filled, reshape

@@ -10,11 +10,11 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.functions.boundary import checked_callable
-from tracer.functions.capture.effects import random_state
-from tracer.functions.capture.reach import Survey
-from tracer.functions.capture.routing import route
+from tracer.functions.routing.routing import route
+from tracer.functions.state.effects import random_state
+from tracer.functions.state.reach import Survey
+from tracer.handles.views import rebind
 from tracer.tensor import Tensor
-from tracer.views import rebind
 
 
 class OuterState:

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tracer.engines.lowering import checked, lower_body
+from tracer.engines.xla.lowering import checked, lower_body
 from tracer.functions.control.bodies import owned, stepper
 from tracer.functions.control.scanning import parts
 from tracer.functions.control.while_loops import lower_trips
 from tracer.functions.subgraphs import any_may_raise, result_specs
 from tracer.graph import Graph
-from tracer.lazy import jnp, lax
+from tracer.interop.lazy import jnp, lax
 from tracer.op import primitive
 from tracer.spec import Array
 

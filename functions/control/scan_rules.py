@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs
 from tracer.functions.batching import map_flat
 from tracer.functions.control.analysis import around_loop, or_zeros, reached, reaching, with_mask
@@ -21,6 +20,7 @@ from tracer.ops.casts import strong
 from tracer.ops.elementwise import keep_op
 from tracer.ops.shapes import Batched, broadcast, move_axis
 from tracer.spec import Array, is_inexact, shape_of
+from tracer.values import trees
 
 
 def _like(attrs: Attrs, step: Any, init: Any, xs: Any, backwards: bool = False) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.engines.lowering import checked, lower_body
+from tracer.engines.xla.lowering import checked, lower_body
 from tracer.errors import TracerValueError
 from tracer.functions.boundary import exported
 from tracer.functions.control.bodies import lifted, loop_body, operands, owned, stepper
@@ -18,11 +18,11 @@ from tracer.functions.control.outer_state import as_body
 from tracer.functions.subgraphs import any_may_raise
 from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph
-from tracer.lazy import jnp, lax
+from tracer.interop.lazy import jnp, lax
 from tracer.op import primitive
 from tracer.ops.shapes import reshape
-from tracer.sizes import Size, is_symbolic, unify
 from tracer.spec import Array, Shaped, Spec, shape_of, shaped
+from tracer.values.sizes import Size, is_symbolic, unify
 
 _HISTORY_LIMIT = 1 << 28  # bytes of carries that a gradient keeps before it turns to checkpoints
 

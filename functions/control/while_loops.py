@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
-from tracer.engines.lowering import checked, lower_body
+from tracer.engines.xla.lowering import checked, lower_body
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import exported, number
 from tracer.functions.control.bodies import body_of, lifted, loop_body, owned, sharing_captures, stepper
@@ -20,11 +19,12 @@ from tracer.functions.replicas.collectives import failed_together
 from tracer.functions.subgraphs import any_may_raise, result_specs
 from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph
-from tracer.lazy import jnp, lax
+from tracer.interop.lazy import jnp, lax
 from tracer.op import primitive
-from tracer.sizes import Size
 from tracer.spec import Array, shaped
 from tracer.tensor import is_traced
+from tracer.values import trees
+from tracer.values.sizes import Size
 
 
 @entry_point

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer import trees
 from tracer.display.tables import Table, Tabular, duration
 from tracer.engines import engine_named, executable, use_engine
 from tracer.errors import TracerError
 from tracer.functions.boundary import name_of
+from tracer.functions.cache.function import Function
+from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.debugging.measuring import check_call, graph_and_inputs
-from tracer.functions.function import Function
-from tracer.functions.signatures import is_traceable
 from tracer.graph import Node
 from tracer.spec import Array
+from tracer.values import trees
 
 
 class EngineRun(NamedTuple):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracer import trees
 from tracer.errors import TracerTypeError, TracerValueError
 from tracer.functions.boundary import number
 from tracer.functions.graphs import trace
 from tracer.graph import Graph
 from tracer.spec import Array, Spec
+from tracer.values import trees
 
 
 def check_call(tool: str, f: Any, args: Sequence[Any], repeats: int) -> None:

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs, floor
 from tracer.engines import engine_named
 from tracer.errors import NonFiniteError, Source, user_source
-from tracer.functions.capture.routing import route
+from tracer.functions.cache.recording import CallContext, record
+from tracer.functions.cache.signatures import Signature
 from tracer.functions.debugging.instrumenting import has_subgraphs, probed, with_subgraphs
-from tracer.functions.recording import CallContext, record
-from tracer.functions.signatures import Signature
+from tracer.functions.routing.routing import route
 from tracer.graph import Graph, Node
 from tracer.op import Op
 from tracer.spec import Array
 from tracer.tensor import Tensor, is_traced, peek
+from tracer.values import trees
 
 _SIGNALS = ("divide", "over", "invalid")
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import checked_callable
-from tracer.functions.forward import jvp
-from tracer.functions.reverse import vjp
+from tracer.functions.derivatives.forward import jvp
+from tracer.functions.derivatives.reverse import vjp
+from tracer.values import trees
 
 
 def check_grads(

@@ -6,19 +6,18 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from tracer import trees
 from tracer.context import Attrs, Context, active, dispatch
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.batching import map_flat
 from tracer.functions.boundary import exported, name_of, number
-from tracer.functions.capture.observing import observers, report_effect
-from tracer.functions.capture.reach import Survey
-from tracer.functions.capture.routing import route
+from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.control.outer_state import OuterState
-from tracer.functions.reverse import stop_gradient
-from tracer.functions.signatures import is_traceable
+from tracer.functions.derivatives.reverse import stop_gradient
+from tracer.functions.derivatives.user_gradients import fitted, lent
+from tracer.functions.routing.routing import route
+from tracer.functions.state.observing import observers, report_effect
+from tracer.functions.state.reach import Survey
 from tracer.functions.subgraphs import reads_inputs
-from tracer.functions.user_gradients import fitted, lent
 from tracer.functions.wrappers import Wrapper
 from tracer.grads.cotangents import conjugated
 from tracer.grads.families import Gradient, Parents, dense
@@ -30,6 +29,7 @@ from tracer.ops.reductions import sum_op
 from tracer.ops.shapes import Batched, all_batched, zeros_for
 from tracer.spec import Array, shaped
 from tracer.tensor import contexts_of, current, is_traced
+from tracer.values import trees
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import (
     checked_callable,
@@ -18,13 +17,14 @@ from tracer.functions.boundary import (
     number,
     split_aux,
 )
-from tracer.functions.capture.routing import route
+from tracer.functions.derivatives.reverse import grad, matching
 from tracer.functions.foreign import call_with_foreign, has_foreign
-from tracer.functions.reverse import grad, matching
+from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.forward import ForwardContext
 from tracer.ops.shapes import zeros_for
 from tracer.spec import shaped
+from tracer.values import trees
 
 
 @entry_point

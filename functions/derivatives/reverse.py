@@ -7,7 +7,6 @@ from typing import Any, ParamSpec, Self
 
 import numpy as np
 
-from tracer import trees
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import (
     checked_callable,
@@ -18,8 +17,8 @@ from tracer.functions.boundary import (
     split_aux,
     with_arguments,
 )
-from tracer.functions.capture.routing import route
 from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.cotangents import conjugated, split
 from tracer.grads.families import Slot
@@ -28,6 +27,7 @@ from tracer.ops.casts import cast, stop_gradient_op
 from tracer.ops.shapes import zeros_for
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach
+from tracer.values import trees
 
 P = ParamSpec("P")
 

@@ -15,11 +15,11 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.errors import TracerTypeError, TracerValueError
 from tracer.functions.boundary import name_of, number
-from tracer.functions.capture.routing import route
 from tracer.functions.control.branching import cond_op
 from tracer.functions.control.rewinding import rewind_op
 from tracer.functions.control.scanning import scan_op
 from tracer.functions.control.while_loops import while_op
+from tracer.functions.routing.routing import route
 from tracer.functions.subgraphs import call_op
 from tracer.functions.user_ops import UserOp
 from tracer.grads.cotangents import conjugated

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer import trees
 from tracer.errors import TracerError
 from tracer.functions.boundary import exported, number
 from tracer.functions.replicas.lockstep import exchange
 from tracer.grads.families import Linear
 from tracer.grads.registry import define
 from tracer.graph import Graph
-from tracer.lazy import lax
+from tracer.interop.lazy import lax
 from tracer.op import primitive
 from tracer.ops.casts import cast, item_op, strong
 from tracer.ops.shapes import move_axis
 from tracer.spec import PYTHON_DTYPES, Array, Spec, is_weak, shaped
+from tracer.values import trees
 
 AXIS = "replicas"
 

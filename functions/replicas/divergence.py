@@ -10,7 +10,7 @@ from tracer.functions.control.branching import cond_op
 from tracer.functions.control.rewinding import rewind_op
 from tracer.functions.control.scanning import scan_op
 from tracer.functions.control.while_loops import while_op
-from tracer.functions.custom_vjp import attach_op
+from tracer.functions.derivatives.custom_vjp import attach_op
 from tracer.functions.replicas.collectives import all_gather_op, communicates, psum_op, psum_scatter_op
 from tracer.functions.subgraphs import call_op
 from tracer.graph import Graph, Node

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tracer.distributed import process_count
+from tracer.engines.xla.placement import Device, device_name, devices, find_device, listed
 from tracer.errors import TracerValueError
 from tracer.functions.replicas.collectives import AXIS
-from tracer.lazy import jax
-from tracer.placement import Device, device_name, devices, find_device, listed
+from tracer.interop.lazy import jax
 
 Names = tuple[str, ...]
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs
-from tracer.engines.shardings import leader, placed_like
+from tracer.engines.xla.shardings import leader, placed_like
 from tracer.functions.batching import map_flat
 from tracer.functions.replicas.collectives import Replica, enclosing, psum_op
 from tracer.functions.replicas.divergence import diverging
@@ -24,6 +23,7 @@ from tracer.op import Op, primitive
 from tracer.ops.casts import cast, strong
 from tracer.ops.shapes import Batched, move_axis
 from tracer.spec import Array, Shaped, Spec, shaped
+from tracer.values import trees
 
 INDEX = Shaped((), np.dtype(np.int64))
 

@@ -1,1 +1,1 @@
-"""Seeing all that a function does: the calls that NumPy's protocols miss, and the state that it reads."""
+"""Seeing all that a function does, by compiling it again with hooks."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tracer import overrides, trees
+from tracer.handles.plain import call_on_values
+from tracer.interop import overrides
 from tracer.ops.sparse import is_sparse_matrix, sparse_product
 from tracer.ops.splines import traced_interpolator
-from tracer.plain import call_on_values
 from tracer.tensor import is_traced, reveal
+from tracer.values import trees
 
 
 def scipy_form(function: Any) -> Callable[[Any], Any] | None:

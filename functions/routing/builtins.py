@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer import overrides
-from tracer.functions.capture.observing import observers
+from tracer.functions.state.observing import observers
+from tracer.interop import overrides
 from tracer.ops.casts import cast, item_op, strong
 from tracer.ops.shapes import reshape
-from tracer.sizes import Size
 from tracer.spec import PYTHON_TYPES
 from tracer.tensor import Tensor, is_scalar, is_traced
+from tracer.values.sizes import Size
 
 _APPARENT_TYPES = (np.ndarray, np.float64, np.float32, np.complex128, np.int64, int)
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer import overrides
-from tracer.functions.capture.leaks import replace_within
-from tracer.labelled import Labelled
+from tracer.functions.state.leaks import replace_within
+from tracer.handles.plain import adopt
+from tracer.interop import overrides
+from tracer.interop.labelled import Labelled
 from tracer.ops.methods import Flat
-from tracer.plain import adopt
 from tracer.tensor import Tensor, is_traced
 
 ARRAY_LIKES: dict[type, Callable[[Any], Any]] = {

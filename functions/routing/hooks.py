@@ -16,17 +16,17 @@ from typing import Any
 
 import numpy as np
 
-from tracer import labelled, overrides
-from tracer.exchange import is_pandas
-from tracer.functions.capture.builtins import BUILTINS, apparent_type, pattern_class
-from tracer.functions.capture.libraries import is_users_class
-from tracer.functions.capture.objects import assigned, entered, get_attribute, iterated, set_attribute, special
-from tracer.functions.capture.observing import observers
-from tracer.functions.capture.routing import library_routes, route
-from tracer.functions.capture.users_code import users_method
+from tracer.functions.routing.builtins import BUILTINS, apparent_type, pattern_class
+from tracer.functions.routing.objects import assigned, entered, get_attribute, iterated, set_attribute, special
+from tracer.functions.routing.routing import library_routes, route
+from tracer.functions.routing.users_code import users_method
+from tracer.functions.state.libraries import is_users_class
+from tracer.functions.state.observing import observers
+from tracer.handles.plain import adopt, call_on_values
+from tracer.interop import labelled, overrides
+from tracer.interop.exchange import is_pandas
 from tracer.ops.sparse import is_sparse_matrix, sparse_product
 from tracer.ops.subscripting import getitem
-from tracer.plain import adopt, call_on_values
 from tracer.tensor import Tensor, is_traced
 
 __all__ = ["assigned", "attribute", "entered", "iterated", "pattern_class", "route", "subscripted", "variable"]

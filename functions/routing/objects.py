@@ -7,9 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tracer.functions.capture.libraries import is_users_class
-from tracer.functions.capture.routing import route
-from tracer.functions.capture.users_code import class_attribute, users_method
+from tracer.functions.routing.routing import route
+from tracer.functions.routing.users_code import class_attribute, users_method
+from tracer.functions.state.libraries import is_users_class
 
 
 def get_attribute(owner: Any, name: str) -> Any:

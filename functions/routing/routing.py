@@ -12,21 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from tracer import overrides
 from tracer.context import active
-from tracer.functions.capture import containers
-from tracer.functions.capture.adapters import on_real_values, scipy_form
-from tracer.functions.capture.builtins import BUILTINS, apparent_type
-from tracer.functions.capture.comparing import read_cell
-from tracer.functions.capture.effects import has_effect, is_silent, makes_generator
-from tracer.functions.capture.libraries import is_users_class, is_users_function, module_of, package_of
-from tracer.functions.capture.observing import observers, report_effect
-from tracer.functions.capture.users_code import class_attribute, route_class, route_users, users_method, with_code
+from tracer.functions.routing import containers
+from tracer.functions.routing.adapters import on_real_values, scipy_form
+from tracer.functions.routing.builtins import BUILTINS, apparent_type
+from tracer.functions.routing.users_code import class_attribute, route_class, route_users, users_method, with_code
+from tracer.functions.state.comparing import read_cell
+from tracer.functions.state.effects import has_effect, is_silent, makes_generator
+from tracer.functions.state.libraries import is_users_class, is_users_function, module_of, package_of
+from tracer.functions.state.observing import observers, report_effect
+from tracer.handles.plain import borrow, call_on_values
+from tracer.interop import overrides
 from tracer.ops.applying import call_vectorized
 from tracer.ops.elementwise import UFUNCS
 from tracer.ops.methods import METHODS, Flat
 from tracer.ops.models import unbound
-from tracer.plain import borrow, call_on_values
 from tracer.tensor import Tensor
 
 library_routes: dict[Any, Callable[..., Any]] = BUILTINS | containers.ROUTES

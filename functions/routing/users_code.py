@@ -12,9 +12,9 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracer.functions.capture.libraries import is_generated, is_users_function
-from tracer.functions.capture.observing import observers
-from tracer.functions.capture.recompiling import nested_code, recompile
+from tracer.functions.routing.recompiling import nested_code, recompile
+from tracer.functions.state.libraries import is_generated, is_users_function
+from tracer.functions.state.observing import observers
 
 Route = Callable[[Any], Any]
 
@@ -45,7 +45,7 @@ def routed_code(function: types.FunctionType) -> types.CodeType | None:
     if id(code) in _already_routed:
         return code
     if id(code) not in _routed_code:
-        routed = recompile(code, function.__globals__, importlib.import_module("tracer.functions.capture.hooks"))
+        routed = recompile(code, function.__globals__, importlib.import_module("tracer.functions.routing.hooks"))
         for part in nested_code(routed) if routed else ():
             _already_routed.add(id(part))
             weakref.finalize(part, _already_routed.discard, id(part))

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tracer.functions.capture.atoms import same_atom
-from tracer.snapshots import same_bytes
+from tracer.functions.state.atoms import same_atom
 from tracer.tensor import detach
+from tracer.values.snapshots import same_bytes
 
 MISSING = object()
 SIZED = (list, tuple, dict, set, frozenset, types.MappingProxyType, collections.deque)

@@ -9,10 +9,10 @@ import types
 from typing import Any, NamedTuple
 
 from tracer.errors import Source
-from tracer.functions.capture.comparing import read_cell
-from tracer.functions.capture.libraries import is_users_class, is_users_function, is_users_module, module_of, package_of
-from tracer.functions.capture.names import Names
-from tracer.functions.capture.observing import observers
+from tracer.functions.state.comparing import read_cell
+from tracer.functions.state.libraries import is_users_class, is_users_function, is_users_module, module_of, package_of
+from tracer.functions.state.names import Names
+from tracer.functions.state.observing import observers
 
 
 class Obstacle(NamedTuple):

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.engines.xla import is_device_array
-from tracer.functions.capture import comparing as by
-from tracer.functions.capture.atoms import is_atom
-from tracer.functions.capture.effects import is_pure_module
-from tracer.functions.capture.libraries import is_users_class, package_of
+from tracer.engines.xla.shardings import is_device_array
+from tracer.functions.state import comparing as by
+from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.effects import is_pure_module
+from tracer.functions.state.libraries import is_users_class, package_of
 from tracer.functions.wrappers import Transformed
 from tracer.tensor import Tensor, detach
 

@@ -11,8 +11,8 @@ import collections
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tracer.functions.capture import comparing as by
-from tracer.functions.capture.watch import Place, Watch, is_number
+from tracer.functions.state import comparing as by
+from tracer.functions.state.watch import Place, Watch, is_number
 
 _CONTAINERS = (dict, list, tuple)
 

@@ -11,7 +11,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from tracer.errors import Source
-from tracer.functions.capture.recompiling import nested_code
+from tracer.functions.routing.recompiling import nested_code
 
 
 class Names(NamedTuple):

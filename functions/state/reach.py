@@ -20,15 +20,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.errors import Source, TracerError, is_own_file
-from tracer.functions.capture import comparing as by
-from tracer.functions.capture import kinds
-from tracer.functions.capture.atoms import is_atom, same_atom
-from tracer.functions.capture.effects import Obstacle, is_pure_module, possible_effect
-from tracer.functions.capture.libraries import is_generated, is_users_class, is_users_function, is_users_module
-from tracer.functions.capture.lifting import Lift, Named, lift
-from tracer.functions.capture.names import names_in
-from tracer.functions.capture.recompiling import nested_code
-from tracer.functions.capture.watch import OBJECTS, ROOTS, Place, Watch, is_short_list
+from tracer.functions.routing.recompiling import nested_code
+from tracer.functions.state import comparing as by
+from tracer.functions.state import kinds
+from tracer.functions.state.atoms import is_atom, same_atom
+from tracer.functions.state.effects import Obstacle, is_pure_module, possible_effect
+from tracer.functions.state.libraries import is_generated, is_users_class, is_users_function, is_users_module
+from tracer.functions.state.lifting import Lift, Named, lift
+from tracer.functions.state.names import names_in
+from tracer.functions.state.watch import OBJECTS, ROOTS, Place, Watch, is_short_list
 from tracer.tensor import Tensor, is_traced
 
 MAX_PLACES = 100_000

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.errors import Source
-from tracer.functions.capture.comparing import always, number_kind, same_number_kind
+from tracer.functions.state.comparing import always, number_kind, same_number_kind
 from tracer.spec import Array
 
 START, ROOTS, OBJECTS = -1, 0, 1

@@ -14,8 +14,8 @@ from tracer.ops.elementwise import keep_op, select
 from tracer.ops.least_squares import pinv_op
 from tracer.ops.matrices import adjoint, as_column, as_row, conjugate
 from tracer.ops.shapes import swap_last
-from tracer.sizes import is_symbolic
 from tracer.spec import Array
+from tracer.values.sizes import is_symbolic
 
 
 def _at_constant_rank(g: Array, inverse: Array, a: Array) -> Array:

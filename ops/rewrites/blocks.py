@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.engines.generated import Program
+from tracer.engines.numpy.generated import Program
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import Op
 from tracer.ops.families import batch_elementwise

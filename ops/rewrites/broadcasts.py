@@ -11,7 +11,7 @@ from tracer.ops.families import batch_elementwise
 from tracer.ops.shapes import broadcast_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
-from tracer.snapshots import compact
+from tracer.values.snapshots import compact
 
 
 def _unbroadcast(rewriter: Rewriter, value: Value) -> Value:

@@ -13,7 +13,7 @@ from tracer.ops.indexing import add_at_op, getitem_op
 from tracer.ops.shapes import reshape_op, transpose_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
-from tracer.snapshots import compact
+from tracer.values.snapshots import compact
 
 
 def uniform_value(value: Value) -> Any:

@@ -18,7 +18,7 @@ from scipy import cluster, integrate, stats
 
 import tracer
 from tests.support import numeric_gradient
-from tracer.overrides import override_for
+from tracer.interop.overrides import override_for
 
 x = np.random.default_rng(0).uniform(0.5, 2, (7, 3))
 for f in (stats.gmean, stats.skew, stats.zscore, stats.variation, integrate.cumulative_simpson, cluster.vq.whiten):

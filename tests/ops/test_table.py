@@ -12,7 +12,7 @@ import tracer
 from tests.ops import samples  # noqa: F401
 from tests.ops.table import AWAITED, SAMPLES, normal
 from tests.support import assert_same, central_difference, replayed
-from tracer.overrides import OVERRIDES
+from tracer.interop.overrides import OVERRIDES
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.id)
 

@@ -13,7 +13,7 @@ import pytest
 import tracer
 from tests.support import assert_same, replayed
 from tracer.engines import current_engine, interface
-from tracer.engines.generated import numpy_source
+from tracer.engines.numpy.generated import numpy_source
 
 X = np.array([1.0, 2.0, 3.0])
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracer.errors import TracerError, TracerValueError
-from tracer.lazy import jax
+from tracer.interop.lazy import jax
 
 DEFAULT_TIMEOUT = 120.0  # seconds
 

@@ -15,7 +15,7 @@ from typing import Any
 from tracer.distributed import runtime
 from tracer.distributed.job import DEFAULT_TIMEOUT, DistributedError, job, seconds
 from tracer.errors import TracerError, TracerValueError
-from tracer.lazy import jax
+from tracer.interop.lazy import jax
 from tracer.settings import config
 
 _RETRY_SECONDS = 0.1

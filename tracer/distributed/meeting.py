@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.distributed.job import DistributedError, contact, job, seconds
-from tracer.engines.xla import is_device_array
+from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.storage import checkpoints
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tracer.lazy import LazyModule
+from tracer.interop.lazy import LazyModule
 
 _backends = LazyModule("jax._src.xla_bridge")
 _clusters = LazyModule("jax._src.clusters")

@@ -2,8 +2,8 @@
 
 from tracer.engines.auto import AutoEngine
 from tracer.engines.eager import EagerEngine
-from tracer.engines.generated import GraphEngine
 from tracer.engines.interface import Engine, current_engine, engine_named, executable, register_engine, use_engine
+from tracer.engines.numpy.generated import GraphEngine
 from tracer.engines.xla import XlaEngine
 
 __all__ = ["Engine", "current_engine", "engine_named", "executable", "register_engine", "use_engine"]

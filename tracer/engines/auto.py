@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracer.engines.interface import Engine, Executable, executable
-from tracer.engines.xla import is_device_array
+from tracer.engines.xla.shardings import is_device_array
 from tracer.graph import Graph
 from tracer.settings import config
 from tracer.spec import Array

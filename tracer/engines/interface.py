@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from tracer import plugins
 from tracer.graph import Graph
+from tracer.interop import plugins
 from tracer.settings import config, validators
 from tracer.spec import Array
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs
 from tracer.spec import Array, shape_of
 from tracer.tensor import Tensor, contexts_of, peek
+from tracer.values import trees
 
 
 class Axis(NamedTuple):

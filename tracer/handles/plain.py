@@ -12,9 +12,9 @@ import numpy as np
 
 from tracer.context import Attrs, Context, Handle, active
 from tracer.errors import TracerError
+from tracer.handles.views import View
 from tracer.spec import Array, Shaped
 from tracer.tensor import Tensor, is_plain, reveal
-from tracer.views import View
 
 if TYPE_CHECKING:
     from tracer.op import Op

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from tracer.context import Handle, floor
-from tracer.layouts import layout_of, with_layout
+from tracer.handles.layouts import layout_of, with_layout
 from tracer.spec import Array
 from tracer.tensor import peek
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer.context import Handle
 from tracer.errors import TracerTypeError
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
 from tracer.spec import Array
 
 _CPU = 1  # in the device types of DLPack

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import optree
 
-from tracer import trees
 from tracer.context import Attrs
-from tracer.exchange import is_pandas
+from tracer.interop.exchange import is_pandas
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach, is_traced, reveal
+from tracer.values import trees
 
 _REDUCTIONS = {name: getattr(np, f"nan{name}") for name in ("sum", "prod", "mean", "min", "max", "std", "var")}
 _TAKE_ARRAYS = frozenset({np.dot, np.vdot, np.inner, np.outer, np.einsum, np.where, np.linalg.norm, np.linalg.solve})

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tracer import labelled
 from tracer.context import Attrs
 from tracer.errors import TracerError
-from tracer.layouts import layouts_given, with_layout
-from tracer.plain import adopt, arrays_in, call_on_values, foreign_write
-from tracer.sizes import Size
+from tracer.handles.layouts import layouts_given, with_layout
+from tracer.handles.plain import adopt, arrays_in, call_on_values, foreign_write
+from tracer.interop import labelled
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach, is_traced, peek
+from tracer.values.sizes import Size
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-from tracer import plugins
 from tracer.graph import Graph
+from tracer.interop import plugins
 from tracer.settings import config, validators
 
 Transformation = Callable[[Graph], Graph]

@@ -8,10 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from tracer import trees
-from tracer.engines.xla import is_device_array
+from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerTypeError
-from tracer.exchange import from_dlpack, has_dlpack, is_pandas
+from tracer.interop.exchange import from_dlpack, has_dlpack, is_pandas
 from tracer.spec import Array
 from tracer.storage.archive import Archive, ArrayInfo, write_archive
 from tracer.storage.errors import BadFile, Malformed, brief, naming
@@ -20,6 +19,7 @@ from tracer.storage.locations import Options, Url
 from tracer.storage.structures import dotted, encode_structure, leaf_paths, rebuild
 from tracer.storage.values import decode_value, encode_value, too_deep
 from tracer.tensor import Tensor, reveal
+from tracer.values import trees
 
 
 def save(url: Url, tree: Any, *, storage_options: Options = None) -> None:

@@ -16,20 +16,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tracer import trees
 from tracer.context import Attrs
 from tracer.errors import Source
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
 from tracer.op import OPS, Op
 from tracer.settings import config
-from tracer.sizes import Quotient, Size
 from tracer.spec import PYTHON_DTYPES, Array, Shaped
 from tracer.storage.errors import Malformed, brief, expect
 from tracer.storage.graph_writer import tame
 from tracer.storage.header import dtype_named
 from tracer.storage.structures import count_leaves, rebuild
 from tracer.storage.values import decode_value
+from tracer.values import trees
+from tracer.values.sizes import Quotient, Size
 
 T = TypeVar("T")
 

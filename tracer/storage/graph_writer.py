@@ -11,12 +11,12 @@ import numpy as np
 from tracer.errors import Source, TracerTypeError
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import OPS
-from tracer.sizes import Quotient, Size, evaluate
-from tracer.snapshots import compact
 from tracer.spec import Array
 from tracer.storage.header import is_storable
 from tracer.storage.structures import encode_structure
 from tracer.storage.values import encode_value
+from tracer.values.sizes import Quotient, Size, evaluate
+from tracer.values.snapshots import compact
 
 LONGEST_NAME = 200
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracer.engines.lowering import failure_code, lower, refuse_long_doubles
-from tracer.engines.xla import XlaEngine, numpy_semantics
+from tracer.engines.xla import XlaEngine
+from tracer.engines.xla.lowering import failure_code, lower, refuse_long_doubles
+from tracer.engines.xla.program import numpy_semantics
 from tracer.errors import TracerError, TracerValueError
 from tracer.graph import Graph, Node
-from tracer.lazy import jax
+from tracer.interop.lazy import jax
 from tracer.passes import optimise
-from tracer.sizes import is_symbolic
 from tracer.spec import Array
+from tracer.values.sizes import is_symbolic
 
 
 def to_stablehlo(graph: Graph, platform: str) -> str:

@@ -11,10 +11,10 @@ from typing import Any
 
 import optree
 
-from tracer import trees
 from tracer.errors import TracerTypeError
 from tracer.storage.errors import Malformed, brief
 from tracer.storage.values import MAX_DEPTH, check_depth, decode_value, encode_value, too_deep
+from tracer.values import trees
 
 LEAF = "*"
 _FACTORIES = {"None": None, **{kind.__name__: kind for kind in (list, dict, set, int, float)}}

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 import tracer
 from tests.tracer.storage.support import SAMPLES, split
-from tracer.engines.generated import numpy_source
+from tracer.engines.numpy.generated import numpy_source
 from tracer.storage.archive import write_archive
 
 URL = "memory://tests/untrusted"

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.engines.buffers import Buffers
 from tracer.engines.interface import Engine, Executable
+from tracer.engines.numpy.buffers import Buffers
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.passes import optimise
 

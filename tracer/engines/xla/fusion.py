@@ -6,7 +6,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracer.graph import Graph, Value
-from tracer.lazy import lax
+from tracer.interop.lazy import lax
 from tracer.spec import Array
 
 DEEP = 100  # ops in a row

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.engines.fusion import deep_reductions, fence
-from tracer.engines.shardings import is_long_double
+from tracer.engines.xla.fusion import deep_reductions, fence
+from tracer.engines.xla.shardings import is_long_double
 from tracer.errors import TracerTypeError
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
-from tracer.lazy import jax, jnp
+from tracer.interop.lazy import jax, jnp
 from tracer.op import Checked
 from tracer.passes import optimise
-from tracer.snapshots import compact
 from tracer.spec import PYTHON_TYPES, Array
+from tracer.values.snapshots import compact
 
 _fallible: weakref.WeakSet[Graph] = weakref.WeakSet()
 """The subgraphs whose lowering has a failure flag."""

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tracer.engines.fusion import DEEP, deep_reductions, fence
+from tracer.engines.xla.fusion import DEEP, deep_reductions, fence
 from tracer.graph import Graph, Value
-from tracer.lazy import jnp
+from tracer.interop.lazy import jnp
 from tracer.spec import Array
 
 _WORTH_SHARING = 1 << 16  # bytes; a smaller result is quicker to copy

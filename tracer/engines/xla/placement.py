@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tracer import trees
-from tracer.engines.shardings import is_long_double
+from tracer.engines.xla.shardings import is_long_double
 from tracer.errors import TracerTypeError, TracerValueError
-from tracer.lazy import jax
+from tracer.interop.lazy import jax
 from tracer.settings import config, validators
 from tracer.tracing import as_operand
+from tracer.values import trees
 
 Device: TypeAlias = Any
 """A `jax.Device`. Users may also give a position in `devices()`, or a name such as `"gpu:1"`."""

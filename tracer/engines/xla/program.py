@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from tracer.engines.interface import Engine, Executable, executable
-from tracer.engines.lowering import failure_code, has_long_doubles, lower
-from tracer.engines.packing import Packing
-from tracer.engines.shardings import explicit_again, gathered, is_explicit, leader, placed_like
-from tracer.engines.shardings import is_device_array as is_device_array
-from tracer.engines.staging import staged
+from tracer.engines.xla.lowering import failure_code, has_long_doubles, lower
+from tracer.engines.xla.packing import Packing
+from tracer.engines.xla.shardings import explicit_again, gathered, is_explicit, leader, placed_like
+from tracer.engines.xla.shardings import is_device_array as is_device_array
+from tracer.engines.xla.staging import staged
 from tracer.graph import Constant, Graph, Value
 from tracer.guard import GuardFailed
-from tracer.lazy import jax
+from tracer.interop.lazy import jax
 from tracer.passes import optimise
 from tracer.settings import config
-from tracer.snapshots import compact
 from tracer.spec import Array
+from tracer.values.snapshots import compact
 
 # XLA's algebraic simplifier changes values (`log(exp(x))`, `x / c`), and its fused reductions drop NaN.
 # Products are not fused with their neighbours either, which is no faster and crashes jaxlib 0.10.0.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.lazy import jax
+from tracer.interop.lazy import jax
 from tracer.spec import Array
 
 

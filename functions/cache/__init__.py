@@ -1,0 +1,1 @@
+"""`function`: its signatures, its traces, and when it makes another."""

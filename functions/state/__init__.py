@@ -1,0 +1,1 @@
+"""The journal: what a function reads, stores and calls outside itself."""

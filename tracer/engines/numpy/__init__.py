@@ -1,0 +1,1 @@
+"""The `graph` engine, which generates NumPy source."""

@@ -1,0 +1,1 @@
+"""Where other libraries meet tensors: their functions, their arrays and their plug-ins."""
