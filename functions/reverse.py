@@ -88,6 +88,11 @@ def _unit_cotangent(recording: Recording, holomorphic: bool) -> Array:
             f"a gradient needs a scalar result, but the function returned {found}.",
             "Reduce it with np.sum or np.mean, pass has_aux=True for a pair, or use tracer.jacobian.",
         )
+    if spec.dtype.kind == "b":
+        raise TracerTypeError(
+            "a gradient needs a number, but the function returned a boolean.",
+            "Return the quantity that is compared, or pass the boolean along with has_aux=True.",
+        )
     if spec.dtype.kind == "c" and not holomorphic:
         raise TracerTypeError(
             "a gradient needs a real result, but the function returned a complex one.",

@@ -143,6 +143,17 @@ class Additive(Elementwise):
     fragile = False
 
 
+class Kinked(Elementwise):
+    """An elementwise op with a kink where its input is zero, or where its two inputs tie.
+
+    Each rule has a keyword `side`: for each element, 1 or -1 to take the slope on the side where the first
+    input is the greater or the lesser, or 0 for the mean of both. `None` is 0 throughout.
+    """
+
+    def leaning(self, side: Array) -> Elementwise:
+        return Elementwise(*(rule and functools.partial(rule, side=side) for rule in self.rules))
+
+
 class Linear(Gradient):
     """The rules are the transpose, and forward mode is the op itself."""
 

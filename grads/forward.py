@@ -11,6 +11,7 @@ from tracer.context import Attrs, Context, Handle, dispatch
 from tracer.grads.cotangents import split
 from tracer.grads.families import conformed
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
+from tracer.grads.saturation import FOLLOWED, Overflows, flattened_tangents
 from tracer.op import Op
 from tracer.plain import adopt
 from tracer.spec import Array, Shaped, shaped
@@ -18,19 +19,20 @@ from tracer.tensor import Tensor, detach
 
 
 class _Dual(Shaped):
-    __slots__ = ("tangent",)
+    __slots__ = ("overflows", "tangent")
     tangent: Array
+    overflows: Overflows
 
 
 class ForwardContext(Context):
-    def pair(self, value: Array, tangent: Array | None) -> Array:
+    def pair(self, value: Array, tangent: Array | None, overflows: Overflows = ()) -> Array:
         """`value` with a tangent. Where that is zero, there is nothing to follow."""
         value = detach(value)
         spec = shaped(value)
         if tangent is None or spec.dtype.kind not in "fc":
             return adopt(value.copy("K")) if type(value) is np.ndarray else value
         dual = _Dual(spec.shape, spec.dtype, spec.weak)
-        dual.tangent = conformed(tangent, spec)
+        dual.tangent, dual.overflows = conformed(tangent, spec), overflows
         return Tensor(self, value, dual)
 
     def split(self, value: Array) -> tuple[Array, Array | None]:
@@ -50,15 +52,19 @@ class ForwardContext(Context):
         outs = out if op.multiple else (out,)
         gradient = gradient_of(op)
         pushed = [None] * len(outs)
+        overflows: Overflows = ()
         if any(shaped(part).dtype.kind in "fc" for part in outs):
             if gradient is None:
                 raise missing_rule(op)
             if any(t is not None and gradient.needs(i) is not None for i, t in enumerate(tangents)):
                 with np.errstate(all="ignore"):
-                    tangent = gradient.carry(op, tangents, out, values, attrs)
+                    carried: Sequence[Any] = tangents
+                    if op.name in FOLLOWED:
+                        inherited = [arg._spec.overflows if self.owns(arg) else () for arg in args]
+                        carried, overflows = flattened_tangents(op, gradient, tangents, out, inherited)
+                    tangent = gradient.carry(op, carried, out, values, attrs)
                 pushed = tangent if op.multiple else [tangent]
-        results = tuple(map(self.pair, outs, pushed))
-        return results if op.multiple else results[0]
+        return tuple(map(self.pair, outs, pushed)) if op.multiple else self.pair(out, pushed[0], overflows)
 
     def reveal(self, tensor: Handle, escape: str | None) -> Array:
         if escape is not None:

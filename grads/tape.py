@@ -11,7 +11,11 @@ from tracer.context import Attrs, Context, Handle, dispatch
 from tracer.errors import Source, blamed, user_source
 from tracer.grads.cotangents import Masked, Scattered, masked, split
 from tracer.grads.families import Gradient, Parents, Slot, conformed, dense
+from tracer.grads.records import Record
+from tracer.grads.refining import refine
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
+from tracer.grads.saturation import FOLLOWED, Overflows, flattened_tangents
+from tracer.grads.ties import COMPARISONS, Comparison
 from tracer.op import Op
 from tracer.ops.casts import cast
 from tracer.ops.indexing import add_at_op
@@ -20,8 +24,6 @@ from tracer.plain import adopt
 from tracer.snapshots import Snapshots
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, current, detach
-
-Record = tuple[Op, Gradient | None, Any, Any, list[Array], Attrs, Parents, Source | None]
 
 
 class TapeContext(Context):
@@ -34,6 +36,7 @@ class TapeContext(Context):
         super().__init__()
         self._always_needed = -1 if keep_all else 0
         self.records: list[Record] = []
+        self._comparisons: list[Comparison] = []
         self._snapshots = Snapshots()
 
     def follow(self, value: Array, fragile: bool = False) -> Tensor:
@@ -54,6 +57,8 @@ class TapeContext(Context):
                     needs |= bits
                     fragile |= arg._spec.fragile
                     parents.append((i, arg._spec))
+                elif op.name in COMPARISONS and (i == 0 or op.name == "copysign" or not self.owns(args[0])):
+                    self._note_comparison(op, args)
         saved = None
         if gradient is None or gradient.run is None:
             out = dispatch(op, values, attrs)
@@ -95,6 +100,14 @@ class TapeContext(Context):
         self.records.append((op, gradient, slot, saved, values, attrs, parents, source))
         return result
 
+    def _note_comparison(self, op: Op, args: Sequence[Array]) -> None:
+        slots, values = [], []
+        for arg in args:
+            owned = type(arg) is Tensor and arg._context is self
+            slots.append(arg._spec if owned else None)
+            values.append(arg._data if owned else self._kept(detach(arg)))
+        self._comparisons.append(Comparison(op.name, slots, values))
+
     def _result(self, out: Array, parents: Parents, fragile: bool) -> Array:
         if parents and shaped(out).dtype.kind in "fc":
             return self.follow(out, fragile)
@@ -114,18 +127,22 @@ class TapeContext(Context):
     ) -> list[Any]:
         """The cotangent of each input slot: an array of its shape, a `Masked` one, or `None`.
         Unless `keep`, values are freed as the pass goes by them."""
-        totals = _Totals()
+        totals, seeds = _Totals(), []
         for output, cotangent in zip(outputs, cotangents, strict=True):
             if type(output) is Tensor and output._view is not None:
                 output._view.refresh(output)
             if cotangent is not None and self.owns(output):
                 totals.add(output._spec, cotangent)
+                seeds.append((output._spec, cotangent))
         records = self.records.copy() if keep else self.records
         wanted, pending, outer = set(inputs), totals.pending, blamed.get()
         found: dict[Slot, Any] = {}
         try:
             # Dead elements compute NaN before they are zeroed, which is nothing to warn about.
             with np.errstate(all="ignore"):
+                refine(records, self._comparisons, wanted, seeds)
+                if not keep:
+                    self._comparisons.clear()
                 while records:
                     op, gradient, slot, out, values, attrs, parents, source = records.pop()
                     if type(slot) is tuple:
@@ -151,17 +168,24 @@ class TapeContext(Context):
     def forward(self, inputs: Sequence[Slot], tangents: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         """The tangent of each output, or `None`, without running the function again. Needs `keep_all`."""
         pushed = dict(zip(inputs, tangents, strict=True))
-        outer = blamed.get()
+        overflows: dict[Slot, Overflows] = {}
+        records, outer = self.records.copy(), blamed.get()
         try:
             with np.errstate(all="ignore"):
-                for op, gradient, slot, out, values, attrs, parents, source in self.records:
+                refine(records, self._comparisons, set(inputs))
+                for op, gradient, slot, out, values, attrs, parents, source in records:
                     incoming = {i: pushed[parent] for i, parent in parents if pushed.get(parent) is not None}
                     if not incoming:
                         continue
                     if gradient is None:
                         raise missing_rule(op, source)
                     blamed.set(source or outer)
-                    result = gradient.carry(op, [incoming.get(i) for i in range(len(values))], out, values, attrs)
+                    aligned: Sequence[Any] = [incoming.get(i) for i in range(len(values))]
+                    if op.name in FOLLOWED:
+                        behind = {i: overflows.get(parent, ()) for i, parent in parents}
+                        inherited = [behind.get(i, ()) for i in range(len(values))]
+                        aligned, overflows[slot] = flattened_tangents(op, gradient, aligned, out, inherited)
+                    result = gradient.carry(op, aligned, out, values, attrs)
                     for part, tangent in zip(slot, result, strict=True) if op.multiple else [(slot, result)]:
                         if tangent is not None and type(part) is Slot:
                             pushed[part] = conformed(tangent, part)

@@ -6,13 +6,13 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.ops.casts import asarray, cast
+from tracer.ops.casts import asarray, cast, known
 from tracer.ops.elementwise import select
-from tracer.ops.special import betaln, gammaln, log_ndtr, ndtr, ndtri, xlog1py, xlogy
+from tracer.ops.special import betaln, gammaln, log_ndtr, ndtr, ndtri, split_power, xlog1py, xlogy
 from tracer.overrides import implements
 from tracer.spec import Array
 
@@ -21,49 +21,73 @@ Formula = Callable[..., Array]
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
-def _supported(inside: Array, log_density: Array) -> Array:
-    return select(inside, log_density, -np.inf)
+class _Density(NamedTuple):
+    """`exp(rest) * z**lower * (1 - z)**upper` where `inside`, and zero elsewhere.
+
+    The powers are apart because at an end of the support they have slopes that their logarithms have lost.
+    For a count, `z` is its probability or its rate.
+    """
+
+    rest: Array
+    inside: Array = None
+    lower: Array = None
+    upper: Array = None
+
+    def logarithm(self, z: Array) -> Array:
+        total = self.rest
+        if self.lower is not None:
+            total = total + xlogy(self.lower, z)
+        if self.upper is not None:
+            total = total + xlog1py(self.upper, -z)
+        return total if self.inside is None else select(self.inside, total, -np.inf)
+
+    def value(self, offset: Array, scale: Array) -> Array:
+        """The density at `z = offset / scale`. At `z = 0` it is flat in the scale, however steep in the offset."""
+        total, factors = self.rest - np.log(scale), []
+        if self.lower is not None:
+            logarithm, factor = split_power(offset, self.lower)
+            total, factors = total + logarithm - self.lower * np.log(scale), [factor]
+        if self.upper is not None:
+            logarithm, factor = split_power(-offset / scale, self.upper, plus_one=True)
+            total, factors = total + logarithm, [*factors, factor]
+        result = math.prod(factors, start=np.exp(total))
+        return result if self.inside is None else select(self.inside, result, 0.0)
 
 
 def _is_count(k: Array) -> Array:
     return (k >= 0) & (np.floor(k) == k)
 
 
-def _lognormal(z: Array, s: Array) -> Array:
-    return _supported(z > 0, -0.5 * (np.log(z) / s) ** 2 - np.log(s * z) - _LOG_ROOT_TAU)
-
-
-def _student(z: Array, df: Array) -> Array:
+def _student(z: Array, df: Array) -> _Density:
     finite = -betaln(0.5 * df, 0.5) - 0.5 * np.log(df) - 0.5 * (df + 1) * np.log1p(z * z / df)
-    return select(np.isinf(df), -0.5 * z * z - _LOG_ROOT_TAU, finite)
+    return _Density(select(np.isinf(df), -0.5 * z * z - _LOG_ROOT_TAU, finite))
 
 
-def _binomial(k: Array, n: Array, p: Array) -> Array:
-    ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
-    return _supported(_is_count(k) & (k <= n), ways + xlogy(k, p) + xlog1py(n - k, -p))
+def _binomial(k: Array, n: Array, p: Array) -> _Density:
+    return _Density(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1), _is_count(k) & (k <= n), k, n - k)
 
 
-# The log density of the standardised variable, given shape parameters that are all positive.
+# The density of the standardised variable, given shape parameters that are all positive.
 _CONTINUOUS: dict[str, Formula] = {
-    "norm": lambda z: -0.5 * z * z - _LOG_ROOT_TAU,
-    "laplace": lambda z: -abs(z) - math.log(2),
-    "cauchy": lambda z: -2 * np.log(np.hypot(1, z)) - math.log(math.pi),
-    "logistic": lambda z: -np.logaddexp(0, z) - np.logaddexp(0, -z),
-    "expon": lambda z: _supported(z >= 0, -z),
-    "uniform": lambda z: _supported((z >= 0) & (z <= 1), 0.0),
-    "gamma": lambda z, a: _supported(z >= 0, xlogy(a - 1, z) - z - gammaln(a)),
-    "beta": lambda z, a, b: _supported((z >= 0) & (z <= 1), xlogy(a - 1, z) + xlog1py(b - 1, -z) - betaln(a, b)),
-    "chi2": lambda z, df: _supported(z >= 0, xlogy(df / 2 - 1, z / 2) - z / 2 - gammaln(df / 2) - math.log(2)),
-    "invgamma": lambda z, a: _supported(z > 0, -(a + 1) * np.log(z) - 1 / z - gammaln(a)),
-    "weibull_min": lambda z, c: _supported(z >= 0, np.log(c) + xlogy(c - 1, z) - z**c),
-    "halfnorm": lambda z: _supported(z >= 0, -0.5 * z * z + math.log(2) - _LOG_ROOT_TAU),
-    "lognorm": _lognormal,
+    "norm": lambda z: _Density(-0.5 * z * z - _LOG_ROOT_TAU),
+    "laplace": lambda z: _Density(-abs(z) - math.log(2)),
+    "cauchy": lambda z: _Density(-2 * np.log(np.hypot(1, z)) - math.log(math.pi)),
+    "logistic": lambda z: _Density(-np.logaddexp(0, z) - np.logaddexp(0, -z)),
+    "expon": lambda z: _Density(-z, z >= 0),
+    "uniform": lambda z: _Density(0.0, (z >= 0) & (z <= 1)),
+    "gamma": lambda z, a: _Density(-z - gammaln(a), z >= 0, a - 1),
+    "beta": lambda z, a, b: _Density(-betaln(a, b), (z >= 0) & (z <= 1), a - 1, b - 1),
+    "chi2": lambda z, df: _Density(-z / 2 - gammaln(df / 2) - df / 2 * math.log(2), z >= 0, df / 2 - 1),
+    "invgamma": lambda z, a: _Density(-(a + 1) * np.log(z) - 1 / z - gammaln(a), z > 0),
+    "weibull_min": lambda z, c: _Density(np.log(c) - z**c, z >= 0, c - 1),
+    "halfnorm": lambda z: _Density(-0.5 * z * z + math.log(2) - _LOG_ROOT_TAU, z >= 0),
+    "lognorm": lambda z, s: _Density(-0.5 * (np.log(z) / s) ** 2 - np.log(s * z) - _LOG_ROOT_TAU, z > 0),
     "t": _student,
 }
 
-# The log probability of a count, and which shape parameters are valid.
+# The probability of a count, and which shape parameters are valid.
 _DISCRETE: dict[str, tuple[Formula, Formula]] = {
-    "poisson": (lambda k, mu: _supported(_is_count(k), xlogy(k, mu) - gammaln(k + 1) - mu), lambda mu: mu >= 0),
+    "poisson": (lambda k, mu: _Density(-gammaln(k + 1) - mu, _is_count(k), k), lambda mu: mu >= 0),
     "binom": (_binomial, lambda n, p: _is_count(n) & (p >= 0) & (p <= 1)),
     "bernoulli": (lambda k, p: _binomial(k, 1.0, p), lambda p: (p >= 0) & (p <= 1)),
 }
@@ -90,21 +114,34 @@ def _nan_unless(valid: Array, result: Array) -> Array:
     return result * select(valid, 1.0, np.nan)
 
 
-def _continuous(standard: Formula, x: Array, *parameters: Array) -> Array:
+def _may_be_infinite(x: Array) -> bool:
+    infinite = known(np.isinf(x))
+    return infinite is None or bool(np.any(infinite))
+
+
+def _continuous(standard: Formula, log: bool, x: Array, *parameters: Array) -> Array:
     *shapes, loc, scale = parameters
-    z = (x - loc) / scale
+    offset = x - loc
+    z = offset / scale
     valid = functools.reduce(np.logical_and, [p > 0 for p in (*shapes, scale)], ~np.isnan(z))
-    return _nan_unless(valid, standard(z, *shapes) - np.log(scale))
+    if log:
+        return _nan_unless(valid, standard(z, *shapes).logarithm(z) - np.log(scale))
+    result = standard(z, *shapes).value(offset, scale)
+    if _may_be_infinite(x):  # the density there is zero whatever the parameters
+        result = select(np.isinf(x) & (result == 0), 0.0, result)
+    return _nan_unless(valid, result)
 
 
-def _discrete(standard: Formula, valid: Formula, k: Array, *parameters: Array) -> Array:
+def _discrete(standard: Formula, valid: Formula, log: bool, k: Array, *parameters: Array) -> Array:
     *shapes, loc = parameters
-    return _nan_unless(valid(*shapes) & ~np.isnan(k - loc), standard(k - loc, *shapes))
+    density = standard(k - loc, *shapes)
+    result = density.logarithm(shapes[-1]) if log else density.value(shapes[-1], 1.0)
+    return _nan_unless(valid(*shapes) & ~np.isnan(k - loc), result)
 
 
-def _register_density(name: str, method: str, log_density: Formula, parameters: list[str], **defaults: float) -> None:
-    _register(f"{name}.log{method}", log_density, parameters, **defaults)
-    _register(f"{name}.{method}", lambda *args: np.exp(log_density(*args)), parameters, **defaults)
+def _register_density(name: str, method: str, density: Formula, parameters: list[str], **defaults: float) -> None:
+    _register(f"{name}.log{method}", functools.partial(density, True), parameters, **defaults)
+    _register(f"{name}.{method}", functools.partial(density, False), parameters, **defaults)
 
 
 def _shapes(formula: Formula) -> list[str]:
@@ -118,7 +155,13 @@ for _name, (_formula, _valid) in _DISCRETE.items():
 
 
 def _normal_tail(area: Formula, side: int) -> Formula:
-    return lambda x, loc, scale: _nan_unless(scale > 0, area(side * (x - loc) / scale))
+    def tail(x: Array, loc: Array, scale: Array) -> Array:
+        z = (x - loc) / scale
+        if _may_be_infinite(x):  # an open end stays where it is, whatever the parameters
+            z = select(np.isinf(x) & np.isinf(z), x, z)
+        return _nan_unless(scale > 0, area(z if side > 0 else -z))
+
+    return tail
 
 
 def _normal_quantile(side: int) -> Formula:

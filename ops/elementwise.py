@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer.lazy import jnp, lax
 from tracer.op import Checked, Op
-from tracer.ops.casts import cast, imag_op, operand, real_op, strong
+from tracer.ops.casts import cast, imag_op, known, operand, real_op, strong
 from tracer.ops.families import LazyUfunc, elementwise
 from tracer.ops.ufuncs import implements_ufunc
 from tracer.overrides import implements
@@ -170,6 +170,8 @@ keep_op = elementwise("keep", _keep, xla=lambda x, live: jnp.where(live, x, np.z
 
 
 def _divide_or_zero(x: Array, y: Array) -> Array:
+    if np.count_nonzero(y) == np.size(y):
+        return np.divide(x, y)
     return _keep(np.divide(x, np.where(y == 0, 1, y)), y != 0)
 
 
@@ -202,6 +204,38 @@ if_defined = elementwise(
     "if_defined", _if_defined, xla=lambda slope, value: jnp.where(jnp.isnan(value), np.nan, slope), fresh=False
 )
 """A slope, or NaN where the function's value is: `1 / (1 + x)` goes on beyond the domain of `log1p`."""
+
+
+def _zero_wins(product: Array, factor: Array) -> Array:
+    undefined = np.isnan(product)
+    if np.shape(factor) in (undefined.shape, ()) and not np.count_nonzero(undefined):
+        return product
+    return _keep(product, ~(undefined & (factor == 0)))
+
+
+zero_wins = elementwise(
+    "zero_wins",
+    _zero_wins,
+    xla=lambda product, factor: jnp.where(jnp.isnan(product) & (factor == 0), 0, product),
+    fresh=False,
+)
+"""A product of `factor` and something else, with zero in place of the NaN that zero times infinity gives."""
+
+
+def _tie_share(g: Array, mine: Array, other: Array, share: Array) -> Array:
+    apart = np.less(mine, other) | np.greater(mine, other)
+    if np.shape(g) == apart.shape and not np.shape(share) and np.count_nonzero(apart) == apart.size:
+        return g
+    weights = np.where(apart, 1, np.where(mine == other, share, np.nan))
+    return g * weights.astype(g.dtype)
+
+
+def _lower_tie_share(g: Array, mine: Array, other: Array, share: Array) -> Array:
+    return g * jnp.where(mine == other, share, jnp.where(jnp.isnan(mine) | jnp.isnan(other), np.nan, 1))
+
+
+tie_share = elementwise("tie_share", _tie_share, xla=_lower_tie_share, fresh=False)
+"""`g` where `mine` and `other` differ, its `share` where they tie, and NaN where either is."""
 
 
 _CANCELS = 1 / 64  # below this, `1 - y * y` has lost six bits
@@ -252,13 +286,20 @@ def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
 
 @implements("numpy.clip")
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
-    result = strong(operand(a))
+    result, limits = strong(operand(a)), []
     for bound, limit in ((np.maximum, a_min if min is None else min), (np.minimum, a_max if max is None else max)):
         if type(limit) is int and result.dtype.kind in "iu":  # NumPy accepts bounds that the dtype cannot hold
             limit = int(np.clip(limit, np.iinfo(result.dtype).min, np.iinfo(result.dtype).max))
         if limit is not None:
-            result = bound(result, operand(limit))
-    return result
+            limits.append(operand(limit))
+            result = bound(result, limits[-1])
+    if len(limits) < 2 or result.dtype.kind != "f":
+        return result
+    # Between equal bounds the result is the bound, and `a` has no share in it even where it ties with both.
+    closed = limits[0] == limits[1]
+    if known(closed) is not None and not np.count_nonzero(known(closed)):
+        return result
+    return select(closed & (result == limits[1]), limits[1], result)[()]
 
 
 @implements("numpy.angle")

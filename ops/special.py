@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer.lazy import LazyModule, jnp, lax
 from tracer.op import Checked, Op
-from tracer.ops.casts import asarray, cast
+from tracer.ops.casts import asarray, cast, known
 from tracer.ops.elementwise import select, ufunc_op
 from tracer.ops.families import elementwise
 from tracer.ops.ufuncs import implements_ufunc
@@ -114,6 +114,19 @@ polygamma = elementwise("polygamma", lambda n, x: special.polygamma(n, x)[()])
 
 implements_ufunc("scipy.special.psi")(digamma)
 implements("scipy.special.polygamma")(lambda n, x: polygamma(asarray(n), asarray(x)))
+
+
+def split_power(base: Array, exponent: Array, plus_one: bool = False) -> tuple[Array, Array]:
+    """`base ** exponent`, or `(1 + base) ** exponent`, as a logarithm and a factor for its exponential.
+
+    The factor is 1 except where the base vanishes, since no slope can be recovered from the logarithm of zero.
+    """
+    times_log = xlog1py if plus_one else xlogy
+    edge = np.equal(base, -1 if plus_one else 0)
+    if known(edge) is not None and not np.count_nonzero(known(edge)):
+        return times_log(exponent, base), 1.0
+    factor = select(edge, 1 + base if plus_one else base, 1) ** exponent
+    return times_log(exponent, select(edge, 0 if plus_one else 1, base)), select(edge, factor, 1)
 
 
 def _as_in_numpy(name: str) -> Callable[[Array], Array]:

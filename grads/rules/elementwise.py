@@ -8,15 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from tracer.grads.cotangents import only
-from tracer.grads.families import FLAT, Additive, Elementwise, Gradient, widened
+from tracer.grads.cotangents import conjugated, only
+from tracer.grads.families import FLAT, Additive, Elementwise, Gradient, Kinked, widened
+from tracer.grads.magnitudes import HALF_SQUARES
 from tracer.grads.registry import define
 from tracer.ops.activations import sigmoid_op
-from tracer.ops.casts import cast, known
-from tracer.ops.elementwise import abs_slope, divide_or_zero, gap_op, if_defined, select, tanh_slope
+from tracer.ops.casts import cast, known, stop_gradient_op
+from tracer.ops.elementwise import abs_slope, divide_or_zero, gap_op, if_defined, keep_op, select, tanh_slope, tie_share
 from tracer.spec import Array, shape_of, shaped
+from tracer.tensor import is_traced
 
 _LN2, _LN10 = math.log(2), math.log(10)
+
+
+def _constant(x: Array) -> Array:
+    """`x` for a rule to compare. An outer tape would otherwise take sides by that comparison."""
+    return stop_gradient_op(x) if is_traced(x) else x
 
 
 def _power_base(g: Array, _out: Array, x: Array, y: Array) -> Array:
@@ -32,12 +39,17 @@ def _power_base(g: Array, _out: Array, x: Array, y: Array) -> Array:
 
 
 def _power_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
-    base = select((x == 0) & (np.real(y) > 0), 1, x)
+    base = select((out == 0) & (np.real(_constant(x)) >= 0), 1, x)  # zero or infinity, to a power that makes it vanish
     return g * out * np.log(cast(base, shaped(out).dtype))
 
 
-def _absolute(g: Array, out: Array, x: Array) -> Array:
-    return g * (divide_or_zero(np.conjugate(x), out) if shaped(x).dtype.kind == "c" else abs_slope(x))
+def _abs_slope(x: Array, side: Array | None) -> Array:
+    slope = abs_slope(x)
+    return slope if side is None else slope + keep_op(cast(side, slope.dtype), np.equal(x, 0))
+
+
+def _absolute(g: Array, out: Array, x: Array, *, side: Array | None = None) -> Array:
+    return g * (divide_or_zero(np.conjugate(x), out) if shaped(x).dtype.kind == "c" else _abs_slope(x, side))
 
 
 def _sign(g: Array, out: Array, x: Array) -> Array:
@@ -51,13 +63,29 @@ def _sign_tangent(tangents: Any, out: Array, x: Array) -> Array:
     return 1j * out * np.imag(tangents[0] / x) if out.dtype.kind == "c" else None
 
 
-def _extreme(loses: Callable[[Array, Array], Array]) -> Elementwise:
-    """Ties share equally."""
+def _extreme(loses: np.ufunc, skips_nan: bool) -> Kinked:
+    """Ties share equally, unless a side is taken."""
 
-    def share(g: Array, mine: Array, other: Array) -> Any:
-        return only(select(mine == other, 0.5 * g, g), np.logical_not(loses(mine, other)))
+    def share(g: Array, mine: Array, other: Array, side: Array | None) -> Any:
+        mine, other = _constant(mine), _constant(other)
+        lost, weight = loses(mine, other), np.float16(0.5)
+        if side is not None:
+            weight = 0.5 + 0.5 * cast(side if loses is np.less else -side, np.float16)
+            lost = lost | (np.equal(mine, other) & (weight == 0))
+        if not skips_nan:
+            return only(tie_share(g, mine, other, weight), np.logical_not(lost))
+        alone = np.isnan(mine) != np.isnan(other)
+        return only(select(alone, g, tie_share(g, mine, other, weight)), ~(lost | (alone & np.isnan(mine))))
 
-    return Elementwise(lambda g, _out, x, y: share(g, x, y), lambda g, _out, x, y: share(g, y, x))
+    return Kinked(
+        lambda g, _out, x, y, *, side=None: share(g, x, y, side),
+        lambda g, _out, x, y, *, side=None: share(g, y, x, None if side is None else -side),
+    )
+
+
+def _magnitude(name: str, gradient: Gradient, half_square: Gradient) -> None:
+    define(name, gradient)
+    HALF_SQUARES[gradient] = half_square
 
 
 def _log_sum(log_base: float) -> Elementwise:
@@ -80,10 +108,11 @@ def _other_leg(x: Array, angle: Array, of_angle: np.ufunc) -> Array:
     return of_angle(angle) if shaped(x).dtype.kind == "c" else np.sqrt((1 - x) * (1 + x))
 
 
+# Those that can overflow keep `out` even if they do not read it, for `grads/saturation.py` to look at.
 _SLOPES: dict[str, Callable[..., Any]] = {
     "exp": lambda g, out, _x: g * out,
     "exp2": lambda g, out, _x: g * out * _LN2,
-    "expm1": lambda g, _out, x: g * np.exp(x),
+    "expm1": lambda g, out, x: g * np.exp(x),
     "log": lambda g, out, x: if_defined(g / x, out),
     "log2": lambda g, out, x: if_defined(g / x / _LN2, out),
     "log10": lambda g, out, x: if_defined(g / x / _LN10, out),
@@ -98,14 +127,12 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "arcsin": lambda g, out, x: g / _other_leg(x, out, np.cos),
     "arccos": lambda g, out, x: -g / _other_leg(x, out, np.sin),
     "arctan": lambda g, _out, x: g / (1 + x * x),
-    "sinh": lambda g, _out, x: g * np.cosh(x),
-    "cosh": lambda g, _out, x: g * np.sinh(x),
+    "sinh": lambda g, out, x: g * np.cosh(x),
+    "cosh": lambda g, out, x: g * np.sinh(x),
     "tanh": lambda g, out, x: g * tanh_slope(x, out),
     "arcsinh": lambda g, out, _x: g / np.cosh(out),
     "arccosh": lambda g, _out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     "arctanh": lambda g, out, x: if_defined(g / ((1 - x) * (1 + x)), out),
-    "absolute": _absolute,
-    "fabs": _absolute,
     "abs_slope": lambda g, _out, x: g * select(x == 0, np.nan, 0.0),
 }
 for _name, _rule in _SLOPES.items():
@@ -120,6 +147,8 @@ for _name, _factor in {
     define(_name, Additive(lambda g, _out, _x, *, factor=_factor: g * factor))
 
 for _name in ("floor", "ceil", "trunc", "rint", "floor_divide", "spacing", "stop_gradient"):
+    define(_name, FLAT)
+for _name in ("less", "less_equal", "greater", "greater_equal", "signbit"):
     define(_name, FLAT)
 
 define("add", Additive(lambda g, *_: g, lambda g, *_: g))
@@ -149,18 +178,29 @@ define(
         widened(lambda g, _out, y, x: _over_radius(g, -y, x, y)),
     ),
 )
-define(
+_magnitude(
     "hypot",
     Elementwise(lambda g, out, x, _y: g * divide_or_zero(x, out), lambda g, out, _x, y: g * divide_or_zero(y, out)),
+    Elementwise(lambda g, _out, x, _y: g * x, lambda g, _out, _x, y: g * y),
 )
-define("copysign", Elementwise(lambda g, _out, x, y: g * abs_slope(x) * np.copysign(1, y), None))
+for _name in ("absolute", "fabs"):
+    _magnitude(_name, Kinked(_absolute), Elementwise(lambda g, _out, x: g * conjugated(x)))
+_magnitude(
+    "square_root",
+    Elementwise(lambda g, out, _x: g * divide_or_zero(out.dtype.type(0.5), out)),
+    Additive(lambda g, *_: 0.5 * g),
+)
+_magnitude("deviation", Elementwise(lambda g, out, _x: divide_or_zero(0.5 * g, out)), Additive(lambda g, *_: 0.5 * g))
+define("copysign", Kinked(lambda g, _out, x, y, *, side=None: g * _abs_slope(x, side) * np.copysign(1, y), None))
 define("heaviside", Additive(None, lambda g, _out, x, _y: only(g, x == 0)))
 define("ldexp", Elementwise(lambda g, _out, _x, n: np.ldexp(g, n), None))
 define("frexp", Gradient(lambda g, out, _x: np.ldexp(g[0], -out[1])))
-define("maximum", _extreme(np.less))
-define("minimum", _extreme(np.greater))
-define("fmax", _extreme(lambda mine, other: np.less(mine, other) | (np.isnan(mine) & ~np.isnan(other))))
-define("fmin", _extreme(lambda mine, other: np.greater(mine, other) | (np.isnan(mine) & ~np.isnan(other))))
+define("maximum", _extreme(np.less, skips_nan=False))
+define("minimum", _extreme(np.greater, skips_nan=False))
+define("fmax", _extreme(np.less, skips_nan=True))
+define("fmin", _extreme(np.greater, skips_nan=True))
+define("tie_share", Elementwise(lambda g, _out, _g, mine, other, share: tie_share(g, mine, other, share)))
+define("zero_wins", Additive(lambda g, _out, product, factor: only(g, ~(np.isnan(product) & (factor == 0)))))
 define("where", Additive(None, lambda g, _out, c, *_: only(g, c), lambda g, _out, c, *_: only(g, np.logical_not(c))))
 define("keep", Additive(lambda g, _out, _x, live: only(g, live), None))
 define("sign", Gradient(_sign, jvp=_sign_tangent))

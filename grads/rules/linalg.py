@@ -97,5 +97,4 @@ define(
     ),
 )
 define("cholesky", Gradient(_cholesky, jvp=_cholesky_tangent))
-define("square_root", Elementwise(lambda g, out, _x: g * divide_or_zero(out.dtype.type(0.5), out)))
 define("root", Elementwise(lambda g, out, x, degree: g * divide_or_zero(out, degree * x), _root_degree))

@@ -73,11 +73,13 @@ def _digamma_step(a: Array, b: Array) -> Array:
 
 
 def _gamma_density(a: Array, x: Array) -> Array:
-    return np.exp(sp.xlogy(a - 1.0, x) - x - sp.gammaln(a))
+    logarithm, factor = sp.split_power(x, a - 1.0)
+    return select(x == np.inf, 0, np.exp(logarithm - x - sp.gammaln(a)) * factor)
 
 
 def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    return np.exp(sp.xlogy(a - 1.0, x) + sp.xlog1py(b - 1.0, -x) - sp.betaln(a, b))
+    (left, at_zero), (right, at_one) = sp.split_power(x, a - 1.0), sp.split_power(-x, b - 1.0, plus_one=True)
+    return np.exp(left + right - sp.betaln(a, b)) * at_zero * at_one
 
 
 def _quotient(x: Array, y: Array) -> Array:

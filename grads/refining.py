@@ -1,0 +1,36 @@
+"""Refinements: where one rule alone misses a derivative that exists, its neighbours on the tape supply it.
+
+They run before a pass over the tape and replace some records' rules, so recording an op costs nothing more.
+What they decide from values, they decide only for values that are not traced, and only to save work.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tracer.grads import jumps, magnitudes, missing_cells, saturation, ties
+from tracer.grads.families import Slot
+from tracer.grads.records import Record
+
+
+def refine(
+    records: list[Record],
+    comparisons: Sequence[ties.Comparison],
+    sources: Collection[Slot],
+    seeds: Sequence[tuple[Slot, Any]] = (),
+) -> None:
+    """Refine `records` in place. `sources` are the slots that derivatives are taken with respect to.
+    For a backward pass, `seeds` pairs the slots of the results with their cotangents."""
+    names = {op.name for op in {record[0] for record in records}}
+    if "sign" in names or (comparisons and not names.isdisjoint(ties.KINKS)):
+        sides = ties.Sides(records, comparisons)
+        ties.take_sides(records, sides)
+        if "sign" in names:
+            jumps.add_jumps(records, sides)
+    if seeds and "matmul" in names:
+        missing_cells.mask_products(records, seeds, names)
+    if seeds and not names.isdisjoint(saturation.WATCHED):
+        saturation.keep_zeros(records, [slot for slot, _ in seeds])
+    if not names.isdisjoint(magnitudes.MAGNITUDES) and not names.isdisjoint(magnitudes.POWERS):
+        magnitudes.bypass_roots(records, sources)
