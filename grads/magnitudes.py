@@ -39,6 +39,8 @@ def bypass_roots(records: list[Record], sources: Collection[Slot]) -> None:
                 step = Step(*record)
                 if (exponent := _exponent(step, origins)) is not None:
                     *inserted[i], records[i] = _through_half_square(step, exponent, magnitudes)
+                elif steps := _as_scaled_square(step, magnitudes, origins):
+                    *inserted[i], records[i] = steps
                 elif depths.get(parent, 0) < _MOST_SCALINGS and _scales(step, magnitudes) and step.slot not in sources:
                     magnitudes[step.slot], depths[step.slot] = step, depths.get(parent, 0) + 1
                 break
@@ -78,6 +80,27 @@ def _through_half_square(power: Step, exponent: float, magnitudes: dict[Slot, St
 
     family = Additive if exponent == 2 else Elementwise
     return [*steps, power._replace(gradient=family(rule), parents=[(0, steps[-1].slot)])]
+
+
+def _as_scaled_square(product: Step, magnitudes: dict[Slot, Step], origins: Origins) -> list[Step]:
+    """The steps for `k * m * m`, which Python groups as `(k * m) * m`, or none if that is not the `product`."""
+    first, second = product.parent(0), product.parent(1)
+    if product.name != "multiply" or first not in magnitudes or second not in magnitudes:
+        return []
+    scaling = magnitudes[first]
+    twins = [i for i, parent in scaling.parents if origins.number(parent) == origins.number(second)]
+    if scaling.name != "multiply" or len(twins) != 1:
+        return []
+    steps, position = _half_square(second, magnitudes), 1 - twins[0]
+    factor = scaling.parent(position)
+    return [
+        *steps,
+        product._replace(
+            gradient=Elementwise(lambda g, _out, k, _m: g * 2 * k, lambda g, _out, _k, m: g * m * m),
+            values=[scaling.values[position], product.values[1]],
+            parents=[(0, steps[-1].slot), *([(1, factor)] if factor else [])],
+        ),
+    ]
 
 
 def _half_square(slot: Slot, magnitudes: dict[Slot, Step]) -> list[Step]:

@@ -132,7 +132,6 @@ class TapeContext(Context):
             if type(output) is Tensor and output._view is not None:
                 output._view.refresh(output)
             if cotangent is not None and self.owns(output):
-                totals.add(output._spec, cotangent)
                 seeds.append((output._spec, cotangent))
         records = self.records.copy() if keep else self.records
         wanted, pending, outer = set(inputs), totals.pending, blamed.get()
@@ -141,6 +140,8 @@ class TapeContext(Context):
             # Dead elements compute NaN before they are zeroed, which is nothing to warn about.
             with np.errstate(all="ignore"):
                 refine(records, self._comparisons, wanted, seeds)
+                for seed in seeds:
+                    totals.add(*seed)
                 if not keep:
                     self._comparisons.clear()
                 while records:

@@ -81,7 +81,7 @@ def test_a_race_that_is_not_settled_gives_no_number(f, x):
 
 
 X = np.array([[1.0, 2, 0], [0, nan, 1], [2, 0, 1], [1, 1, -1]])
-W = np.array([[0.3, -0.2], [1.2, 0.1], [0.5, 0.7]])
+W = np.array([[0.3, -0.3], [1.2, 0.1], [0.5, 0.7]])
 
 
 def zeroed(w, x):
@@ -141,6 +141,7 @@ def test_a_missing_cell_that_is_kept_is_nan():
         (lambda w: np.exp(-((np.linalg.norm(w) / 2) ** 2)), -0.5 * np.eye(2)),
         (lambda w: (np.exp(w[0]) * np.linalg.norm(w)) ** 2, 2 * np.eye(2)),
         (lambda w: 0.5 * np.linalg.norm(w) * np.linalg.norm(w), np.eye(2)),
+        (lambda w: np.sum(np.exp(w[::-1]) * abs(w) * abs(w)), 2 * np.eye(2)),
         (lambda w: np.hypot(*w) ** 2 + math.hypot(*w) ** 2, 4 * np.eye(2)),
         (lambda w: np.std(w) ** 2, np.array([[0.5, -0.5], [-0.5, 0.5]])),
     ],

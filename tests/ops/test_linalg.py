@@ -113,10 +113,6 @@ def test_norms_are_flat_at_the_origin(order, shape):
     assert_same(tracer.grad(lambda x: linalg.norm(x, order))(np.zeros(shape)), np.zeros(shape))
 
 
-def test_hessian_of_a_squared_norm_at_the_origin_is_nan():
-    assert np.isnan(tracer.hessian(lambda x: linalg.norm(x) ** 2)(np.zeros(2))).all()
-
-
 def test_discarded_zero_distances_leave_the_hessian_finite():
     def energy(x):
         return np.sum(linalg.norm(x[:, None] - x, axis=-1)[~np.eye(3, dtype=bool)] ** 3)
