@@ -59,5 +59,7 @@ def steps_of(records: Sequence[Record], names: frozenset[str]) -> list[tuple[int
 
 def may_hold(condition: Array) -> bool:
     """Whether a condition is true anywhere, or is traced and so could be on other data."""
+    if type(condition) is np.bool_ or type(condition) is bool:
+        return bool(condition)
     value = known(condition)
     return value is None or bool(np.count_nonzero(value))

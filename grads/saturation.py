@@ -19,7 +19,7 @@ from tracer.grads.records import Record, Step, built_in_name, may_hold
 from tracer.op import Op
 from tracer.ops.casts import known
 from tracer.ops.elementwise import keep_op, select, zero_wins
-from tracer.spec import Array, Shaped
+from tracer.spec import Array, Shaped, shaped
 
 _EXPONENTIALS = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "power", "float_power"})
 _POWERS = frozenset({"power", "float_power"})
@@ -73,13 +73,16 @@ def _may_be_infinite(x: Array) -> bool:
 
 def _may_saturate(record: Record) -> bool:
     op, _, _, out, values, _, _, _ = record
-    if op.name == "exp":
-        return _may_be_infinite(out) or np.count_nonzero(known(out)) < out.size
-    return _may_be_infinite(values[_FAST[op.name]] if op.name in _FAST else out)
+    if op.name != "exp":
+        return _may_be_infinite(values[_FAST[op.name]] if op.name in _FAST else out)
+    if type(out) is np.float64:
+        return not 0 < out < math.inf
+    return _may_be_infinite(out) or may_hold(known(out) == 0)
 
 
-def _with_rules(step: Step, wrap: Callable[[Rule], Rule]) -> Step:
-    return step._replace(gradient=Elementwise(*(rule and wrap(rule) for rule in step.gradient.rules)))
+def _with_rules(step: Step, wrap: Callable[[Rule], Rule], positions: Sequence[int]) -> Step:
+    rules = (wrap(rule) if i in positions else rule for i, rule in enumerate(step.gradient.rules))
+    return step._replace(gradient=Elementwise(*rules))
 
 
 def _keeping_zeros(rule: Rule) -> Rule:
@@ -102,18 +105,35 @@ def keep_zeros(records: list[Record], results: Sequence[Slot]) -> None:
     after_anything = _only_flattened(records, results, _LINEAR, _flattens_fast)
     after_overflow = _only_flattened(records, results, _GROWING, _flattens)
     overflowing: set[Slot] = set()
+    unbounded: set[Slot] = set()
     for i, record in enumerate(records):
         step = Step(*record)
         follows = any(parent in overflowing for _, parent in step.parents)
         if step.slot in after_overflow and (_is_exponential(step) or (follows and step.name in _GROWING)):
             overflowing.add(step.slot)
-        elif step.name in _POWERS and step.parent(0) in overflowing and may_hold(np.real(step.values[1]) > 0):
-            records[i] = _with_rules(step, _unless_growing)
-        if step.slot in overflowing or (step.slot in after_anything and step.name in _LINEAR):
-            if step.gradient.fragile and (
-                _is_exponential(step) or any(map(_may_be_infinite, (step.out, *step.values)))
-            ):
-                records[i] = _with_rules(step, _keeping_zeros)
+        elif step.slot in after_anything and step.name in _LINEAR and _takes_infinite_data(step, unbounded):
+            unbounded.add(step.slot)
+        else:
+            if step.name in _POWERS and step.parent(0) in overflowing and may_hold(np.real(step.values[1]) > 0):
+                records[i] = _with_rules(step, _unless_growing, (0, 1))
+            continue
+        if step.gradient.fragile:
+            records[i] = _with_rules(step, _keeping_zeros, _steep_inputs(step))
+
+
+def _takes_infinite_data(step: Step, unbounded: set[Slot]) -> bool:
+    """Whether a step may read an infinite constant, such as the open end of a bin, or follows one that may."""
+    if any(parent in unbounded for _, parent in step.parents):
+        return True
+    constants = (x for i, x in enumerate(step.values) if step.parent(i) is None and shaped(x).dtype.kind == "f")
+    return any(isinstance(x, Shaped) or _may_be_infinite(x) for x in constants)
+
+
+def _steep_inputs(step: Step) -> list[int]:
+    """The positions in which the slope of a step may be infinite."""
+    if step.name == "multiply":
+        return [i for i, _ in step.parents if _may_be_infinite(step.values[1 - i])]
+    return [i for i, _ in step.parents if (step.name, i) != ("divide", 0)]
 
 
 def _is_exponential(step: Step) -> bool:

@@ -83,8 +83,8 @@ class Sides:
                 for ballots, wanted in ((ups, side > 0), (downs, side < 0)):
                     if may_hold(wanted):
                         ballots.append(_anywhere(tie if wanted is np.True_ else tie & wanted, origin))
-            up, down = (cast(functools.reduce(np.logical_or, x) if x else False, np.int8) for x in (ups, downs))
-            self._chosen[origin.key] = up - down
+            sides = [functools.reduce(np.logical_or, x) * np.int8(way) for x, way in ((ups, 1), (downs, -1)) if x]
+            self._chosen[origin.key] = functools.reduce(np.add, sides) if sides else np.int8(0)
         return self._chosen[origin.key]
 
     def _inherited(self, origin: Origin, depth: int) -> Array | None:

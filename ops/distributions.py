@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.ops.casts import asarray, cast, known
+from tracer.ops.casts import asarray, cast, known, stop_gradient_op
 from tracer.ops.elementwise import select
 from tracer.ops.special import betaln, gammaln, log_ndtr, ndtr, ndtri, split_power, xlog1py, xlogy
 from tracer.overrides import implements
@@ -122,14 +122,19 @@ def _may_be_infinite(x: Array) -> bool:
 def _continuous(standard: Formula, log: bool, x: Array, *parameters: Array) -> Array:
     *shapes, loc, scale = parameters
     offset = x - loc
+    far = None if log or not _may_be_infinite(offset) else np.isinf(offset)
+    if far is not None:  # the density there is zero whatever the parameters: zero times that of any other point
+        offset = select(far, 0.5 * stop_gradient_op(scale), offset)
     z = offset / scale
     valid = functools.reduce(np.logical_and, [p > 0 for p in (*shapes, scale)], ~np.isnan(z))
+    density = standard(z, *shapes)
     if log:
-        return _nan_unless(valid, standard(z, *shapes).logarithm(z) - np.log(scale))
-    result = standard(z, *shapes).value(offset, scale)
-    if _may_be_infinite(x):  # the density there is zero whatever the parameters
-        result = select(np.isinf(x) & (result == 0), 0.0, result)
-    return _nan_unless(valid, result)
+        return _nan_unless(valid, density.logarithm(z) - np.log(scale))
+    if far is None:
+        return _nan_unless(valid, density.value(offset, scale))
+    if density.lower is not None and density.upper is None:  # SciPy's own formulas give infinity times zero
+        valid = valid & ~(np.equal(x - loc, np.inf) & (density.lower > 0))
+    return density.value(offset, scale) * select(valid, ~far, np.nan)
 
 
 def _discrete(standard: Formula, valid: Formula, log: bool, k: Array, *parameters: Array) -> Array:

@@ -182,6 +182,16 @@ abs_slope = elementwise("abs_slope", np.sign, xla=lambda x: jnp.sign(x), ufunc=n
 """`sign`, as the slope of `abs`: its own derivative at zero is NaN."""
 
 
+def _sided_slope(x: Array, side: Array) -> Array:
+    if type(x) is np.float64 and type(side) is np.int8 and x:
+        return np.sign(x)
+    return np.sign(x) + np.equal(x, 0) * side
+
+
+sided_abs_slope = elementwise("sided_abs_slope", _sided_slope, xla=lambda x, side: jnp.sign(x) + (x == 0) * side)
+"""`abs_slope`, but at zero it is `side`, an int8."""
+
+
 def _gap(x: Array, y: Array) -> Array:
     if not np.isinf(y).any():
         return np.subtract(x, y)
@@ -207,6 +217,8 @@ if_defined = elementwise(
 
 
 def _zero_wins(product: Array, factor: Array) -> Array:
+    if type(product) is type(factor) is np.float64 and product == product:
+        return product
     undefined = np.isnan(product)
     if np.shape(factor) in (undefined.shape, ()) and not np.count_nonzero(undefined):
         return product
@@ -223,11 +235,20 @@ zero_wins = elementwise(
 
 
 def _tie_share(g: Array, mine: Array, other: Array, share: Array) -> Array:
-    apart = np.less(mine, other) | np.greater(mine, other)
-    if np.shape(g) == apart.shape and not np.shape(share) and np.count_nonzero(apart) == apart.size:
-        return g
-    weights = np.where(apart, 1, np.where(mine == other, share, np.nan))
-    return g * weights.astype(g.dtype)
+    if (
+        type(g) is np.float64
+        and type(share) is np.float16
+        and isinstance(mine, float)
+        and isinstance(other, float | int)
+    ):
+        return g * share if mine == other else g if mine < other or mine > other else g * np.nan
+    tie = np.equal(mine, other)
+    if np.count_nonzero(tie) or np.shape(g) != tie.shape or np.shape(share):
+        g = g * (1 - tie * np.asarray(1 - share, g.dtype))
+    for x in (mine, other):
+        if np.count_nonzero(undefined := np.isnan(x)):
+            g = np.where(undefined, np.nan, g)[()]
+    return g
 
 
 def _lower_tie_share(g: Array, mine: Array, other: Array, share: Array) -> Array:

@@ -14,7 +14,16 @@ from tracer.grads.magnitudes import HALF_SQUARES
 from tracer.grads.registry import define
 from tracer.ops.activations import sigmoid_op
 from tracer.ops.casts import cast, known, stop_gradient_op
-from tracer.ops.elementwise import abs_slope, divide_or_zero, gap_op, if_defined, keep_op, select, tanh_slope, tie_share
+from tracer.ops.elementwise import (
+    abs_slope,
+    divide_or_zero,
+    gap_op,
+    if_defined,
+    select,
+    sided_abs_slope,
+    tanh_slope,
+    tie_share,
+)
 from tracer.spec import Array, shape_of, shaped
 from tracer.tensor import is_traced
 
@@ -44,8 +53,7 @@ def _power_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
 
 
 def _abs_slope(x: Array, side: Array | None) -> Array:
-    slope = abs_slope(x)
-    return slope if side is None else slope + keep_op(cast(side, slope.dtype), np.equal(x, 0))
+    return abs_slope(x) if side is None else sided_abs_slope(x, cast(side, np.int8))
 
 
 def _absolute(g: Array, out: Array, x: Array, *, side: Array | None = None) -> Array:
@@ -199,6 +207,7 @@ define("maximum", _extreme(np.less, skips_nan=False))
 define("minimum", _extreme(np.greater, skips_nan=False))
 define("fmax", _extreme(np.less, skips_nan=True))
 define("fmin", _extreme(np.greater, skips_nan=True))
+define("sided_abs_slope", Elementwise(lambda g, out, x, _side: _SLOPES["abs_slope"](g, out, x), None))
 define("tie_share", Elementwise(lambda g, _out, _g, mine, other, share: tie_share(g, mine, other, share)))
 define("zero_wins", Additive(lambda g, _out, product, factor: only(g, ~(np.isnan(product) & (factor == 0)))))
 define("where", Additive(None, lambda g, _out, c, *_: only(g, c), lambda g, _out, c, *_: only(g, np.logical_not(c))))

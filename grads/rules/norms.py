@@ -32,7 +32,10 @@ def _gathered(tangent: Array, slope: Array, axis: Axes) -> Array:
 
 
 def _norm(g: Array, out: Array, x: Array, *_norm: Array, axis: Axes, live: Array | None) -> Any:
-    return _spread(g, _direction(out if _norm else rescaled_norm_op(x, out, axis=axis), x, axis), axis, live)
+    norm = out if _norm else rescaled_norm_op(x, out, axis=axis)
+    if norm.shape:  # one pass over `x` in place of two
+        return _spread(divide_or_zero(g, norm), conjugated(x), axis, live)
+    return _spread(g, _direction(norm, x, axis), axis, live)
 
 
 def _norm_tangent(tangents: Sequence[Array], out: Array, x: Array, *_norm: Array, axis: Axes) -> Array:

@@ -38,7 +38,17 @@ def _times(rewriter: Rewriter, factor: Any, x: Value) -> Any:
     )
 
 
+def _past_zero_wins(rewriter: Rewriter, node: Node) -> Any:
+    product, factor = (_factor_of(rewriter, x) for x in node.inputs)
+    if not product or product[0] != -1:
+        return None
+    unsigned = factor[1] if factor and factor[0] == -1 else node.inputs[1]
+    return rewriter.emit(ew.negative, rewriter.emit(ew.zero_wins, product[1], unsigned))
+
+
 def _move(rewriter: Rewriter, node: Node) -> Any:
+    if node.op is ew.zero_wins and node.outputs[0].dtype.kind == "f":
+        return _past_zero_wins(rewriter, node)
     if not (node.source and node.source.backward and node.op in (ew.multiply, ew.negative, ew.divide, sum_op)):
         return None
     if node.outputs[0].dtype.kind != "f" or any(x.dtype != node.outputs[0].dtype and not x.weak for x in node.inputs):
