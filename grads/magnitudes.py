@@ -25,6 +25,8 @@ _MOST_SCALINGS = 3
 
 
 def bypass_roots(records: list[Record], sources: Collection[Slot]) -> None:
+    if not any(map(_may_be_power, records)):
+        return
     magnitudes = {
         step.slot: step
         for _, step in steps_of(records, MAGNITUDES)
@@ -46,6 +48,11 @@ def bypass_roots(records: list[Record], sources: Collection[Slot]) -> None:
                 break
     if inserted:
         records[:] = [new for i, record in enumerate(records) for new in (*inserted.get(i, ()), record)]
+
+
+def _may_be_power(record: Record) -> bool:
+    op, _, _, _, _, _, parents, _ = record
+    return op.name in POWERS and (op.name != "multiply" or len(parents) == 2)
 
 
 def _exponent(step: Step, origins: Origins) -> float | None:

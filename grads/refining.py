@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tracer.grads import jumps, magnitudes, missing_cells, saturation, ties
+from tracer.grads import jumps, magnitudes, missing_cells, nested_ties, saturation, ties
 from tracer.grads.families import Slot
 from tracer.grads.records import Record
+
+_SIDED = ties.KINKS | nested_ties.NESTING
 
 
 def refine(
@@ -23,9 +25,13 @@ def refine(
     """Refine `records` in place. `sources` are the slots that derivatives are taken with respect to.
     For a backward pass, `seeds` pairs the slots of the results with their cotangents."""
     names = {op.name for op in {record[0] for record in records}}
-    if "sign" in names or (comparisons and not names.isdisjoint(ties.KINKS)):
+    if "call" in names and len(records) > 1:
+        comparisons = [*comparisons, *nested_ties.comparisons_within(records)]
+    if "sign" in names or (comparisons and not names.isdisjoint(_SIDED)):
         sides = ties.Sides(records, comparisons)
         ties.take_sides(records, sides)
+        if not names.isdisjoint(nested_ties.NESTING):
+            nested_ties.pass_sides_in(records, sides)
         if "sign" in names:
             jumps.add_jumps(records, sides)
     if seeds and "matmul" in names:

@@ -23,11 +23,11 @@ from tracer.ops.shapes import broadcast
 from tracer.spec import Array, broadcast_shapes, shape_of, shaped
 
 # The side of `first - second` that each one takes at a tie.
-_ORDERINGS = {"greater_equal": 1, "less": 1, "greater": -1, "less_equal": -1}
-COMPARISONS = frozenset({*_ORDERINGS, "signbit", "copysign", "heaviside"})
+ORDERINGS = {"greater_equal": 1, "less": 1, "greater": -1, "less_equal": -1}
+COMPARISONS = frozenset({*ORDERINGS, "signbit", "copysign", "heaviside", "take_side"})
 KINKS = frozenset({"absolute", "fabs", "copysign", "maximum", "minimum", "fmax", "fmin"})
 
-_INHERITING = frozenset({"getitem", "reshape", "transpose", "broadcast_to", "multiply", "divide"})
+_INHERITING = frozenset({"getitem", "reshape", "transpose", "broadcast_to", "where", "multiply", "divide"})
 _DEPTH = 3  # through how many of those ops a side is inherited
 LONGEST_PATH = 16  # ops, from a value to a function of it that is followed element by element
 
@@ -40,18 +40,22 @@ class Comparison(NamedTuple):
     values: Sequence[Array]
 
     def compared(self) -> tuple[Slot | None, Slot | None]:
-        if self.name in _ORDERINGS:
+        if self.name in ORDERINGS:
             return self.slots[0], self.slots[1]
         return self.slots[self.name == "copysign"], None
 
     def tie(self) -> Array:
-        if self.name in _ORDERINGS:
+        if self.name in ORDERINGS:
             return self.values[0] == self.values[1]
+        if self.name == "take_side":
+            return self.values[1] != 0
         return self.values[self.name == "copysign"] == 0
 
     def side(self) -> Array:
-        if self.name in _ORDERINGS:
-            return np.int8(_ORDERINGS[self.name])
+        if self.name in ORDERINGS:
+            return np.int8(ORDERINGS[self.name])
+        if self.name == "take_side":
+            return self.values[1]
         if self.name == "heaviside":
             return cast(self.values[1] == 1, np.int8) - cast(self.values[1] == 0, np.int8)
         return 1 - 2 * cast(np.signbit(self.values[-1]), np.int8)
@@ -77,7 +81,8 @@ class Sides:
 
     def _voted(self, origin: Origin) -> Array:
         if origin.key not in self._chosen:
-            ups, downs = [], []
+            ups: list[Array] = []
+            downs: list[Array] = []
             for voter, comparison, tie in self.votes[origin.key]:
                 side = voter.oriented(comparison.side())
                 for ballots, wanted in ((ups, side > 0), (downs, side < 0)):

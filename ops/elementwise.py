@@ -191,6 +191,9 @@ def _sided_slope(x: Array, side: Array) -> Array:
 sided_abs_slope = elementwise("sided_abs_slope", _sided_slope, xla=lambda x, side: jnp.sign(x) + (x == 0) * side)
 """`abs_slope`, but at zero it is `side`, an int8."""
 
+take_side_op = elementwise("take_side", lambda x, side: np.equal(x, x) & (side != 0))
+"""A comparison whose only use is to tell a tape which side of a tie each element of `x` takes."""
+
 
 def _gap(x: Array, y: Array) -> Array:
     if not np.isinf(y).any():
@@ -235,12 +238,7 @@ zero_wins = elementwise(
 
 
 def _tie_share(g: Array, mine: Array, other: Array, share: Array) -> Array:
-    if (
-        type(g) is np.float64
-        and type(share) is np.float16
-        and isinstance(mine, float)
-        and isinstance(other, float | int)
-    ):
+    if type(g) is type(mine) is np.float64 and type(share) is np.float16 and isinstance(other, float | int):
         return g * share if mine == other else g if mine < other or mine > other else g * np.nan
     tie = np.equal(mine, other)
     if np.count_nonzero(tie) or np.shape(g) != tie.shape or np.shape(share):

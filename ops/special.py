@@ -126,7 +126,7 @@ def split_power(base: Array, exponent: Array, plus_one: bool = False) -> tuple[A
     if known(edge) is not None and not np.count_nonzero(known(edge)):
         return times_log(exponent, base), 1.0
     factor = select(edge, 1 + base if plus_one else base, 1) ** exponent
-    return times_log(exponent, select(edge, 0 if plus_one else 1, base)), select(edge, factor, 1)
+    return times_log(exponent, select(edge, 0 if plus_one else 1, base)), factor
 
 
 def _as_in_numpy(name: str) -> Callable[[Array], Array]:

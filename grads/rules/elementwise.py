@@ -156,7 +156,7 @@ for _name, _factor in {
 
 for _name in ("floor", "ceil", "trunc", "rint", "floor_divide", "spacing", "stop_gradient"):
     define(_name, FLAT)
-for _name in ("less", "less_equal", "greater", "greater_equal", "signbit"):
+for _name in ("less", "less_equal", "greater", "greater_equal", "signbit", "take_side"):
     define(_name, FLAT)
 
 define("add", Additive(lambda g, *_: g, lambda g, *_: g))

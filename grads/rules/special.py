@@ -56,7 +56,7 @@ def _log_ndtr(g: Array, out: Array, x: Array) -> Array:
 def _rgamma(g: Array, out: Array, x: Array) -> Array:
     # The reflection formula is finite at the poles of gamma, where its reciprocal is smooth.
     reflected = sp.gamma(1 - x) * (np.cos(np.pi * x) - sp.digamma(1 - x) * np.sin(np.pi * x) / np.pi)
-    return g * select(np.real(x) < 0.5, reflected, -out * sp.digamma(x))
+    return g * select(np.real(x) < 0.5, reflected, select(x == np.inf, 0, -out * sp.digamma(x)))
 
 
 def _digamma(g: Array, out: Array, x: Array) -> Array:
@@ -70,6 +70,24 @@ def _digamma_step(a: Array, b: Array) -> Array:
     step = b / a / (a + b)
     asymptotic = np.log1p(b / a) + step * (0.5 + (1 / a + 1 / (a + b)) / 12)
     return select((a > 1e3) & (a + b > 1e3), asymptotic, sp.digamma(a + b) - sp.digamma(a))
+
+
+def _at_pole(slope: Array, n: Array, argument: Array, sign: int) -> Array:
+    """The slope of `binom`, mended where it is zero because a gamma in its denominator has a pole at `argument`."""
+    pole = (argument <= 0) & (np.floor(argument) == argument) & np.isnan(slope)
+    size = np.exp(sp.betaln(n + 1.0, 1.0 - argument))
+    # `abs_slope` is zero at a pole. It makes second derivatives NaN, since this formula holds only there.
+    limit = sign * np.cos(np.pi * argument) * size + abs_slope(argument - np.floor(argument))
+    return select(pole & (n > -1), limit, slope)
+
+
+def _binom_top(g: Array, out: Array, n: Array, k: Array) -> Array:
+    return g * _at_pole(out * _digamma_step(n - k + 1, k), n, n - k + 1, 1)
+
+
+def _binom_bottom(g: Array, out: Array, n: Array, k: Array) -> Array:
+    slope = out * (sp.digamma(n - k + 1) - sp.digamma(k + 1.0))
+    return g * _at_pole(_at_pole(slope, n, n - k + 1, -1), n, k + 1, 1)
 
 
 def _gamma_density(a: Array, x: Array) -> Array:
@@ -158,10 +176,7 @@ _PARTIALS: dict[str, tuple[Rule, ...]] = {
         lambda g, out, a, b: -g * out * _digamma_step(a, b),
         lambda g, out, a, b: -g * out * _digamma_step(b, a),
     ),
-    "binom": (
-        lambda g, out, n, k: g * out * _digamma_step(n - k + 1, k),
-        lambda g, out, n, k: g * out * (sp.digamma(n - k + 1) - sp.digamma(k + 1.0)),
-    ),
+    "binom": (_binom_top, _binom_bottom),
     "xlogy": (lambda g, _out, _x, y: g * np.log(y), lambda g, out, x, y: if_defined(g * _quotient(x, y), out)),
     "xlog1py": (lambda g, _out, _x, y: g * np.log1p(y), lambda g, out, x, y: if_defined(g * _quotient(x, 1 + y), out)),
     "rel_entr": (

@@ -252,6 +252,14 @@ def test_the_end_of_a_support(f, x, slope, curvature):
         np.testing.assert_allclose(found, (slope, slope, curvature), 1e-12, 1e-12)
 
 
+@pytest.mark.parametrize("point", [(0, 2), (1, 2), (1, 4), (2, -1), (2, -2), (2.5, 4.5), (4, 2)])
+def test_a_binomial_coefficient_of_zero_has_a_slope(point):
+    def f(p):
+        return special.binom(p[0], p[1])
+
+    assert_same(tracer.grad(f)(np.array(point, float)), numeric_gradient(f, point), rtol=1e-6, atol=1e-8)
+
+
 def test_a_slope_that_is_infinite_stays_so():
     for f in (
         lambda x: special.gammainc(0.5, x),

@@ -105,6 +105,29 @@ def test_sides_hold_on_every_engine_in_single_precision(name, engine):
     assert_same(replayed(tracer.grad(total))(POINTS[1].astype(np.float32)), expected)
 
 
+def traced(f):
+    return tracer.function(f, engine="graph")
+
+
+NESTED = {
+    "cond": lambda x: tracer.cond(x >= 0, lambda: bump(x) + x, lambda: bump(x)),
+    "a kink in a function": lambda x: np.where(x > 0, x, 0) + traced(bump)(-x),
+    "a kink in remat": lambda x: np.where(x > 0, x, 0) + tracer.remat(bump)(x),
+    "a comparison in a function": lambda x: traced(lambda x: np.where(x < 0, 0, x))(x) + bump(x),
+    "two functions": lambda x: traced(lambda x: x * (x > 0))(x) + traced(bump)(x),
+    "a conflict": lambda x: traced(lambda x: bump(x) + 0 * (x > 0))(x) + np.maximum(x, 0) + 0 * (x < 0),
+}
+
+
+@pytest.mark.parametrize("f", NESTED.values(), ids=NESTED)
+def test_sides_cross_into_and_out_of_graphs(f):
+    points = np.array([0.0, -1.0, 2.0])
+    expected = 1 / (1 + np.exp(-points))
+    assert_same(np.array([tracer.grad(f)(x) for x in points]), expected)
+    assert_same(tracer.trace(tracer.vmap(tracer.grad(f)), points + 0.5)(points), expected)
+    assert_same(tracer.grad(lambda xs: tracer.vmap(f)(xs).sum())(points), expected)
+
+
 def branching(x):
     e = math.exp(-abs(x))
     return 1 / (1 + e) if x >= 0 else e / (1 + e)
