@@ -122,9 +122,19 @@ class Sides:
         inner = self.origins.producer(first)
         if side is None and step.name == "minimum" and inner and inner.name == "maximum" and inner.parent(0):
             side = self.of(self.origins.of_difference(inner.parent(0), second))  # the upper bound of a `clip`
+        if side is None and first is not None and second is not None:
+            side = self._of_rivals(first, second, depth)
         if side is None and step.name == "copysign" and first is not None:
             side = self._of_function(first, depth)
         return step.gradient if side is None else step.gradient.leaning(side)
+
+    def _of_rivals(self, first: Slot, second: Slot, depth: int) -> Array | None:
+        """The side of `first - second` where both follow one value, as in `maximum(w, -w)`."""
+        origin = self.origins.of(first)
+        if origin.key != self.origins.of(second).key or origin.key not in self.votes:
+            return None
+        mine, other = (self.slope(slot, origin, {}, depth) for slot in (first, second))
+        return None if mine is None or other is None else _sign(mine - other) * self._voted(origin)
 
     def _of_function(self, slot: Slot, depth: int) -> Array | None:
         """The side of the magnitude in `copysign(f(w), w)`, which follows from that of `w`."""

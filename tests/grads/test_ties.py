@@ -66,6 +66,8 @@ SMOOTH = {
     "clip by a bound that varies": lambda w: np.clip(w, -9, w[2]) + np.where(w > w[2], w - w[2], 0),
     "two values": lambda w: np.where(w[0] > w[1], w[0], w[1]) + bump(w[1] - w[0]),
     "the maximum of two values": lambda w: np.maximum(w[0], w[1]) + np.where(w[0] - w[1] >= 0, w[1], w[0]),
+    "abs by maximum": lambda w: sigmoid(w >= 0, np.maximum(-w, w)),
+    "a leaky rectifier": lambda w: np.maximum(w, 0.1 * w) - np.where(w > 0, 0.9 * w, 0),
     "sign": lambda w: np.sign(w) * np.log1p(np.abs(w)),
     "sign last": lambda w: np.expm1(-abs(3 * w)) * np.sign(-w),
     "sign, scaled": lambda w: 0.5 * np.sign(w - 1) * w[2] * (1 - np.exp(-abs(w - 1))),
