@@ -168,6 +168,10 @@ class TapeContext(Context):
 
     def forward(self, inputs: Sequence[Slot], tangents: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         """The tangent of each output, or `None`, without running the function again. Needs `keep_all`."""
+        return [split(tangent)[0] for tangent in self.forward_masked(inputs, tangents, outputs)]
+
+    def forward_masked(self, inputs: Sequence[Slot], tangents: Sequence[Any], outputs: Sequence[Array]) -> list[Any]:
+        """`forward`, for tangents that may be `Masked`."""
         pushed = dict(zip(inputs, tangents, strict=True))
         overflows: dict[Slot, Overflows] = {}
         records, outer = self.records.copy(), blamed.get()
@@ -192,7 +196,7 @@ class TapeContext(Context):
                             pushed[part] = conformed(tangent, part)
         finally:
             blamed.set(outer)
-        return [split(pushed.get(output._spec))[0] if self.owns(output) else None for output in outputs]
+        return [pushed.get(output._spec) if self.owns(output) else None for output in outputs]
 
 
 class _Totals:
