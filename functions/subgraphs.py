@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -65,6 +66,15 @@ def push_through(graph: Graph, inputs: Sequence[Array], tangents: Sequence[Array
     with ForwardContext() as context:
         pairs = [context.split(y) for y in run(graph, list(map(context.pair, inputs, tangents)))]
     return [value for value, _ in pairs], [tangent for _, tangent in pairs]
+
+
+def push_along_tape(graph: Graph, inputs: Sequence[Array], tangents: Sequence[Any]) -> list[Any]:
+    """The tangents of the results of `graph`, which may be `Masked`, with ties settled as in reverse mode."""
+    moving = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
+    with TapeContext(keep_all=True) as tape:
+        args = [tape.follow(detach(x)) if i in moving else x for i, x in enumerate(inputs)]
+        outputs = run(graph, args)
+    return tape.forward_masked([args[i]._spec for i in moving], list(moving.values()), outputs)
 
 
 def closed_graph(function: Callable[..., Any], examples: Any, name: str) -> Graph:
@@ -160,6 +170,9 @@ class _CallGradient(Gradient):
             with ForwardContext() as context:
                 return [context.split_masked(y)[1] for y in run(attrs["graph"], list(map(context.pair, xs, ts)))]
 
+        if attrs.get("on_tape"):
+            along_tape = functools.partial(push_along_tape, attrs["graph"])
+            return _staged(attrs, "jvp on tape", along_tape, list(inputs), list(tangents))
         return _staged(attrs, "jvp", forward, list(inputs), list(tangents))
 
 

@@ -20,12 +20,14 @@ from tracer.functions.subgraphs import (
     any_may_raise,
     in_full,
     pull_through,
+    push_along_tape,
     push_through,
     reads_inputs,
     result_specs,
     run,
 )
 from tracer.functions.wrappers import entry_point
+from tracer.grads.cotangents import split
 from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define
 from tracer.graph import Graph
@@ -139,7 +141,11 @@ class _CondGradient(Gradient):
 
     def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
         def forward(graph: Graph) -> list[Array]:
-            return or_zeros(push_through(graph, inputs[1:], tangents[1:])[1], out, [True] * len(out))
+            if attrs.get("on_tape"):
+                pushed = [split(tangent)[0] for tangent in push_along_tape(graph, inputs[1:], tangents[1:])]
+            else:
+                pushed = push_through(graph, inputs[1:], tangents[1:])[1]
+            return or_zeros(pushed, out, [True] * len(out))
 
         return _each_branch(inputs[0], attrs, forward)
 
