@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracer.grads.records import Record, Step, steps_of
-from tracer.grads.ties import KINKS, ORDERINGS, Comparison, Sides
+from tracer.grads.ties import COMPARISONS, KINKS, ORDERINGS, Comparison, Sides
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.ops.casts import cast, stop_gradient_op
+from tracer.ops.casts import cast
 from tracer.ops.elementwise import take_side_op
 from tracer.ops.shapes import broadcast
 from tracer.spec import Shaped
@@ -44,39 +44,49 @@ def comparisons_within(records: Sequence[Record]) -> list[Comparison]:
     return found
 
 
-def _with_sides(graph: Graph, positions: tuple[int, ...], counted: bool) -> Graph:
-    """`graph` with one more parameter, its side, for the parameter at each position.
-    With `counted`, its own comparisons of those have had their say in these sides, and have no second one."""
-    sides, nodes, constants = [], [], {}
-    for x in (graph.parameters[i] for i in positions):
-        sides.append(Value(Shaped(x.shape, np.dtype(np.int8)), f"{x.name}.side"))
-        tie, constants[x] = Value(Shaped(x.shape, np.dtype(bool)), f"{x.name}.tie"), Value(x, f"{x.name}.constant")
-        nodes.append(Node(tie.name, take_side_op, (x, sides[-1]), {}, (tie,)))
-        nodes.append(Node(constants[x].name, stop_gradient_op, (x,), {}, (constants[x],)))
-    silenced = set(_comparisons_of_arguments(graph) if counted else ())
-    for node in graph.nodes:
-        nodes.append(node.replace(inputs=tuple(constants.get(x, x) for x in node.inputs)) if node in silenced else node)
-    return graph.replace(parameters=(*graph.parameters, *sides), nodes=tuple(nodes), in_structure=None)
+def _with_sides(graph: Graph, positions: tuple[int, ...]) -> Graph:
+    """`graph` with one more parameter for each position: a side that the parameter there is to take."""
 
+    def make() -> Graph:
+        sides, nodes = [], []
+        for k, x in enumerate(graph.parameters[i] for i in positions):
+            sides.append(Value(Shaped(x.shape, np.dtype(np.int8)), f"{x.name}.side{k}"))
+            tie = Value(Shaped(x.shape, np.dtype(bool)), f"{x.name}.tie{k}")
+            nodes.append(Node(tie.name, take_side_op, (x, sides[-1]), {}, (tie,)))
+        return graph.replace(parameters=(*graph.parameters, *sides), nodes=(*nodes, *graph.nodes), in_structure=None)
 
-def _sided(graph: Graph, positions: tuple[int, ...], counted: bool) -> Graph:
-    return graph.derived(("with sides", positions, counted), lambda: _with_sides(graph, positions, counted))
+    return graph.derived(("with sides", positions), make)
 
 
 def _given_sides(step: Step, sides: Sides) -> Step:
     graphs = {key: attr for key, attr in step.attrs.items() if isinstance(attr, Graph)}
     if not any(map(_has_kinks, graphs.values())):
         return step
-    is_call = step.op.name == "call"  # the first input of a `cond` is its condition
-    taken = {
-        i if is_call else i - 1: broadcast(cast(side, np.int8), parent.shape)
-        for i, parent in step.parents
-        if parent.dtype.kind == "f" and (side := sides.of(sides.origins.of(parent))) is not None
-    }
+    positions, taken = [], []
+    for i, parent in step.parents:
+        origin = sides.origins.of(parent)
+        if parent.dtype.kind == "f" and (side := sides.of(origin)) is not None:
+            # A conflict enters as two opposite sides, so that no comparison inside can settle it.
+            conflict = sides.conflicts.get(origin.key)
+            for vote in [side] if conflict is None else [side + conflict, side - conflict]:
+                positions.append(i - (step.op.name == "cond"))  # whose first input is its condition
+                taken.append(broadcast(cast(vote, np.int8), parent.shape))
     if not taken:
         return step
-    sided = {key: _sided(graph, tuple(taken), is_call) for key, graph in graphs.items()}
-    return step._replace(values=[*step.values, *taken.values()], attrs=step.attrs | sided)
+    sided = {key: _with_sides(graph, tuple(positions)) for key, graph in graphs.items()}
+    return step._replace(values=[*step.values, *taken], attrs=step.attrs | sided)
+
+
+def _takes_sides(graph: Graph) -> bool:
+    choosing = COMPARISONS | {"sign"}
+    return _has_kinks(graph) and graph.derived("chooses", lambda: any(n.op.name in choosing for n in graph.walk()))
+
+
+def mark_for_forward(records: list[Record]) -> None:
+    """Ask the graphs that take sides to push their tangents along a tape, which sees every comparison first."""
+    for i, step in steps_of(records, NESTING):
+        if any(isinstance(attr, Graph) and _takes_sides(attr) for attr in step.attrs.values()):
+            records[i] = step._replace(attrs=step.attrs | {"on_tape": True})
 
 
 def pass_sides_in(records: list[Record], sides: Sides) -> None:

@@ -34,6 +34,8 @@ def refine(
             nested_ties.pass_sides_in(records, sides)
         if "sign" in names:
             jumps.add_jumps(records, sides)
+    if not seeds and not names.isdisjoint(nested_ties.NESTING):
+        nested_ties.mark_for_forward(records)
     if seeds and "matmul" in names:
         missing_cells.mask_products(records, seeds, names)
     if seeds and not names.isdisjoint(saturation.WATCHED):

@@ -67,6 +67,8 @@ class Sides:
     def __init__(self, records: Sequence[Record], comparisons: Sequence[Comparison]) -> None:
         self.origins = Origins(records)
         self.votes: defaultdict[Hashable, list[tuple[Origin, Comparison, Array]]] = defaultdict(list)
+        self.conflicts: dict[Hashable, Array] = {}
+        """For the origins that `of` has settled, where their comparisons conflict, if they can."""
         self._chosen: dict[Hashable, Array] = {}
         for comparison in comparisons:
             if may_hold(tie := comparison.tie()) and all(shaped(x).dtype.kind != "c" for x in comparison.values):
@@ -89,6 +91,8 @@ class Sides:
                     if may_hold(wanted):
                         ballots.append(_anywhere(tie if wanted is np.True_ else tie & wanted, origin))
             sides = [functools.reduce(np.logical_or, x) * np.int8(way) for x, way in ((ups, 1), (downs, -1)) if x]
+            if ups and downs:
+                self.conflicts[origin.key] = -(sides[0] * sides[1])
             self._chosen[origin.key] = functools.reduce(np.add, sides) if sides else np.int8(0)
         return self._chosen[origin.key]
 

@@ -126,6 +126,7 @@ def test_sides_cross_into_and_out_of_graphs(f):
     points = np.array([0.0, -1.0, 2.0])
     expected = 1 / (1 + np.exp(-points))
     assert_same(np.array([tracer.grad(f)(x) for x in points]), expected)
+    assert_same(np.array([tracer.jacobian(lambda x: f(x) * np.ones(2))(x)[0] for x in points]), expected)
     assert_same(tracer.trace(tracer.vmap(tracer.grad(f)), points + 0.5)(points), expected)
     assert_same(tracer.grad(lambda xs: tracer.vmap(f)(xs).sum())(points), expected)
 
