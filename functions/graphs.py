@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tracer.bodies import specialise
 from tracer.engines import current_engine
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
@@ -21,9 +20,10 @@ from tracer.functions.running import run_graph
 from tracer.functions.subgraphs import conformed
 from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph, Value
-from tracer.guard import GuardFailed, guard
 from tracer.interop.exchange import has_dlpack
+from tracer.interop.guard import GuardFailed, guard
 from tracer.spec import Array, Spec, shaped
+from tracer.symbolic.bodies import specialise
 from tracer.tracing import TracingContext
 from tracer.values import trees
 from tracer.values.sizes import Size, evaluate, is_symbolic

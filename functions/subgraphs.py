@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from tracer.bodies import trace_body
 from tracer.context import Attrs, floor
 from tracer.engines import Engine, executable
 from tracer.engines.xla.lowering import checked, lower_body
@@ -22,6 +21,7 @@ from tracer.op import Op, primitive
 from tracer.ops.casts import cast, item_op
 from tracer.ops.shapes import Batched, broadcast
 from tracer.spec import Array, Shaped, Spec, shaped
+from tracer.symbolic.bodies import trace_body
 from tracer.tensor import contexts_of, detach, is_traced
 from tracer.tracing import TracingContext
 from tracer.values import trees

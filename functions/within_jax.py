@@ -22,7 +22,7 @@ from tracer.functions.batching import map_flat
 from tracer.functions.subgraphs import derive, pull_through, run
 from tracer.grads.cotangents import split
 from tracer.graph import Graph
-from tracer.guard import guard
+from tracer.interop.guard import guard
 from tracer.interop.lazy import jax, jnp, lax
 from tracer.ops.shapes import zeros_for
 from tracer.passes import optimise

@@ -13,7 +13,7 @@ import numpy as np
 
 from tracer.context import Attrs, dispatch
 from tracer.errors import Source, TracerValueError, blamed
-from tracer.guard import GuardFailed, guard
+from tracer.interop.guard import GuardFailed, guard
 from tracer.op import Op
 from tracer.settings import config
 from tracer.spec import Array, Shaped, shape_of, shaped
@@ -267,6 +267,6 @@ def _inherit(source: Source | None, outer: Source | None) -> Source | None:
 def _sized(attr: Any, lengths: Mapping[str, Any]) -> Any:
     if not isinstance(attr, Graph):
         return evaluate(attr, lengths)
-    from tracer.bodies import specialise
+    from tracer.symbolic.bodies import specialise
 
     return specialise(attr, lengths)

@@ -13,8 +13,8 @@ import numpy as np
 from tracer.context import Attrs, Context, Handle, active, dispatch, outlived
 from tracer.errors import TracerError, TracerTypeError, TracerValueError, UntraceableError, user_source
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.guard import guard
 from tracer.interop.exchange import from_dlpack, has_dlpack, refuse_random_key
+from tracer.interop.guard import guard
 from tracer.interop.overrides import OVERRIDES
 from tracer.op import OPS, Op, op_named
 from tracer.settings import config

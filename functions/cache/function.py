@@ -30,7 +30,7 @@ from tracer.functions.state.effects import Obstacle
 from tracer.functions.subgraphs import is_being_traced
 from tracer.functions.wrappers import Wrapper, call_checked
 from tracer.grads.registry import replacements
-from tracer.guard import GuardFailed
+from tracer.interop.guard import GuardFailed
 from tracer.settings import config
 from tracer.values import trees
 

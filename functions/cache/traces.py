@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tracer.bodies import trace_body
 from tracer.errors import Source, TracerError
 from tracer.functions.state.watch import Watch
 from tracer.graph import Constant, Graph, Node
 from tracer.interop import overrides
 from tracer.spec import Array, Shaped
+from tracer.symbolic.bodies import trace_body
 from tracer.tensor import Tensor, detach, is_traced, peek
 from tracer.values import trees
 

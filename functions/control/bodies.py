@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.bodies import trace_body
 from tracer.engines.interface import Executable
 from tracer.engines.numpy.generated import compile_for_numpy
 from tracer.errors import TracerTypeError
@@ -15,6 +14,7 @@ from tracer.functions.boundary import number
 from tracer.functions.subgraphs import conformed
 from tracer.graph import Graph, Value
 from tracer.spec import Array, Shaped, result_type, shaped
+from tracer.symbolic.bodies import trace_body
 from tracer.tensor import Tensor, is_traced
 from tracer.tracing import lift
 from tracer.values import trees

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, ParamSpec
 
 import optree
 
-from tracer.bodies import trace_body
 from tracer.context import active, floor
 from tracer.engines import current_engine
 from tracer.engines.xla import placement
@@ -33,6 +32,7 @@ from tracer.interop.lazy import jnp
 from tracer.ops.axes import all_axes
 from tracer.ops.shapes import move_axis
 from tracer.spec import Array, Shaped, is_weak, shaped
+from tracer.symbolic.bodies import trace_body
 from tracer.tensor import Tensor, detach
 from tracer.tracing import innermost_trace
 from tracer.values import trees

@@ -1,1 +1,1 @@
-"""Where other libraries meet tensors: their functions, their arrays and their plug-ins."""
+"""Where other code meets tensors: Python's branches, and other libraries' functions, arrays and plug-ins."""

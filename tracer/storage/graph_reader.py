@@ -19,7 +19,7 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.errors import Source
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.guard import guard
+from tracer.interop.guard import guard
 from tracer.op import OPS, Op
 from tracer.settings import config
 from tracer.spec import PYTHON_DTYPES, Array, Shaped

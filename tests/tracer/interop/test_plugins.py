@@ -10,7 +10,7 @@ import pytest
 import tracer
 from tracer.passes import PASSES
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def test_an_installed_package_adds_an_engine_and_a_pass_beside_a_broken_one(tmp_path):

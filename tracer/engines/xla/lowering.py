@@ -12,7 +12,7 @@ from tracer.engines.xla.fusion import deep_reductions, fence
 from tracer.engines.xla.shardings import is_long_double
 from tracer.errors import TracerTypeError
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.guard import guard
+from tracer.interop.guard import guard
 from tracer.interop.lazy import jax, jnp
 from tracer.op import Checked
 from tracer.passes import optimise

@@ -16,7 +16,7 @@ from tracer.engines.xla.shardings import explicit_again, gathered, is_explicit, 
 from tracer.engines.xla.shardings import is_device_array as is_device_array
 from tracer.engines.xla.staging import staged
 from tracer.graph import Constant, Graph, Value
-from tracer.guard import GuardFailed
+from tracer.interop.guard import GuardFailed
 from tracer.interop.lazy import jax
 from tracer.passes import optimise
 from tracer.settings import config
