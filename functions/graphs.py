@@ -17,7 +17,7 @@ from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
-from tracer.functions.subgraphs import conformed
+from tracer.functions.subgraphs import cast_like
 from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph, Value
 from tracer.interop.exchange import has_dlpack
@@ -115,7 +115,7 @@ def _fitted(leaf: Any, parameter: Value) -> Array:
         raise TracerTypeError(
             f"`{parameter.name}` was traced as {parameter}, but got {spec}.", "Convert it, or trace again."
         )
-    return conformed(value, parameter)
+    return cast_like(value, parameter)
 
 
 def _lengths(graph: Graph, inputs: Sequence[Array]) -> dict[str, Any]:

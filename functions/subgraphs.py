@@ -27,7 +27,7 @@ from tracer.tracing import TracingContext
 from tracer.values import trees
 
 
-def conformed(value: Array, spec: Shaped) -> Array:
+def cast_like(value: Array, spec: Shaped) -> Array:
     """`value` with the dtype of `spec`, and as a Python scalar if that is one."""
     found = shaped(value)
     if (found.dtype, found.weak) == (spec.dtype, spec.weak):
@@ -37,7 +37,7 @@ def conformed(value: Array, spec: Shaped) -> Array:
 
 def run(graph: Graph, args: Sequence[Array]) -> list[Array]:
     """Interpret a graph on values that may have been stacked or batched, and so lost their weakness."""
-    return graph.interpret(list(map(conformed, args, graph.parameters)))
+    return graph.interpret(list(map(cast_like, args, graph.parameters)))
 
 
 def pull_back_through(

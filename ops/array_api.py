@@ -121,10 +121,10 @@ def _array_namespace(self: Tensor, /, *, api_version: str | None = None) -> Modu
     return _namespace()
 
 
-def _to_device(self: Tensor, device: Any, /, *, stream: None = None) -> Tensor:
+def _stay_on_cpu(self: Tensor, device: Any, /, *, stream: None = None) -> Tensor:
     _check_device(device)
     return self
 
 
-for _name, _method in {"__array_namespace__": _array_namespace, "to_device": _to_device}.items():
+for _name, _method in {"__array_namespace__": _array_namespace, "to_device": _stay_on_cpu}.items():
     setattr(Tensor, _name, _method)

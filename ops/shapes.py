@@ -13,7 +13,7 @@ from tracer.op import Op, primitive
 from tracer.ops.axes import all_axes
 from tracer.spec import Array, Shape, Shaped, Spec, broadcast_shapes, shape_of
 from tracer.tensor import is_traced
-from tracer.tracing import lift
+from tracer.tracing import traced_constant
 from tracer.values.sizes import is_symbolic, unify
 
 Batched = Sequence[bool]
@@ -161,7 +161,7 @@ def swap_last(x: Array) -> Array:
 def broadcast(x: Array, shape: Shape) -> Array:
     if hasattr(x, "shape") and x.shape == shape:
         return x
-    return broadcast_op(lift(x) if is_symbolic(shape) and not is_traced(x) else x, shape=shape)
+    return broadcast_op(traced_constant(x) if is_symbolic(shape) and not is_traced(x) else x, shape=shape)
 
 
 def filled(shape: Shape, value: Any, dtype: Any) -> Array:

@@ -255,9 +255,9 @@ def _is_sized(node: Node, attrs: Attrs, lengths: Mapping[str, Any]) -> bool:
 
 
 def _in_trace(inputs: list[Array]) -> list[Array]:
-    from tracer.tracing import lift
+    from tracer.tracing import traced_constant
 
-    return [x if is_traced(x) else lift(x) for x in inputs]
+    return [x if is_traced(x) else traced_constant(x) for x in inputs]
 
 
 def _inherit(source: Source | None, outer: Source | None) -> Source | None:

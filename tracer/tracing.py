@@ -194,8 +194,8 @@ class TracingContext(Context):
 
     def _example_of(self, arg: Array, value: Value) -> Array:
         if isinstance(value, Constant):
-            lifted = type(arg) is Tensor and arg._data is None  # to meet a symbolic size, so nothing can be computed
-            return None if lifted or type(value.data) is Size else value.data
+            valueless = type(arg) is Tensor and arg._data is None  # to meet a symbolic size, so nothing can be computed
+            return None if valueless or type(value.data) is Size else value.data
         return arg._data if arg._context is self else arg
 
     def _unique(self, base: str) -> str:
@@ -218,7 +218,7 @@ def innermost_trace() -> TracingContext | None:
     return next((c for c in reversed(active.get()) if isinstance(c, TracingContext) and not c.closed), None)
 
 
-def lift(data: Array) -> Array:
+def traced_constant(data: Array) -> Array:
     """A constant as a tensor of the running trace, so that ops with symbolic sizes can be applied to it."""
     for context in reversed(active.get()):
         if isinstance(context, TracingContext) and not context.closed and not context.needs_values:
@@ -226,7 +226,7 @@ def lift(data: Array) -> Array:
     raise outlived("a trace with symbolic sizes")
 
 
-Size.as_tensor = lift  # type: ignore[assignment]
+Size.as_tensor = traced_constant  # type: ignore[assignment]
 
 
 def as_operand(value: Any) -> Array:

@@ -11,12 +11,12 @@ from tracer.engines.interface import Executable
 from tracer.engines.numpy.generated import compile_for_numpy
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import number
-from tracer.functions.subgraphs import conformed
+from tracer.functions.subgraphs import cast_like
 from tracer.graph import Graph, Value
 from tracer.spec import Array, Shaped, result_type, shaped
 from tracer.symbolic.bodies import trace_body
 from tracer.tensor import Tensor, is_traced
-from tracer.tracing import lift
+from tracer.tracing import traced_constant
 from tracer.values import trees
 from tracer.values.sizes import Size, unify
 
@@ -36,7 +36,7 @@ class Body(NamedTuple):
 
         def converted(*args: Array) -> list[Array]:
             results = graph.interpret(args)
-            return [*map(conformed, results, specs), *results[len(specs) :]]
+            return [*map(cast_like, results, specs), *results[len(specs) :]]
 
         return self._replace(graph=trace_body(converted, graph.parameters, graph.name)[0])
 
@@ -122,7 +122,7 @@ def loop_body(step: Callable[..., Any], init: Any, slices: Any, name: str) -> tu
             ("out", returned, body.graph.results[: returned.num_leaves]),
         )
         if all(a.spec == b.spec for a, b in zip(specs, common, strict=True)):
-            return body.returning(specs), list(map(conformed, carry, specs))
+            return body.returning(specs), list(map(cast_like, carry, specs))
         if all(a.dtype == b.dtype for a, b in zip(specs, common, strict=True)) and _is_all_wide(body.graph):
             graph, parameters = body.graph, [*common, *body.graph.parameters[len(common) :]]
             body = body._replace(graph=trace_body(lambda *xs: graph.interpret(xs), parameters, graph.name)[0])  # noqa: B023
@@ -140,10 +140,10 @@ def _is_all_wide(graph: Graph) -> bool:
 
 def lifted(args: Sequence[Array], *graphs: Graph, length: Any = 0) -> list[Array]:
     """The operands of a control-flow op. One that needs a symbolic size must be recorded even if they are constants."""
-    args = [lift(x) if type(x) is Size else x for x in args]
+    args = [traced_constant(x) if type(x) is Size else x for x in args]
     if any(map(is_traced, args)) or not (type(length) is Size or any(graph.is_symbolic for graph in graphs)):
         return args
-    return list(map(lift, args))
+    return list(map(traced_constant, args))
 
 
 def stepper(graph: Graph, donated: int = 0) -> Executable:

@@ -25,7 +25,7 @@ def scipy_form(function: Any) -> Callable[[Any], Any] | None:
 def on_real_values(function: Any, module: str) -> Callable[..., Any] | None:
     """A form of `function` that never sees a tensor, if it would mistake one for something else."""
     if module.startswith(("numpy.ma.", "statistics")):
-        return lambda *args, **kwargs: call_on_values(function, args, kwargs, f"`{overrides.name_of(function)}`")
+        return lambda *args, **kwargs: call_on_values(function, args, kwargs, f"`{overrides.dotted_name(function)}`")
     if module == "json" or module.startswith("numpy.testing"):  # no derivative flows into a text or an assertion
         return lambda *args, **kwargs: function(*trees.map_leaves(reveal, args), **kwargs)
     return None

@@ -88,7 +88,7 @@ def _route_library(function: Any) -> Any:
     if package == "logging" and is_silent(function):
         return function
     if has_effect(function):
-        report_effect(f"it calls `{overrides.name_of(function).removeprefix('builtins.')}`")
+        report_effect(f"it calls `{overrides.dotted_name(function).removeprefix('builtins.')}`")
         return functools.partial(_call_library, function) if _needs_real_arrays(package) else function
     routed: Any = function
     if isinstance(owner, np.ufunc):
@@ -212,7 +212,7 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     compiled = isinstance(function, np.ufunc | types.BuiltinFunctionType | types.MethodDescriptorType | type(np.sum))
     if not compiled and overrides.any_traced([*positional, *named.values()]):
         return function(*positional, **named)  # its own NumPy calls may well be traceable
-    return call_on_values(function, positional, named, f"`{overrides.name_of(function)}`")
+    return call_on_values(function, positional, named, f"`{overrides.dotted_name(function)}`")
 
 
 def _call_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:

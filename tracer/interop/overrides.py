@@ -96,7 +96,7 @@ def _imported(path: str) -> Any:
     return module if path in sys.modules else vars(module).get(name)
 
 
-def name_of(function: Any) -> str:
+def dotted_name(function: Any) -> str:
     module = str(getattr(function, "__module__", None) or "").split("._")[0]
     return f"{module}.{getattr(function, '__name__', type(function).__name__)}".lstrip(".")
 
@@ -124,7 +124,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> An
         return labelled.call(function, args, kwargs)
     override = override_for(function)
     if override is None:
-        return call_on_values(function, args, kwargs, f"`{name_of(function)}`, which has no traced form")
+        return call_on_values(function, args, kwargs, f"`{dotted_name(function)}`, which has no traced form")
     try:
         return call_form(override, function, args, kwargs)
     except Unsupported as refusal:
