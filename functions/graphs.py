@@ -1,4 +1,4 @@
-"""`trace`, and what happens when a `Graph` is called."""
+"""`trace`, what happens when a `Graph` is called, and what stands behind its other methods."""
 
 from __future__ import annotations
 
@@ -9,7 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tracer.display.dot import as_dot
+from tracer.display.stages import Stages
+from tracer.display.svg import as_html, as_svg
+from tracer.display.text import as_text
 from tracer.engines import current_engine
+from tracer.engines.numpy.generated import numpy_source
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, exported, name_of, number
@@ -19,10 +24,12 @@ from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
 from tracer.functions.subgraphs import cast_like
 from tracer.functions.wrappers import entry_point
-from tracer.graph import Graph, Value
+from tracer.graph import GRAPH_METHODS, Graph, Value
 from tracer.interop.exchange import has_dlpack
 from tracer.interop.guard import GuardFailed, guard
 from tracer.spec import Array, Spec, shaped
+from tracer.storage.graphs import save_graph
+from tracer.storage.stablehlo import to_stablehlo
 from tracer.symbolic.bodies import specialise
 from tracer.tracing import TracingContext
 from tracer.values import trees
@@ -137,4 +144,16 @@ def _lengths(graph: Graph, inputs: Sequence[Array]) -> dict[str, Any]:
     return lengths
 
 
-Graph.caller = _call
+GRAPH_METHODS.update(
+    {
+        "call": _call,
+        "save": save_graph,
+        "to_stablehlo": to_stablehlo,
+        "to_text": as_text,
+        "to_svg": as_svg,
+        "to_html": as_html,
+        "to_dot": as_dot,
+        "stages": Stages,
+        "numpy_source": numpy_source,
+    }
+)

@@ -19,7 +19,7 @@ from tracer.handles.plain import PlainContext, borrow
 from tracer.interop import overrides
 from tracer.op import Op
 from tracer.spec import Array, Shaped
-from tracer.tensor import Tensor, is_traced
+from tracer.tensor import TENSOR_MEMBERS, Tensor, is_traced
 
 _CONSTANTS = """
     __array_api_version__ __array_namespace_info__ e inf nan newaxis pi isdtype
@@ -126,5 +126,4 @@ def _stay_on_cpu(self: Tensor, device: Any, /, *, stream: None = None) -> Tensor
     return self
 
 
-for _name, _method in {"__array_namespace__": _array_namespace, "to_device": _stay_on_cpu}.items():
-    setattr(Tensor, _name, _method)
+TENSOR_MEMBERS.update(__array_namespace__=_array_namespace, to_device=_stay_on_cpu)

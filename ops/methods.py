@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,7 @@ from tracer.interop import overrides
 from tracer.ops.casts import copy_op, item_op, strong
 from tracer.ops.shapes import reshape
 from tracer.spec import Array, shaped
-from tracer.tensor import Tensor, detach, is_plain, is_scalar, is_traced, reveal
+from tracer.tensor import TENSOR_MEMBERS, Tensor, detach, is_plain, is_scalar, is_traced, reveal
 
 METHODS: dict[str, Callable[..., Any]] = {}
 """The traced form of each ndarray method."""
@@ -32,7 +31,7 @@ def method(form: Callable[..., Any], name: str | None = None) -> Callable[..., A
             return form(self, *args, **kwargs)
         return call_on_values(lambda x, *a, **k: getattr(x, name)(*a, **k), (self, *args), kwargs, "")
 
-    setattr(Tensor, name, bound)
+    TENSOR_MEMBERS[name] = bound
     return form
 
 
@@ -199,7 +198,7 @@ def _set_shape(self: Tensor, shape: Any) -> None:
 
 
 _ATTRIBUTES: dict[str, Any] = {
-    "shape": property(operator.attrgetter("_spec.shape"), _set_shape),
+    "shape": property(fset=_set_shape),
     "T": property(np.transpose),
     "mT": property(np.matrix_transpose),
     "real": _part(np.real),
@@ -207,7 +206,6 @@ _ATTRIBUTES: dict[str, Any] = {
     "flat": property(Flat, lambda self, value: Flat(self).__setitem__(slice(None), value)),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.dtype.itemsize * self.size),
-    "device": "cpu",
     "__copy__": lambda self: self.copy("K"),
     "__deepcopy__": lambda self, memo: self.copy("K"),
     "__round__": _round,
@@ -216,5 +214,4 @@ _ATTRIBUTES: dict[str, Any] = {
     "__trunc__": _rounding(np.trunc),
     "__getattr__": _other_attribute,
 }
-for _name, _attribute in _ATTRIBUTES.items():
-    setattr(Tensor, _name, _attribute)
+TENSOR_MEMBERS.update(_ATTRIBUTES)

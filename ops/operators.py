@@ -19,7 +19,7 @@ from tracer.ops.casts import operand
 from tracer.ops.matmul import matmul_op
 from tracer.ops.subscripting import getitem, setitem
 from tracer.spec import Array
-from tracer.tensor import Tensor, is_plain, is_scalar
+from tracer.tensor import TENSOR_MEMBERS, Tensor, is_plain, is_scalar
 from tracer.values.sizes import Size
 
 _READY = frozenset({Tensor, float, int, bool, complex, np.float64, np.float32, np.int64})
@@ -109,7 +109,7 @@ def _unary(op: Op) -> Callable[[Tensor], Array]:
     return lambda self: dispatch(op, (self,), _NO_ATTRS)
 
 
-def _array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+def _array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if method != "__call__":
         return _ufunc_method(ufunc, method, inputs, kwargs)
     op = ew.UFUNCS.get(ufunc)
@@ -124,10 +124,6 @@ def _ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs:
     if "out" in kwargs:
         (kwargs["out"],) = kwargs["out"]
     return overrides.call(getattr(np.ufunc, method), (ufunc, *inputs), kwargs)
-
-
-def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    return overrides.call(function, args, kwargs)
 
 
 _ARITHMETIC = {
@@ -165,9 +161,7 @@ _SPECIAL_METHODS: dict[str, Any] = {
     "getitem": getitem,
     "setitem": setitem,
     "contains": lambda self, item: bool(np.any(self == item)),
-    "pandas_priority": labelled.Labelled.__pandas_priority__,
     "array_ufunc": _array_ufunc,
-    "array_function": _array_function,
+    "array_function": overrides.call,
 }
-for _name, _method in _SPECIAL_METHODS.items():
-    setattr(Tensor, f"__{_name}__", _method)
+TENSOR_MEMBERS.update({f"__{name}__": method for name, method in _SPECIAL_METHODS.items()})

@@ -11,13 +11,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from tracer.errors import TracerError, user_source, witnesses
 from tracer.spec import Array, Shaped
 
 if TYPE_CHECKING:
-    from tracer.handles.views import View
     from tracer.op import Op
 
 Attrs = dict[str, Any]
@@ -32,6 +31,17 @@ floor: ContextVar[Context | None] = ContextVar("floor", default=None)
 which would otherwise run whether or not their branch is taken."""
 
 
+class Alias(Protocol):
+    """What ties a view to the tensor whose memory it shares. `handles/views.py` makes them."""
+
+    root: Handle
+    parent: Alias | None
+    step: Any
+
+    def refresh(self, tensor: Handle) -> None:
+        """Bring `tensor` up to date with the writes to its root."""
+
+
 class Handle:
     """The state of a tensor: a mutable handle on an immutable value of one context."""
 
@@ -41,7 +51,7 @@ class Handle:
         self._context = context
         self._data = data
         self._spec: Any = spec
-        self._view: View | None = None
+        self._view: Alias | None = None
 
 
 class Context:

@@ -7,7 +7,7 @@ import importlib.util
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,25 @@ from tracer.values import trees
 from tracer.values.sizes import Size, evaluate, mentions_size
 
 T = TypeVar("T")
+
+
+class GraphMethods(TypedDict, total=False):
+    """A graph is data. Whatever needs a trace, an engine, a file or a picture is supplied by the layers above."""
+
+    call: Callable[..., Any]
+    traced_constant: Callable[[Array], Array]
+    specialise: Callable[[Graph, Mapping[str, Any]], Graph]
+    save: Callable[[Graph, str | os.PathLike[str], Mapping[str, Any] | None], None]
+    to_stablehlo: Callable[[Graph, str], str]
+    to_text: Callable[[Graph], str]
+    to_svg: Callable[[Graph, int | None], str]
+    to_html: Callable[[Graph], str]
+    to_dot: Callable[[Graph], str]
+    stages: Callable[[Graph, str], Mapping[str, Graph]]
+    numpy_source: Callable[[Graph], str]
+
+
+GRAPH_METHODS: GraphMethods = {}
 
 
 class Value(Shaped):
@@ -91,10 +110,8 @@ class Graph:
     statics: Mapping[int, Any] = field(default_factory=dict)
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
-    caller: ClassVar[Callable[..., Any]]  # set by tracer.functions, which knows engines and transforms
-
     def __call__(self, *args: Any) -> Any:
-        return Graph.caller(self, *args)
+        return GRAPH_METHODS["call"](self, *args)
 
     def replace(self, **changes: Any) -> Graph:
         return dataclasses.replace(self, **changes)
@@ -139,7 +156,7 @@ class Graph:
                 attrs = {k: _sized(v, lengths) for k, v in node.attrs.items()} if lengths else node.attrs
                 inputs = [read(value) for value in node.inputs]
                 if node in sized and _is_sized(node, attrs, lengths or {}):
-                    inputs = _in_trace(inputs)
+                    inputs = [x if is_traced(x) else GRAPH_METHODS["traced_constant"](x) for x in inputs]
                 if node.errstate:
                     with np.errstate(**node.errstate):
                         result = dispatch(node.op, inputs, attrs)
@@ -177,9 +194,7 @@ class Graph:
 
     def save(self, url: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write this graph to a path or an fsspec URL, for `tracer.load_graph`. Like `tracer.save`, it is atomic."""
-        from tracer.storage.graphs import save_graph
-
-        save_graph(self, url, storage_options)
+        GRAPH_METHODS["save"](self, url, storage_options)
 
     def to_stablehlo(self, platform: str = "cpu") -> str:
         """This graph as the text of a StableHLO module, for `"cpu"`, `"cuda"`, `"rocm"` or `"tpu"`.
@@ -187,48 +202,34 @@ class Graph:
         Its `main` takes the flat parameters, and gives the flat results and then an int32 status:
         0 if they hold, n + 1 if guard n failed, and -1 if NumPy would raise or answer otherwise.
         """
-        from tracer.storage.stablehlo import to_stablehlo
-
-        return to_stablehlo(self, platform)
+        return GRAPH_METHODS["to_stablehlo"](self, platform)
 
     def __str__(self) -> str:
-        from tracer.display.text import as_text
-
-        return as_text(self)
+        return GRAPH_METHODS["to_text"](self)
 
     __repr__ = __str__
 
     def to_svg(self, max_boxes: int | None = 40) -> str:
         """A picture of the graph. Past `max_boxes` ops, it folds them by source line. Needs the `pictures` extra."""
-        from tracer.display.svg import as_svg
-
-        return as_svg(self, max_boxes)
+        return GRAPH_METHODS["to_svg"](self, max_boxes)
 
     def to_dot(self) -> str:
         """The whole graph in Graphviz's DOT language, with a cluster for each subgraph."""
-        from tracer.display.dot import as_dot
-
-        return as_dot(self)
+        return GRAPH_METHODS["to_dot"](self)
 
     def stages(self, engine: str = "graph") -> Mapping[str, Graph]:
         """This graph as `"traced"`, then, by the name of each pass that runs for `engine`, as that pass leaves it."""
-        from tracer.display.stages import Stages
-
-        return Stages(self, engine)
+        return GRAPH_METHODS["stages"](self, engine)
 
     def numpy_source(self) -> str:
         """The Python that the `graph` engine generates and runs."""
-        from tracer.engines.numpy.generated import numpy_source
-
-        return numpy_source(self)
+        return GRAPH_METHODS["numpy_source"](self)
 
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if _can_draw() else None
 
     def _repr_html_(self) -> str | None:
-        from tracer.display.svg import as_html
-
-        return as_html(self) if _can_draw() else None
+        return GRAPH_METHODS["to_html"](self) if _can_draw() else None
 
 
 def _can_draw() -> bool:
@@ -254,19 +255,9 @@ def _is_sized(node: Node, attrs: Attrs, lengths: Mapping[str, Any]) -> bool:
     return mentions_size((*attrs.values(), *(evaluate(value.shape, lengths) for value in node.outputs)))
 
 
-def _in_trace(inputs: list[Array]) -> list[Array]:
-    from tracer.tracing import traced_constant
-
-    return [x if is_traced(x) else traced_constant(x) for x in inputs]
-
-
 def _inherit(source: Source | None, outer: Source | None) -> Source | None:
     return source._replace(backward=True) if source and outer and outer.backward else source or outer
 
 
 def _sized(attr: Any, lengths: Mapping[str, Any]) -> Any:
-    if not isinstance(attr, Graph):
-        return evaluate(attr, lengths)
-    from tracer.symbolic.bodies import specialise
-
-    return specialise(attr, lengths)
+    return GRAPH_METHODS["specialise"](attr, lengths) if isinstance(attr, Graph) else evaluate(attr, lengths)

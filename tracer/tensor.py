@@ -1,6 +1,6 @@
 """The tensor that stands in for an array, and the ways in which a value gets out of one.
 
-Its operators and ndarray methods are attached by `tracer.ops`.
+The core knows no particular op, so `tracer.ops` says what its operators and ndarray methods do.
 """
 
 from __future__ import annotations
@@ -8,13 +8,41 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tracer.context import Handle, active
+from tracer.context import Context, Handle, active
 from tracer.errors import TracerError, library_caller
 from tracer.spec import PYTHON_TYPES, Array, Shape, shape_of
+
+TENSOR_MEMBERS: dict[str, Any] = {}
+"""By name, the function or property behind each member that `Tensor` only declares. `tracer.ops` fills it."""
+
+
+def _method(name: str) -> Callable[..., Array]:
+    return lambda self, /, *args, **kwargs: TENSOR_MEMBERS[name](self, *args, **kwargs)
+
+
+def _methods(names: str) -> Iterator[Callable[..., Array]]:
+    return map(_method, names.split())
+
+
+def _binary(name: str) -> Callable[[Any, Any], Array]:
+    """Operators are the hottest path of eager gradients, so they do without `*args`."""
+    return lambda self, other: TENSOR_MEMBERS[name](self, other)
+
+
+def _unary(name: str) -> Callable[[Any], Array]:
+    return lambda self: TENSOR_MEMBERS[name](self)
+
+
+def _arithmetic(name: str) -> Iterator[Callable[[Any, Any], Array]]:
+    return map(_binary, (f"__{name}__", f"__r{name}__", f"__i{name}__"))
+
+
+def _attribute(name: str) -> Any:
+    return property(lambda self: TENSOR_MEMBERS[name].fget(self), lambda self, x: TENSOR_MEMBERS[name].__set__(self, x))
 
 
 class Tensor(Handle):
@@ -22,6 +50,8 @@ class Tensor(Handle):
 
     __slots__ = ()
     __array_priority__ = 1000
+    __pandas_priority__ = 5000  # above a DataFrame's, so that its operators give way
+    device = "cpu"
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -33,6 +63,10 @@ class Tensor(Handle):
     @property
     def shape(self) -> Shape:
         return self._spec.shape  # type: ignore[no-any-return]
+
+    @shape.setter
+    def shape(self, shape: Shape) -> None:
+        TENSOR_MEMBERS["shape"].fset(self, shape)
 
     @property
     def dtype(self) -> Any:
@@ -109,11 +143,54 @@ class Tensor(Handle):
     def __format__(self, spec: str) -> str:
         return self._shown(lambda value: format(value, spec))
 
-    if TYPE_CHECKING:
+    __add__, __radd__, __iadd__ = _arithmetic("add")
+    __sub__, __rsub__, __isub__ = _arithmetic("sub")
+    __mul__, __rmul__, __imul__ = _arithmetic("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floordiv")
+    __mod__, __rmod__, __imod__ = _arithmetic("mod")
+    __pow__, __rpow__, __ipow__ = _arithmetic("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul")
+    __and__, __rand__, __iand__ = _arithmetic("and")
+    __or__, __ror__, __ior__ = _arithmetic("or")
+    __xor__, __rxor__, __ixor__ = _arithmetic("xor")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("lshift")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("rshift")
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_binary, "__lt__ __le__ __gt__ __ge__ __eq__ __ne__".split())
+    __divmod__, __rdivmod__, __contains__ = map(_binary, "__divmod__ __rdivmod__ __contains__".split())
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, "__neg__ __pos__ __abs__ __invert__".split())
+    __floor__, __ceil__, __trunc__, __copy__ = map(_unary, "__floor__ __ceil__ __trunc__ __copy__".split())
+    __round__, __deepcopy__, __array_namespace__ = _methods("__round__ __deepcopy__ __array_namespace__")
 
-        def __getattr__(self, name: str) -> Any: ...
+    all, any, max, min, sum, prod, mean, std, var, trace = map(
+        _method, "all any max min sum prod mean std var trace".split()
+    )
+    argmax, argmin, argsort, argpartition, nonzero = _methods("argmax argmin argsort argpartition nonzero")
+    cumsum, cumprod, dot, round, clip, conj, conjugate = map(
+        _method, "cumsum cumprod dot round clip conj conjugate".split()
+    )
+    reshape, ravel, flatten, squeeze, swapaxes, transpose = map(
+        _method, "reshape ravel flatten squeeze swapaxes transpose".split()
+    )
+    take, choose, compress, repeat, diagonal = _methods("take choose compress repeat diagonal")
+    put, fill, sort, partition, searchsorted = _methods("put fill sort partition searchsorted")
+    astype, copy, view, item, tolist, to_device = _methods("astype copy view item tolist to_device")
+    T, mT, real, imag, flat, itemsize, nbytes = map(_attribute, "T mT real imag flat itemsize nbytes".split())
 
-        def __getitem__(self, index: Any) -> Any: ...
+    def __getattr__(self, name: str) -> Any:
+        return TENSOR_MEMBERS["__getattr__"](self, name)
+
+    def __getitem__(self, index: Any) -> Array:
+        return TENSOR_MEMBERS["__getitem__"](self, index)
+
+    def __setitem__(self, index: Any, value: Array) -> None:
+        TENSOR_MEMBERS["__setitem__"](self, index, value)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return TENSOR_MEMBERS["__array_ufunc__"](ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return TENSOR_MEMBERS["__array_function__"](function, args, kwargs)
 
 
 def current(value: Array) -> Array:
@@ -164,7 +241,7 @@ def reveal(value: Array, escape: str | None = None) -> Any:
     return value
 
 
-def contexts_of(value: Array) -> Iterator[Any]:
+def contexts_of(value: Array) -> Iterator[Context]:
     """The contexts that wrap a value, innermost first."""
     while type(value) is Tensor:
         if value._view is not None:

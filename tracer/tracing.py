@@ -12,7 +12,7 @@ import numpy as np
 
 from tracer.context import Attrs, Context, Handle, active, dispatch, outlived
 from tracer.errors import TracerError, TracerTypeError, TracerValueError, UntraceableError, user_source
-from tracer.graph import Constant, Graph, Node, Value
+from tracer.graph import GRAPH_METHODS, Constant, Graph, Node, Value
 from tracer.interop.exchange import from_dlpack, has_dlpack, refuse_random_key
 from tracer.interop.guard import guard
 from tracer.interop.overrides import OVERRIDES
@@ -21,7 +21,7 @@ from tracer.settings import config
 from tracer.spec import PYTHON_DTYPES, Array, Shaped, Spec, shaped
 from tracer.tensor import Tensor, current, detach, reveal
 from tracer.values import trees
-from tracer.values.sizes import Size
+from tracer.values.sizes import SIZE_METHODS, Size
 from tracer.values.snapshots import Snapshots
 
 stand_ins: ContextVar[dict[Op, Op]] = ContextVar("stand_ins", default={})  # noqa: B039
@@ -226,7 +226,7 @@ def traced_constant(data: Array) -> Array:
     raise outlived("a trace with symbolic sizes")
 
 
-Size.as_tensor = traced_constant  # type: ignore[assignment]
+SIZE_METHODS["as_tensor"] = GRAPH_METHODS["traced_constant"] = traced_constant
 
 
 def as_operand(value: Any) -> Array:

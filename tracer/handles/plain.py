@@ -6,18 +6,16 @@ Until that happens NumPy itself does all their work, in their own memory.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tracer.context import Attrs, Context, Handle, active
 from tracer.errors import TracerError
 from tracer.handles.views import View
+from tracer.op import Op
 from tracer.spec import Array, Shaped
 from tracer.tensor import Tensor, is_plain, reveal
-
-if TYPE_CHECKING:
-    from tracer.op import Op
 
 
 class PlainContext(Context):

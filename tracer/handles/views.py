@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from tracer.context import Handle, floor
+from tracer.context import Alias, Handle, floor
 from tracer.handles.layouts import layout_of, with_layout
 from tracer.spec import Array
 from tracer.tensor import peek
@@ -31,24 +31,25 @@ class View:
         self.root: Handle = base._view.root if base._view else base
         self.seen: Any = self.root._spec  # every value has its own spec, so this is a version
 
-    def steps(self) -> list[Step]:
-        steps, view = [self.step], self.parent
-        while view is not None:
-            steps.append(view.step)
-            view = view.parent
-        return steps[::-1]
-
     def refresh(self, tensor: Handle) -> None:
         if self.seen is not self.root._spec:
             value: Array = self.root
             body = floor.set(None)  # the view may outlive a body that is the first to read it
             try:
-                for step in self.steps():
+                for step in _steps(self):
                     value = step.read(value)
             finally:
                 floor.reset(body)
             rebind(tensor, value)
             self.seen = self.root._spec
+
+
+def _steps(view: Alias | None) -> list[Step]:
+    steps = []
+    while view is not None:
+        steps.append(view.step)
+        view = view.parent
+    return steps[::-1]
 
 
 def rebind(tensor: Handle, value: Handle) -> None:
@@ -61,7 +62,7 @@ def assign(tensor: Handle, value: Handle) -> None:
     root = view.root if view else tensor
     root._context.before_write(root)
     if view is not None:
-        steps = view.steps()
+        steps = _steps(view)
         bases: list[Array] = [root]
         for step in steps[:-1]:
             bases.append(step.read(bases[-1]))

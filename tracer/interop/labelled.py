@@ -48,7 +48,7 @@ class _Labels:
 class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
     """A tensor with the labels of a Series or a DataFrame."""
 
-    __pandas_priority__ = 5000  # above a DataFrame's, so that its operators give way
+    __pandas_priority__ = Tensor.__pandas_priority__
 
     def __init__(self, values: Array, labels: _Labels) -> None:
         self.values, self._labels = values, labels

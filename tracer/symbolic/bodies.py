@@ -7,7 +7,7 @@ from typing import Any
 
 from tracer.context import Handle, floor
 from tracer.errors import blamed
-from tracer.graph import Constant, Graph, Node, Value
+from tracer.graph import GRAPH_METHODS, Constant, Graph, Node, Value
 from tracer.op import OPS
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import Tensor, detach, reveal
@@ -82,3 +82,6 @@ def specialise(graph: Graph, lengths: Mapping[str, Any]) -> Graph:
 
     traced, _ = trace_body(lambda *args: graph.interpret(args, lengths), list(map(sized, graph.parameters)), graph.name)
     return graph.replace(parameters=traced.parameters, nodes=traced.nodes, results=traced.results)
+
+
+GRAPH_METHODS["specialise"] = specialise

@@ -14,6 +14,9 @@ from typing import Any, NoReturn
 
 from tracer.errors import TracerError, is_users_file
 
+SIZE_METHODS: dict[str, Callable[[Size], Any]] = {}
+"""What a `Size` needs a trace for. `tracer.tracing` fills it."""
+
 _anonymous = itertools.count()
 
 
@@ -56,7 +59,6 @@ class Size:
     """A length that is known only when the graph is called. Arithmetic with ints stays symbolic."""
 
     __slots__ = ("terms",)
-    as_tensor: Callable[[], Any]  # set by the tracing module
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
@@ -72,6 +74,10 @@ class Size:
             case [((Symbol() as symbol,), 1)]:
                 return symbol
         return None
+
+    def as_tensor(self) -> Any:
+        """This size as a Python int of the running trace."""
+        return SIZE_METHODS["as_tensor"](self)
 
     def evaluate(self, lengths: Mapping[str, Any]) -> Any:
         """Substitute what is known. The result is an int if that is everything."""

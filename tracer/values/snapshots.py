@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
-from tracer.spec import Array
+import numpy as np
+from numpy.typing import NDArray
 
 _SMALL = 1024  # bytes; below this, comparing costs more than copying again
 
 
-def compact(array: Array) -> Array:
+def compact(array: NDArray[Any]) -> NDArray[Any]:
     """The view of an array that leaves out the repeats along its broadcast axes."""
     if 0 not in array.strides:
         return array
     return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
 
 
-def frozen_copy(array: Array) -> Array:
+def frozen_copy(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only copy in native byte order. What was broadcast stays broadcast."""
     core = compact(array)
     copy = np.array(core, core.dtype.newbyteorder("="))
@@ -24,7 +25,7 @@ def frozen_copy(array: Array) -> Array:
     return copy if core is array else np.broadcast_to(copy, array.shape)
 
 
-def same_bytes(a: Array, b: Array) -> bool:
+def same_bytes(a: NDArray[Any], b: NDArray[Any]) -> bool:
     """Whether two arrays are identical, down to NaNs and the sign of zero."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
@@ -40,9 +41,9 @@ class Snapshots:
     """Copies that are shared between arrays with the same content, so a loop over one matrix holds it once."""
 
     def __init__(self) -> None:
-        self._taken: dict[tuple[object, ...], Array] = {}
+        self._taken: dict[tuple[object, ...], NDArray[Any]] = {}
 
-    def take(self, array: Array) -> Array:
+    def take(self, array: NDArray[Any]) -> NDArray[Any]:
         if array.nbytes < _SMALL:
             return np.array(array, array.dtype.newbyteorder("="))
         sample = (array.shape, array.strides, array.flat[:: array.size // 8].tobytes())
