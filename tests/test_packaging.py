@@ -61,7 +61,7 @@ def test_the_wheel_holds_every_module_inside_one_package(wheel):
     }
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert shipped >= modules | {"tracer/py.typed"}
+    assert shipped >= modules | {"tracer/py.typed", "tracer/__init__.pyi"}
     assert {name.partition("/")[0] for name in shipped} == {"tracer"}
 
 
