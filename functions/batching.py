@@ -9,7 +9,7 @@ from typing import Any, ParamSpec
 from tracer.context import Attrs, Context, Handle, outlived
 from tracer.errors import TracerError, TracerValueError
 from tracer.functions.boundary import exported, number
-from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import result_of
 from tracer.graph import Graph
@@ -123,9 +123,8 @@ def vmap(
     prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @result_of(vmap, fun, prefix, out_axes, axis_size=axis_size)
+    @accepts_foreign()
     def mapped(*args: P.args, **kwargs: P.kwargs) -> Any:
-        if has_foreign((args, kwargs)):
-            return call_with_foreign(vmap(fun, prefix, out_axes, axis_size=axis_size), args, kwargs)
         leaves, structure = trees.flatten((args, kwargs))
         axes = trees.spread(prefix, args, "to match in_axes, the arguments") + [0] * len(trees.leaves(kwargs))
         batches, size = leading(leaves, axes, axis_size, "vmap")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,19 +12,39 @@ from tracer.context import Attrs, active
 from tracer.engines.xla.shardings import is_device_array, leader, placed_like
 from tracer.functions.boundary import name_of
 from tracer.functions.state.leaks import Containers
+from tracer.functions.wrappers import F, entry_point
 from tracer.interop.exchange import from_dlpack, has_dlpack
 from tracer.interop.lazy import jax
 from tracer.tensor import Tensor
 from tracer.values import trees
 
 _FAMILIAR = frozenset({np.ndarray, Tensor, float, int, bool, str, np.float64, np.float32})
+_familiar_on_device: set[type] = set(_FAMILIAR)
+"""With the types of device array met so far, which are slow to recognise."""
+
+
+def accepts_foreign(*, after: int = 0, takes_device_arrays: bool = False) -> Callable[[F], F]:
+    """Hand a function NumPy views of other libraries' arrays. Its first `after` arguments are not searched."""
+
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def enter(*args: Any, **kwargs: Any) -> Any:
+            if not has_foreign((args[after:], kwargs), takes_device_arrays=takes_device_arrays):
+                return function(*args, **kwargs)
+            again = functools.wraps(enter)(functools.partial(entry_point(enter), *args[:after]))
+            return call_with_foreign(again, args[after:], kwargs)
+
+        return enter
+
+    return decorate
 
 
 def has_foreign(arguments: Any, *, takes_device_arrays: bool = False) -> bool:
     """Whether a call with this pytree of arguments has to go through `call_with_foreign`."""
     leaves = trees.leaves(arguments)
-    if _FAMILIAR.issuperset(map(type, leaves)):
+    if (_familiar_on_device if takes_device_arrays else _FAMILIAR).issuperset(map(type, leaves)):
         return False
+    _familiar_on_device.update(map(type, filter(_is_jax_value, leaves)))
     return any(has_dlpack(x) or _is_jax_tracer(x) or (_is_jax_value(x) and not takes_device_arrays) for x in leaves)
 
 

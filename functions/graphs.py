@@ -19,7 +19,7 @@ from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, exported, name_of, number
 from tracer.functions.cache.signatures import is_traceable
-from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
 from tracer.functions.subgraphs import cast_like
@@ -84,9 +84,8 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
 
 
 @entry_point
-def _call(graph: Graph, *args: Any) -> Any:
-    if has_foreign(args, takes_device_arrays=True):
-        return call_with_foreign(graph, args, {})
+@accepts_foreign(after=1, takes_device_arrays=True)
+def call_graph(graph: Graph, *args: Any) -> Any:
     leaves = list(args)
     if graph.in_structure is not None:
         leaves = trees.flatten_like(graph.in_structure, args, f"the arguments of `{graph.name}`")
@@ -146,7 +145,7 @@ def _lengths(graph: Graph, inputs: Sequence[Array]) -> dict[str, Any]:
 
 GRAPH_METHODS.update(
     {
-        "call": _call,
+        "call": call_graph,
         "save": save_graph,
         "to_stablehlo": to_stablehlo,
         "to_text": as_text,

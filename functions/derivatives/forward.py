@@ -18,7 +18,7 @@ from tracer.functions.boundary import (
     split_aux,
 )
 from tracer.functions.derivatives.reverse import grad, matching
-from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.forward import ForwardContext
@@ -28,6 +28,7 @@ from tracer.values import trees
 
 
 @entry_point
+@accepts_foreign(after=1)
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -48,8 +49,6 @@ def jvp(
     checked_callable(fun, "jvp")
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TracerTypeError("jvp takes tuples of primals and tangents.", "Write jvp(f, (x,), (v,)).")
-    if has_foreign((primals, tangents)):
-        return call_with_foreign(lambda *views: jvp(fun, views[0], views[1], has_aux), (primals, tangents), {})  # type: ignore[no-any-return]
     leaves, structure = trees.flatten(tuple(primals))
     values = [differentiable(leaf, "a primal") for leaf in leaves]
     directions = matching(tuple(tangents), structure, values, "the tangent")

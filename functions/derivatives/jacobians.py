@@ -10,7 +10,7 @@ from tracer.errors import TracerTypeError
 from tracer.functions.batching import map_flat
 from tracer.functions.boundary import checked_callable, exported, exported_tree, with_arguments
 from tracer.functions.derivatives.reverse import Recording, pull_back
-from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import result_of
 from tracer.ops.casts import cast
@@ -88,9 +88,8 @@ def jacobian(
     """
 
     @result_of(jacobian, fun, argnums, has_aux, holomorphic)
+    @accepts_foreign()
     def matrix(*args: P.args, **kwargs: P.kwargs) -> Any:
-        if has_foreign((args, kwargs)):
-            return call_with_foreign(jacobian(fun, argnums, has_aux, holomorphic), args, kwargs)
         recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux, keep_all=True)
         inputs, outputs = recording.slots, list(map(shaped, recording.outputs))
         mode = _by_columns if _is_forward(inputs, outputs, holomorphic) else _by_rows

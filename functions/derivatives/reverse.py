@@ -17,7 +17,7 @@ from tracer.functions.boundary import (
     split_aux,
     with_arguments,
 )
-from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.cotangents import conjugated, split
@@ -119,9 +119,8 @@ def value_and_grad(
     """
 
     @result_of(value_and_grad, fun, argnums, has_aux, holomorphic)
+    @accepts_foreign()
     def value_and_gradient(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Any]:
-        if has_foreign((args, kwargs)):
-            return call_with_foreign(value_and_grad(fun, argnums, has_aux, holomorphic), args, kwargs)  # type: ignore[no-any-return]
         recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux)
         seed = _unit_cotangent(recording, holomorphic)
         value = recording.result()
@@ -152,6 +151,7 @@ def grad(
 
 
 @entry_point
+@accepts_foreign(after=1)
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Run `fun`, and make the function that pulls a cotangent of its result back to its arguments.
 
@@ -168,18 +168,14 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     result, pullback[, aux]
         `pullback(cotangent)` gives a tuple with one cotangent for each primal, and may be called often.
     """
-    if has_foreign(primals):
-        return call_with_foreign(lambda *views: vjp(fun, *views, has_aux=has_aux), primals, {})  # type: ignore[no-any-return]
     routed = route(checked_callable(fun, "vjp"))
     recording = Recording(lambda args: routed(*args), primals, has_aux)
 
-    def pull(cotangent: Any) -> Any:
+    @entry_point
+    @accepts_foreign()
+    def pullback(cotangent: Any) -> Any:
         seeds = matching(cotangent, recording.out_structure, recording.outputs, "the cotangent")
         return recording.gradient(seeds, keep=True)
-
-    @entry_point
-    def pullback(cotangent: Any) -> Any:
-        return call_with_foreign(pull, (cotangent,), {}) if has_foreign(cotangent) else pull(cotangent)
 
     return recording.result(), pullback, *([exported_tree(recording.aux)] if has_aux else [])
 

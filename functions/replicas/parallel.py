@@ -18,7 +18,7 @@ from tracer.functions.batching import leading
 from tracer.functions.boundary import checked_callable, exported, name_of, number
 from tracer.functions.cache.function import Function
 from tracer.functions.cache.signatures import is_traceable
-from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.foreign import accepts_foreign
 from tracer.functions.replicas.collectives import enclosing
 from tracer.functions.replicas.divergence import diverging
 from tracer.functions.replicas.layout import Names, fitted, named
@@ -40,9 +40,6 @@ from tracer.values import trees
 P = ParamSpec("P")
 
 Axes = tuple[int | None, ...]
-
-_native_types: set[type] = set()
-"""The types of the leaves that have been found to need no conversion."""
 
 
 class _Carried:
@@ -112,14 +109,11 @@ def parallel(
         return *trees.spread(prefix, args, "to match in_axes, the arguments"), *[0] * len(trees.leaves(kwargs))
 
     @result_of(parallel, fun, prefix, out_axes, names)
+    @accepts_foreign(takes_device_arrays=True)
     def mapped(*args: P.args, **kwargs: P.kwargs) -> Any:
         if enclosing.get() is not None:
             raise TracerError("parallel is called inside parallel.", "Use vmap for the inner axis.")
         leaves, structure = trees.flatten((args, kwargs))
-        if not _native_types.issuperset(map(type, leaves)):
-            if has_foreign(leaves, takes_device_arrays=True):
-                return call_with_foreign(mapped, args, kwargs)
-            _native_types.update(type(leaf) for leaf in leaves if is_traceable(leaf))
         axes = axes_for(structure)
         operands, others, types = _sorted(leaves, axes)
         engine = current_engine()
