@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+from numpy import ndarray
+
 from tracer.errors import TracerError, user_source, witnesses
 from tracer.spec import Array, Shaped
 
@@ -50,7 +52,7 @@ class Handle:
     def __init__(self, context: Context, data: Array, spec: Shaped) -> None:
         self._context = context
         self._data = data
-        self._spec: Any = spec
+        self._spec: Any = spec  # each context has its own subclass of `Shaped`
         self._view: Alias | None = None
 
 
@@ -86,7 +88,7 @@ class Context:
         self.closed, self.level = True, math.inf
         self.refusals = self.refusals.copy()  # later ones are not its concern
 
-    def owns(self, value: Array) -> bool:
+    def owns(self, value: object) -> bool:
         return isinstance(value, Handle) and value._context is self
 
     def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
@@ -119,7 +121,7 @@ def dispatch(op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
     """Apply `op` in the innermost context among `args`, or with NumPy if there is none."""
     top = None
     for arg in args:
-        if isinstance(arg, Handle):
+        if type(arg) is not ndarray and isinstance(arg, Handle):  # `isinstance` is slow to say no
             if arg._view is not None:
                 arg._view.refresh(arg)
             if top is None or arg._context.level > top.level:
@@ -134,7 +136,7 @@ def dispatch(op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
     return top.process(op, args, attrs)
 
 
-def _is_python_int(value: Array) -> bool:
+def _is_python_int(value: object) -> bool:
     """Arithmetic on these stays outside a body, where it can still size a range or an array."""
     if isinstance(value, Handle):
         return bool(value._spec.weak and value._spec.dtype.kind in "bi")

@@ -85,7 +85,7 @@ class Node:
     def traps_floats(self) -> bool:
         return self.errstate is not None and "raise" in self.errstate.values()
 
-    def asked(self, trait: Any) -> Any:
+    def asked(self, trait: T | Callable[..., T]) -> T:
         """A trait of the op, as it is for this node."""
         return trait(*self.inputs, **self.attrs) if callable(trait) else trait
 

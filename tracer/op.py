@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from tracer.context import dispatch
+from tracer.context import Attrs, dispatch
 from tracer.errors import TracerValueError
-from tracer.spec import Array
+from tracer.spec import Array, Shaped
 
 OPS: dict[str, Op] = {}
 
@@ -68,6 +68,11 @@ class Op:
 
     def __call__(self, *args: Array, **attrs: Any) -> Any:
         return dispatch(self, args, attrs)
+
+    def result_specs(self, inputs: Iterable[Shaped], attrs: Attrs) -> tuple[Shaped, ...]:
+        """What the shape rule says of each result."""
+        specs = self.infer(*inputs, **attrs)
+        return tuple(specs) if self.multiple else (specs,)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

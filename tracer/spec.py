@@ -7,6 +7,7 @@ import operator
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tracer.errors import TracerTypeError, TracerValueError
 from tracer.values.sizes import Size, unify
@@ -14,7 +15,8 @@ from tracer.values.sizes import Size, unify
 Array: TypeAlias = Any
 """An ndarray, a scalar or a tensor: anything that NumPy calls accept."""
 
-Shape: TypeAlias = tuple[Any, ...]
+Shape: TypeAlias = tuple[int | Any, ...]
+"""Lengths are checked as ints. `Any` admits a symbolic `Size`, of which NumPy's own annotations know nothing."""
 
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -63,7 +65,7 @@ class Spec(Shaped):
 
     __slots__ = ()
 
-    def __init__(self, shape: Any, dtype: Any = float, weak: bool = False) -> None:
+    def __init__(self, shape: Any, dtype: DTypeLike = float, weak: bool = False) -> None:
         if shape is None or shape is ... or (isinstance(shape, tuple | list) and any(n is ... for n in shape)):
             raise TracerTypeError(
                 "the rank of a Spec must be known.", "Write None for each axis of unknown length, as in (None, None)."
@@ -107,11 +109,11 @@ def shaped(value: Array) -> Shaped:
     return Shaped(value.shape, value.dtype, getattr(value, "weak", False))
 
 
-def shape_of(value: Array) -> Shape:
+def shape_of(value: object) -> Shape:
     return getattr(value, "shape", ())
 
 
-def is_weak(value: Array) -> bool:
+def is_weak(value: object) -> bool:
     return type(value) in PYTHON_DTYPES or type(value) is Size or getattr(value, "weak", False)
 
 

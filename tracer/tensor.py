@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from tracer.context import Context, Handle, active
 from tracer.errors import TracerError, library_caller
@@ -69,8 +70,8 @@ class Tensor(Handle):
         TENSOR_MEMBERS["shape"].fset(self, shape)
 
     @property
-    def dtype(self) -> Any:
-        return self._spec.dtype
+    def dtype(self) -> np.dtype[Any]:
+        return self._spec.dtype  # type: ignore[no-any-return]
 
     @property
     def weak(self) -> bool:
@@ -118,7 +119,7 @@ class Tensor(Handle):
             raise TypeError("unhashable type: 'numpy.ndarray'")
         return hash(reveal(self, "a dict, a set or a cache"))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if is_plain(self):
             return np.asarray(self._data, dtype, copy=copy)
         array = np.asarray(reveal(self, library_caller() or "a plain NumPy array"), dtype)
@@ -211,7 +212,7 @@ def is_plain(tensor: Tensor) -> bool:
     return tensor._context.level == 0
 
 
-def is_traced(value: Array) -> bool:
+def is_traced(value: object) -> bool:
     """Whether some open context is following `value`."""
     value = current(value)
     return type(value) is Tensor and value._context.level > 0
@@ -241,7 +242,7 @@ def reveal(value: Array, escape: str | None = None) -> Any:
     return value
 
 
-def contexts_of(value: Array) -> Iterator[Context]:
+def contexts_of(value: object) -> Iterator[Context]:
     """The contexts that wrap a value, innermost first."""
     while type(value) is Tensor:
         if value._view is not None:

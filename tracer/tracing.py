@@ -117,13 +117,12 @@ class TracingContext(Context):
         if op is guard:
             return self._record_guard(inputs, values)
         if any(value is None for value in values):
-            specs = op.infer(*inputs, **attrs)
-            specs = specs if op.multiple else (specs,)
+            specs = op.result_specs(inputs, attrs)
             results = [None] * len(specs)
         else:
             results = self.compute(op, values, attrs)
             results = list(map(detach, results if op.multiple else (results,)))
-            specs = list(map(shaped, results))
+            specs = tuple(map(shaped, results))
         node = self._record(stand_ins.get().get(op, op), inputs, attrs, specs)
         if op.multiple:
             return tuple(Tensor(self, *pair) for pair in zip(results, node.outputs, strict=True))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
 
 from tracer.graph import Graph
 from tracer.interop import plugins
@@ -75,9 +74,9 @@ def engine_named(name: str | Engine) -> Engine:
     return _engines[name]
 
 
-def current_engine(preferred: Any = None) -> Engine:
+def current_engine(preferred: str | Engine | None = None) -> Engine:
     name = preferred or _chosen.get() or config.engine
-    return _engines.get(name) or engine_named(name)
+    return engine_named(name)
 
 
 @contextlib.contextmanager
@@ -96,7 +95,7 @@ def executable(graph: Graph, engine: Engine | str) -> Executable:
     return graph.derived(chosen, lambda: chosen.compile(graph))
 
 
-def _known_engine(name: Any) -> str:
+def _known_engine(name: str | Engine) -> str:
     return engine_named(name).name
 
 

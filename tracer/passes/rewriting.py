@@ -37,9 +37,9 @@ class Rewriter:
     def emit(self, op: Op, *inputs: Value | Array, **attrs: Any) -> Any:
         """Add a node on behalf of the one being visited, and return its value or values."""
         operands = tuple(x if isinstance(x, Value) else Constant(x) for x in inputs)
-        specs = op.infer(*operands, **attrs)
+        specs = op.result_specs(operands, attrs)
         name = f"{self.visiting.name}.{op.name}{len(self.nodes)}"
-        outputs = tuple(Value(s, f"{name}.{i}") for i, s in enumerate(specs)) if op.multiple else (Value(specs, name),)
+        outputs = tuple(Value(spec, f"{name}.{i}" if op.multiple else name) for i, spec in enumerate(specs))
         self.keep(Node(name, op, operands, attrs, outputs, self.visiting.source, self.visiting.errstate))
         return outputs if op.multiple else outputs[0]
 

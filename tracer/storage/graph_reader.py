@@ -247,8 +247,7 @@ def _verify(node: Node) -> None:
     try:
         _check_call(node.op, node.inputs, node.attrs)
         with warnings.catch_warnings(action="ignore"):
-            inferred = node.op.infer(*node.inputs, **node.attrs)
-        specs = [(spec.shape, spec.dtype) for spec in (inferred if node.op.multiple else (inferred,))]
+            specs = [(spec.shape, spec.dtype) for spec in node.op.result_specs(node.inputs, node.attrs)]
     except ImportError:
         raise
     except Exception as error:
