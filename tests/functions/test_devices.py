@@ -42,7 +42,7 @@ def results_stay_on_the_chosen_device():
 
 
 def numpy_arguments_run_on_the_chosen_device():
-    from tracer.engines import xla
+    from tracer.engines.xla import program as xla
 
     seen, original = [], xla.XlaProgram.__call__
 
