@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Config:
     """Settings for the whole process. Assigning to an unknown one is an `AttributeError`.
 
@@ -31,42 +33,15 @@ class Config:
         Show tracer's own frames in tracebacks.
     """
 
-    __slots__ = (
-        "cache_size",
-        "check_nans",
-        "device",
-        "disabled_passes",
-        "engine",
-        "epoch",
-        "full_tracebacks",
-        "max_graph_nodes",
-        "max_retraces",
-    )
-
-    engine: str
-    device: Any
-    disabled_passes: frozenset[str]
-    max_graph_nodes: int
-    cache_size: int
-    max_retraces: int
-    check_nans: bool
-    full_tracebacks: bool
-    epoch: int
-
-    def __init__(self) -> None:
-        defaults: dict[str, Any] = {
-            "engine": os.environ.get("TRACER_ENGINE") or "auto",
-            "device": None,
-            "disabled_passes": frozenset(),
-            "max_graph_nodes": 1_000_000,
-            "cache_size": 64,
-            "max_retraces": 16,
-            "check_nans": False,
-            "full_tracebacks": False,
-            "epoch": 0,
-        }
-        for name, value in defaults.items():
-            object.__setattr__(self, name, value)
+    epoch: int = 0  # first, because setting the others advances it
+    engine: str = os.environ.get("TRACER_ENGINE") or "auto"
+    device: Any = None
+    disabled_passes: frozenset[str] = frozenset()
+    max_graph_nodes: int = 1_000_000
+    cache_size: int = 64
+    max_retraces: int = 16
+    check_nans: bool = False
+    full_tracebacks: bool = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, validators[name](value) if name in validators else value)
@@ -78,7 +53,7 @@ class Config:
         self.epoch += 1
 
     def __repr__(self) -> str:
-        shown = (f"{name}={getattr(self, name)!r}" for name in self.__slots__ if name != "epoch")
+        shown = (f"{name}={getattr(self, name)!r}" for name in sorted(self.__slots__) if name != "epoch")
         return f"Config({', '.join(shown)})"
 
 
