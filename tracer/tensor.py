@@ -21,12 +21,11 @@ TENSOR_MEMBERS: dict[str, Any] = {}
 """By name, the function or property behind each member that `Tensor` only declares. `tracer.ops` fills it."""
 
 
-def _method(name: str) -> Callable[..., Array]:
-    return lambda self, /, *args, **kwargs: TENSOR_MEMBERS[name](self, *args, **kwargs)
-
-
 def _methods(names: str) -> Iterator[Callable[..., Array]]:
-    return map(_method, names.split())
+    def method(name: str) -> Callable[..., Array]:
+        return lambda self, /, *args, **kwargs: TENSOR_MEMBERS[name](self, *args, **kwargs)
+
+    return map(method, names.split())
 
 
 def _binary(name: str) -> Callable[[Any, Any], Array]:
@@ -163,17 +162,11 @@ class Tensor(Handle):
     __floor__, __ceil__, __trunc__, __copy__ = map(_unary, "__floor__ __ceil__ __trunc__ __copy__".split())
     __round__, __deepcopy__, __array_namespace__ = _methods("__round__ __deepcopy__ __array_namespace__")
 
-    all, any, max, min, sum, prod, mean, std, var, trace = map(
-        _method, "all any max min sum prod mean std var trace".split()
-    )
+    all, any, max, min, sum, prod, mean, std, var = _methods("all any max min sum prod mean std var")
     argmax, argmin, argsort, argpartition, nonzero = _methods("argmax argmin argsort argpartition nonzero")
-    cumsum, cumprod, dot, round, clip, conj, conjugate = map(
-        _method, "cumsum cumprod dot round clip conj conjugate".split()
-    )
-    reshape, ravel, flatten, squeeze, swapaxes, transpose = map(
-        _method, "reshape ravel flatten squeeze swapaxes transpose".split()
-    )
-    take, choose, compress, repeat, diagonal = _methods("take choose compress repeat diagonal")
+    cumsum, cumprod, dot, round, clip, conj, conjugate = _methods("cumsum cumprod dot round clip conj conjugate")
+    reshape, ravel, flatten, squeeze, swapaxes, transpose = _methods("reshape ravel flatten squeeze swapaxes transpose")
+    take, choose, compress, repeat, diagonal, trace = _methods("take choose compress repeat diagonal trace")
     put, fill, sort, partition, searchsorted = _methods("put fill sort partition searchsorted")
     astype, copy, view, item, tolist, to_device = _methods("astype copy view item tolist to_device")
     T, mT, real, imag, flat, itemsize, nbytes = map(_attribute, "T mT real imag flat itemsize nbytes".split())

@@ -76,7 +76,7 @@ def engine_named(name: str | Engine) -> Engine:
 
 def current_engine(preferred: str | Engine | None = None) -> Engine:
     name = preferred or _chosen.get() or config.engine
-    return engine_named(name)
+    return _engines[name] if name in _engines else engine_named(name)
 
 
 @contextlib.contextmanager
