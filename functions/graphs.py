@@ -1,4 +1,4 @@
-"""`trace`, and what happens when a `Graph` is called."""
+"""`trace`, what happens when a `Graph` is called, and what stands behind its other methods."""
 
 from __future__ import annotations
 
@@ -9,21 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from tracer.bodies import specialise
+from tracer.display.dot import as_dot
+from tracer.display.stages import Stages
+from tracer.display.svg import as_html, as_svg
+from tracer.display.text import as_text
 from tracer.engines import current_engine
+from tracer.engines.numpy.generated import numpy_source
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, exported, name_of, number
 from tracer.functions.cache.signatures import is_traceable
-from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
-from tracer.functions.subgraphs import conformed
+from tracer.functions.subgraphs import cast_like
 from tracer.functions.wrappers import entry_point
-from tracer.graph import Graph, Value
-from tracer.guard import GuardFailed, guard
+from tracer.graph import GRAPH_METHODS, Graph, Value
 from tracer.interop.exchange import has_dlpack
+from tracer.interop.guard import GuardFailed, guard
 from tracer.spec import Array, Spec, shaped
+from tracer.storage.graphs import save_graph
+from tracer.storage.stablehlo import to_stablehlo
+from tracer.symbolic.bodies import specialise
 from tracer.tracing import TracingContext
 from tracer.values import trees
 from tracer.values.sizes import Size, evaluate, is_symbolic
@@ -77,9 +84,8 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
 
 
 @entry_point
-def _call(graph: Graph, *args: Any) -> Any:
-    if has_foreign(args, takes_device_arrays=True):
-        return call_with_foreign(graph, args, {})
+@accepts_foreign(after=1, takes_device_arrays=True)
+def call_graph(graph: Graph, *args: Any) -> Any:
     leaves = list(args)
     if graph.in_structure is not None:
         leaves = trees.flatten_like(graph.in_structure, args, f"the arguments of `{graph.name}`")
@@ -115,7 +121,7 @@ def _fitted(leaf: Any, parameter: Value) -> Array:
         raise TracerTypeError(
             f"`{parameter.name}` was traced as {parameter}, but got {spec}.", "Convert it, or trace again."
         )
-    return conformed(value, parameter)
+    return cast_like(value, parameter)
 
 
 def _lengths(graph: Graph, inputs: Sequence[Array]) -> dict[str, Any]:
@@ -137,4 +143,16 @@ def _lengths(graph: Graph, inputs: Sequence[Array]) -> dict[str, Any]:
     return lengths
 
 
-Graph.caller = _call
+GRAPH_METHODS.update(
+    {
+        "call": call_graph,
+        "save": save_graph,
+        "to_stablehlo": to_stablehlo,
+        "to_text": as_text,
+        "to_svg": as_svg,
+        "to_html": as_html,
+        "to_dot": as_dot,
+        "stages": Stages,
+        "numpy_source": numpy_source,
+    }
+)

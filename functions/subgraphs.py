@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from tracer.bodies import trace_body
 from tracer.context import Attrs, floor
 from tracer.engines import Engine, executable
 from tracer.engines.xla.lowering import checked, lower_body
@@ -23,12 +22,13 @@ from tracer.op import Op, primitive
 from tracer.ops.casts import cast, item_op
 from tracer.ops.shapes import Batched, broadcast
 from tracer.spec import Array, Shaped, Spec, shaped
+from tracer.symbolic.bodies import trace_body
 from tracer.tensor import contexts_of, detach, is_traced
 from tracer.tracing import TracingContext
 from tracer.values import trees
 
 
-def conformed(value: Array, spec: Shaped) -> Array:
+def cast_like(value: Array, spec: Shaped) -> Array:
     """`value` with the dtype of `spec`, and as a Python scalar if that is one."""
     found = shaped(value)
     if (found.dtype, found.weak) == (spec.dtype, spec.weak):
@@ -38,7 +38,7 @@ def conformed(value: Array, spec: Shaped) -> Array:
 
 def run(graph: Graph, args: Sequence[Array]) -> list[Array]:
     """Interpret a graph on values that may have been stacked or batched, and so lost their weakness."""
-    return graph.interpret(list(map(conformed, args, graph.parameters)))
+    return graph.interpret(list(map(cast_like, args, graph.parameters)))
 
 
 def pull_back_through(

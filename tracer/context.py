@@ -11,13 +11,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from numpy import ndarray
 
 from tracer.errors import TracerError, user_source, witnesses
 from tracer.spec import Array, Shaped
 
 if TYPE_CHECKING:
-    from tracer.handles.views import View
     from tracer.op import Op
 
 Attrs = dict[str, Any]
@@ -32,6 +33,17 @@ floor: ContextVar[Context | None] = ContextVar("floor", default=None)
 which would otherwise run whether or not their branch is taken."""
 
 
+class Alias(Protocol):
+    """What ties a view to the tensor whose memory it shares. `handles/views.py` makes them."""
+
+    root: Handle
+    parent: Alias | None
+    step: Any
+
+    def refresh(self, tensor: Handle) -> None:
+        """Bring `tensor` up to date with the writes to its root."""
+
+
 class Handle:
     """The state of a tensor: a mutable handle on an immutable value of one context."""
 
@@ -40,8 +52,8 @@ class Handle:
     def __init__(self, context: Context, data: Array, spec: Shaped) -> None:
         self._context = context
         self._data = data
-        self._spec: Any = spec
-        self._view: View | None = None
+        self._spec: Any = spec  # each context has its own subclass of `Shaped`
+        self._view: Alias | None = None
 
 
 class Context:
@@ -76,7 +88,7 @@ class Context:
         self.closed, self.level = True, math.inf
         self.refusals = self.refusals.copy()  # later ones are not its concern
 
-    def owns(self, value: Array) -> bool:
+    def owns(self, value: object) -> bool:
         return isinstance(value, Handle) and value._context is self
 
     def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
@@ -109,7 +121,7 @@ def dispatch(op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
     """Apply `op` in the innermost context among `args`, or with NumPy if there is none."""
     top = None
     for arg in args:
-        if isinstance(arg, Handle):
+        if type(arg) is not ndarray and isinstance(arg, Handle):  # `isinstance` is slow to say no
             if arg._view is not None:
                 arg._view.refresh(arg)
             if top is None or arg._context.level > top.level:
@@ -124,7 +136,7 @@ def dispatch(op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
     return top.process(op, args, attrs)
 
 
-def _is_python_int(value: Array) -> bool:
+def _is_python_int(value: object) -> bool:
     """Arithmetic on these stays outside a body, where it can still size a range or an array."""
     if isinstance(value, Handle):
         return bool(value._spec.weak and value._spec.dtype.kind in "bi")

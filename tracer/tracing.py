@@ -12,16 +12,16 @@ import numpy as np
 
 from tracer.context import Attrs, Context, Handle, active, dispatch, outlived
 from tracer.errors import TracerError, TracerTypeError, TracerValueError, UntraceableError, user_source
-from tracer.graph import Constant, Graph, Node, Value
-from tracer.guard import guard
+from tracer.graph import GRAPH_METHODS, Constant, Graph, Node, Value
 from tracer.interop.exchange import from_dlpack, has_dlpack, refuse_random_key
+from tracer.interop.guard import guard
 from tracer.interop.overrides import OVERRIDES
 from tracer.op import OPS, Op, op_named
 from tracer.settings import config
 from tracer.spec import PYTHON_DTYPES, Array, Shaped, Spec, shaped
 from tracer.tensor import Tensor, current, detach, reveal
 from tracer.values import trees
-from tracer.values.sizes import Size
+from tracer.values.sizes import SIZE_METHODS, Size
 from tracer.values.snapshots import Snapshots
 
 stand_ins: ContextVar[dict[Op, Op]] = ContextVar("stand_ins", default={})  # noqa: B039
@@ -117,13 +117,12 @@ class TracingContext(Context):
         if op is guard:
             return self._record_guard(inputs, values)
         if any(value is None for value in values):
-            specs = op.infer(*inputs, **attrs)
-            specs = specs if op.multiple else (specs,)
+            specs = op.result_specs(inputs, attrs)
             results = [None] * len(specs)
         else:
             results = self.compute(op, values, attrs)
             results = list(map(detach, results if op.multiple else (results,)))
-            specs = list(map(shaped, results))
+            specs = tuple(map(shaped, results))
         node = self._record(stand_ins.get().get(op, op), inputs, attrs, specs)
         if op.multiple:
             return tuple(Tensor(self, *pair) for pair in zip(results, node.outputs, strict=True))
@@ -194,8 +193,8 @@ class TracingContext(Context):
 
     def _example_of(self, arg: Array, value: Value) -> Array:
         if isinstance(value, Constant):
-            lifted = type(arg) is Tensor and arg._data is None  # to meet a symbolic size, so nothing can be computed
-            return None if lifted or type(value.data) is Size else value.data
+            valueless = type(arg) is Tensor and arg._data is None  # to meet a symbolic size, so nothing can be computed
+            return None if valueless or type(value.data) is Size else value.data
         return arg._data if arg._context is self else arg
 
     def _unique(self, base: str) -> str:
@@ -218,7 +217,7 @@ def innermost_trace() -> TracingContext | None:
     return next((c for c in reversed(active.get()) if isinstance(c, TracingContext) and not c.closed), None)
 
 
-def lift(data: Array) -> Array:
+def traced_constant(data: Array) -> Array:
     """A constant as a tensor of the running trace, so that ops with symbolic sizes can be applied to it."""
     for context in reversed(active.get()):
         if isinstance(context, TracingContext) and not context.closed and not context.needs_values:
@@ -226,7 +225,7 @@ def lift(data: Array) -> Array:
     raise outlived("a trace with symbolic sizes")
 
 
-Size.as_tensor = lift  # type: ignore[assignment]
+SIZE_METHODS["as_tensor"] = GRAPH_METHODS["traced_constant"] = traced_constant
 
 
 def as_operand(value: Any) -> Array:

@@ -19,7 +19,7 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.errors import Source
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.guard import guard
+from tracer.interop.guard import guard
 from tracer.op import OPS, Op
 from tracer.settings import config
 from tracer.spec import PYTHON_DTYPES, Array, Shaped
@@ -247,8 +247,7 @@ def _verify(node: Node) -> None:
     try:
         _check_call(node.op, node.inputs, node.attrs)
         with warnings.catch_warnings(action="ignore"):
-            inferred = node.op.infer(*node.inputs, **node.attrs)
-        specs = [(spec.shape, spec.dtype) for spec in (inferred if node.op.multiple else (inferred,))]
+            specs = [(spec.shape, spec.dtype) for spec in node.op.result_specs(node.inputs, node.attrs)]
     except ImportError:
         raise
     except Exception as error:
