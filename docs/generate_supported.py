@@ -8,7 +8,7 @@ import numpy as np
 from numpy.testing.overrides import get_overridable_numpy_array_functions, get_overridable_numpy_ufuncs
 
 from tracer.interop.overrides import OVERRIDES, override_for
-from tracer.ops.methods import METHODS
+from tracer.ops.tensor.methods import METHODS
 
 PAGE = Path(__file__).with_name("supported.md")
 RELEASE = "NumPy {}.{}".format(*np.__version__.split("."))

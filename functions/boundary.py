@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tracer.errors import TracerTypeError
 from tracer.handles.layouts import faithful_copy
-from tracer.handles.plain import adopt
+from tracer.ops.primitives.casts import exported, number
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach
-from tracer.tracing import as_operand
 from tracer.values import trees
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,15 +27,6 @@ def checked_callable(function: F, transform: str) -> F:
     return function
 
 
-def number(leaf: Any, what: str) -> Array:
-    """A leaf as an operand under a handle of its own."""
-    try:
-        return as_operand(detach(leaf))
-    except TracerTypeError as error:
-        error.withdraw()
-        raise TracerTypeError(f"{what}: {error.cause}", error.remedy) from None
-
-
 def differentiable(leaf: Any, what: str) -> Array:
     """A private copy of a leaf that a derivative is taken with respect to."""
     value = number(leaf, what)
@@ -46,23 +36,6 @@ def differentiable(leaf: Any, what: str) -> Array:
             "Convert it to floats (write 3.0 for 3), or choose other arguments with argnums.",
         )
     return faithful_copy(value) if type(value) is np.ndarray else value
-
-
-def exported(values: Iterable[Any], held: Sequence[Any] = ()) -> list[Any]:
-    """Results as their caller should get them: writable, and sharing memory with nothing else.
-    `held` lists values that someone else goes on using."""
-    taken = set(map(id, held))
-    results = []
-    for value in values:
-        if type(value) is Tensor:
-            value = detach(value)
-        if type(value) is np.ndarray:
-            if value.base is not None or not value.flags.writeable or id(value) in taken:
-                value = np.array(value)
-            taken.add(id(value))
-            value = adopt(value)
-        results.append(value)
-    return results
 
 
 def exported_tree(tree: Any) -> Any:

@@ -13,16 +13,17 @@ from tracer.bodies import specialise
 from tracer.engines import current_engine
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
-from tracer.functions.boundary import checked_callable, exported, name_of, number
+from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
-from tracer.functions.subgraphs import conformed
 from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph, Value
 from tracer.guard import GuardFailed, guard
 from tracer.interop.exchange import has_dlpack
+from tracer.ops.primitives.casts import exported, number
+from tracer.ops.primitives.subgraphs import conformed
 from tracer.spec import Array, Spec, shaped
 from tracer.tracing import TracingContext
 from tracer.values import trees

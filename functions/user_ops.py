@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+import tracer.grads.rules.control  # noqa: F401
 from tracer.context import Attrs, dispatch
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
-from tracer.functions.boundary import checked_callable, exported, name_of, number
-from tracer.functions.control.scanning import loop
+from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.routing.routing import route
 from tracer.op import Op
-from tracer.ops.casts import operand
-from tracer.ops.families import batch_by_loop
-from tracer.ops.shapes import Batched
+from tracer.ops.primitives.casts import exported, number, operand
+from tracer.ops.primitives.control.scanning import loop
+from tracer.ops.primitives.families import batch_by_loop
+from tracer.ops.primitives.shapes import Batched
 from tracer.passes.common_subexpressions import key_of
 from tracer.settings import config
 from tracer.spec import PYTHON_TYPES, Array, Shape, Shaped, Spec, shape_of, shaped

@@ -18,13 +18,14 @@ from tracer.engines.xla.lowering import failure_code, has_long_doubles, lower
 from tracer.engines.xla.program import numpy_semantics
 from tracer.engines.xla.shardings import is_explicit
 from tracer.errors import TracerError, TracerTypeError
-from tracer.functions.batching import map_flat
-from tracer.functions.subgraphs import derive, pull_through, run
 from tracer.grads.cotangents import split
+from tracer.grads.subgraphs import pull_through
 from tracer.graph import Graph
 from tracer.guard import guard
 from tracer.interop.lazy import jax, jnp, lax
-from tracer.ops.shapes import zeros_for
+from tracer.ops.primitives.batching import map_flat
+from tracer.ops.primitives.shapes import zeros_for
+from tracer.ops.primitives.subgraphs import derive, run
 from tracer.passes import optimise
 from tracer.spec import PYTHON_TYPES, Array, Spec
 from tracer.tracing import TracingContext

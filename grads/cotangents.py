@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracer.ops.casts import known
-from tracer.ops.elementwise import keep_op
-from tracer.ops.subscripts import Index
+from tracer.ops.primitives.casts import known
+from tracer.ops.primitives.elementwise import keep_op
+from tracer.ops.primitives.index_shapes import Index
 from tracer.spec import Array, shaped
 
 

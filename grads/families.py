@@ -19,9 +19,9 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.grads.cotangents import Masked, added, masked, only, split
 from tracer.op import Op
-from tracer.ops.casts import cast
-from tracer.ops.reductions import any_op, reduce_to
-from tracer.ops.shapes import broadcast, filled, zeros_for
+from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.reductions import any_op, reduce_to
+from tracer.ops.primitives.shapes import broadcast, filled, zeros_for
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import detach
 

@@ -21,8 +21,8 @@ from tracer.grads.origins import Origin
 from tracer.grads.records import Record, Step, may_hold, steps_of
 from tracer.grads.ties import LONGEST_PATH, Sides, is_real_elementwise
 from tracer.op import Op
-from tracer.ops.casts import cast
-from tracer.ops.elementwise import abs_slope, keep_op
+from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.elementwise import abs_slope, keep_op
 from tracer.spec import Array
 
 _AFFINE = frozenset({"add", "subtract", "negative", "positive", "astype", "item", "copy", "multiply", "divide"})

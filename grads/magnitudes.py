@@ -12,7 +12,7 @@ import numpy as np
 from tracer.grads.families import Additive, Elementwise, Gradient, Slot
 from tracer.grads.origins import Origins
 from tracer.grads.records import Record, Step, steps_of
-from tracer.ops.casts import known
+from tracer.ops.primitives.casts import known
 from tracer.spec import Array, shape_of
 
 HALF_SQUARES: dict[Gradient, Gradient] = {}

@@ -15,11 +15,11 @@ from tracer.context import Attrs
 from tracer.grads.cotangents import Masked, masked
 from tracer.grads.families import Gradient, Multilinear, Parents, Slot
 from tracer.grads.records import Record, Step
-from tracer.ops.casts import known
-from tracer.ops.elementwise import keep_op
-from tracer.ops.reductions import any_op, reduce_to
-from tracer.ops.shapes import broadcast, reshape
-from tracer.ops.subscripts import ARRAY
+from tracer.ops.primitives.casts import known
+from tracer.ops.primitives.elementwise import keep_op
+from tracer.ops.primitives.index_shapes import ARRAY
+from tracer.ops.primitives.reductions import any_op, reduce_to
+from tracer.ops.primitives.shapes import broadcast, reshape
 from tracer.spec import Array, Shape, Shaped
 
 _DISCARDING = frozenset({"where", "keep", "getitem", "setitem", "fmax", "fmin", "call", "cond"})

@@ -9,9 +9,9 @@ import numpy as np
 from tracer.grads.records import Record, Step, steps_of
 from tracer.grads.ties import COMPARISONS, KINKS, ORDERINGS, Comparison, Sides
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.ops.casts import cast
-from tracer.ops.elementwise import take_side_op
-from tracer.ops.shapes import broadcast
+from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.elementwise import take_side_op
+from tracer.ops.primitives.shapes import broadcast
 from tracer.spec import Shaped
 
 NESTING = frozenset({"call", "cond"})

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer.grads.families import Slot
 from tracer.grads.records import Record, Step
-from tracer.ops.casts import cast, known
+from tracer.ops.primitives.casts import cast, known
 from tracer.passes.common_subexpressions import key_of
 from tracer.spec import Array, Shape, Shaped, broadcast_shapes, shape_of, shaped
 from tracer.tensor import Tensor

@@ -12,7 +12,7 @@ from tracer.errors import Source
 from tracer.grads.cotangents import split
 from tracer.grads.families import Elementwise, Gradient, Linear, MaskAware, Multilinear, Parents, Slot
 from tracer.op import Op
-from tracer.ops.casts import known
+from tracer.ops.primitives.casts import known
 from tracer.spec import Array
 
 Record = tuple[Op, Gradient | None, Any, Any, list[Array], Attrs, Parents, Source | None]

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
-
 from tracer.errors import Source, TracerError, TracerValueError
 from tracer.grads.families import Gradient
 from tracer.op import Op, op_named
+from tracer.ops.primitives.subgraphs import replacements
 
 GRADIENTS: dict[Op, Gradient] = {}
-
-replacements: ContextVar[tuple[tuple[Op, Gradient], ...]] = ContextVar("replacements", default=())
-"""The gradients that enclosing `with` blocks have replaced. Whatever caches a derivative keys on this."""
 
 
 def define(op: Op | str, gradient: Gradient) -> None:

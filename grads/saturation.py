@@ -17,8 +17,8 @@ from tracer.grads.cotangents import Masked, split
 from tracer.grads.families import Elementwise, Gradient, Rule, Slot
 from tracer.grads.records import Record, Step, built_in_name, may_hold
 from tracer.op import Op
-from tracer.ops.casts import known
-from tracer.ops.elementwise import keep_op, select, zero_wins
+from tracer.ops.primitives.casts import known
+from tracer.ops.primitives.elementwise import keep_op, select, zero_wins
 from tracer.spec import Array, Shaped, shaped
 
 _EXPONENTIALS = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "power", "float_power"})

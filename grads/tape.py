@@ -18,9 +18,9 @@ from tracer.grads.saturation import FOLLOWED, Overflows, flattened_tangents
 from tracer.grads.ties import COMPARISONS, Comparison
 from tracer.handles.plain import adopt
 from tracer.op import Op
-from tracer.ops.casts import cast
-from tracer.ops.indexing import add_at_op, overwriting
-from tracer.ops.shapes import broadcast, filled, zeros_for
+from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.indexing import add_at_op, overwriting
+from tracer.ops.primitives.shapes import broadcast, filled, zeros_for
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, current, detach
 from tracer.values.snapshots import Snapshots

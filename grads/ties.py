@@ -17,9 +17,9 @@ import numpy as np
 from tracer.grads.families import Elementwise, Kinked, Slot
 from tracer.grads.origins import Origin, Origins
 from tracer.grads.records import Record, Step, may_hold, steps_of
-from tracer.ops.casts import cast
-from tracer.ops.reductions import any_op, reduce_to
-from tracer.ops.shapes import broadcast
+from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.reductions import any_op, reduce_to
+from tracer.ops.primitives.shapes import broadcast
 from tracer.spec import Array, broadcast_shapes, shape_of, shaped
 
 # The side of `first - second` that each one takes at a tie.

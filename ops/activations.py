@@ -7,23 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.interop.lazy import jnp
-from tracer.interop.overrides import implements
-from tracer.ops.casts import as_inexact, asarray, cast, operand, stop_gradient_op
-from tracer.ops.elementwise import gap_op, keep_op, select
-from tracer.ops.families import elementwise
-from tracer.ops.shapes import broadcast, reshape
-from tracer.ops.special import ndtr
+from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand, stop_gradient_op
+from tracer.ops.primitives.elementwise import gap_op, keep_op, select
+from tracer.ops.primitives.shapes import broadcast, reshape
+from tracer.ops.primitives.special import ndtr, relu_op, sigmoid_op
 from tracer.spec import Array, broadcast_shapes, result_type
-
-
-def _sigmoid(x: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-x))
-
-
-sigmoid_op = elementwise("sigmoid", _sigmoid, xla=lambda x: 1 / (1 + jnp.exp(-x)))
-relu_op = elementwise("relu", lambda x: np.maximum(x, x.dtype.type(0)), xla=lambda x: jnp.maximum(x, x.dtype.type(0)))
 
 
 def relu(x: Any) -> Array:
@@ -209,20 +197,3 @@ def _weighted_terms(x: Array, weights: Array, axis: Any) -> tuple[Array, Array]:
     # A weight of zero still has a derivative, so its term is dropped only if it would be 0 * inf.
     finite = np.real(shifted) < np.log(np.finfo(x.dtype).max) - 1
     return peak, weights * np.exp(_included(shifted, finite | (weights != 0)))
-
-
-@implements("scipy.special.logsumexp")
-def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
-    a = operand(a)
-    if keepdims and not np.ndim(a):  # SciPy makes a vector of a scalar
-        a = reshape(asarray(a), (1,))
-    return logsumexp(a, axis, b, keepdims, return_sign)
-
-
-def _as_exponent(x: Any) -> Array:
-    x = asarray(x)
-    return cast(x, np.promote_types(x.dtype, np.float16))
-
-
-implements("scipy.special.softmax")(lambda x, axis=None: softmax(_as_exponent(x), axis))
-implements("scipy.special.log_softmax")(lambda x, axis=None: log_softmax(_as_exponent(x), axis))

@@ -27,10 +27,10 @@ from tracer.functions.graphs import leaf_names
 from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
 from tracer.functions.state.effects import Obstacle
-from tracer.functions.subgraphs import is_being_traced
 from tracer.functions.wrappers import Wrapper, call_checked
-from tracer.grads.registry import replacements
 from tracer.guard import GuardFailed
+from tracer.ops.primitives.call import is_being_traced
+from tracer.ops.primitives.subgraphs import replacements
 from tracer.settings import config
 from tracer.values import trees
 

@@ -24,10 +24,10 @@ from tracer.functions.state.effects import Obstacle, random_state
 from tracer.functions.state.leaks import Containers, settle
 from tracer.functions.state.libraries import is_users_function
 from tracer.functions.state.reach import Survey
-from tracer.functions.subgraphs import closed_graph
 from tracer.graph import Graph
 from tracer.interop import overrides
 from tracer.op import Op
+from tracer.ops.primitives.subgraphs import closed_graph
 from tracer.spec import Array
 from tracer.tensor import Tensor, current, detach, peek
 from tracer.tracing import TracingContext

@@ -1,30 +1,93 @@
-"""`while_loop` and `fori_loop`."""
+"""`cond`, `scan`, `while_loop` and `fori_loop`."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracer.engines.xla.lowering import checked, lower_body
 from tracer.errors import TracerTypeError
-from tracer.functions.boundary import exported, number
-from tracer.functions.control.bodies import body_of, lifted, loop_body, owned, sharing_captures, stepper
-from tracer.functions.control.branching import as_condition
 from tracer.functions.control.outer_state import as_body
-from tracer.functions.control.scanning import loop, parts
-from tracer.functions.replicas.collectives import failed_together
-from tracer.functions.subgraphs import any_may_raise, result_specs
 from tracer.functions.wrappers import entry_point
-from tracer.graph import Graph
-from tracer.interop.lazy import jnp, lax
-from tracer.op import primitive
-from tracer.spec import Array, shaped
+from tracer.ops.primitives.casts import number
+from tracer.ops.primitives.control.branching import as_condition, branch
+from tracer.ops.primitives.control.scanning import loop
+from tracer.ops.primitives.control.while_loops import repeat
+from tracer.spec import shaped
 from tracer.tensor import is_traced
-from tracer.values import trees
 from tracer.values.sizes import Size
+
+
+@entry_point
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands) if pred else false_fun(*operands)`, as one op of the graph.
+
+    Both functions are traced, without values, and only the chosen one runs. They may use outer
+    traced values, and must return pytrees that agree in structure, shape and dtype. They get copies
+    of the operands, and cannot write into outer arrays.
+
+    Parameters
+    ----------
+    pred : scalar
+    true_fun, false_fun : callable
+    *operands
+        Pytrees of arrays, passed to the chosen function.
+    """
+    condition = as_condition(pred, "the condition of cond")
+    on_true, on_false = as_body(true_fun, "cond"), as_body(false_fun, "cond")
+    if is_traced(condition):
+        return branch(condition, on_true, on_false, *operands)
+    # What a branch does to untraced values happens as it is traced, and must not count if it is not taken.
+    taken, other = (on_true, on_false) if condition else (on_false, on_true)
+
+    def quietly(*args: Any) -> Any:
+        try:
+            with np.errstate(all="ignore"):
+                return other(*args)
+        except (ArithmeticError, LookupError, ValueError, AssertionError):
+            return taken(*args)
+
+    return branch(condition, *((taken, quietly) if condition else (quietly, taken)), *operands)
+
+
+@entry_point
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    *,
+    checkpoint: bool | None = None,
+) -> tuple[Any, Any]:
+    """Loop over the leading axis of `xs` with a carried state, as one op of the graph.
+
+    Parameters
+    ----------
+    f : callable
+        `(carry, x) -> (carry, y)`. It is traced without values, and may use outer traced values.
+    init : pytree
+        The first carry. Every carry has its structure, shapes and dtypes.
+    xs : pytree of arrays, optional
+    length : int, optional
+        The number of steps. Needed when there is no `xs`.
+    reverse : bool
+        Go from the last slice to the first.
+    unroll : int or bool
+        How many steps XLA compiles into each trip of its loop.
+    checkpoint : bool, optional
+        Whether a gradient keeps about `2 * sqrt(length)` carries and runs the loop once more, in
+        place of keeping them all. By default it does when they would take over 256 MB.
+
+    Returns
+    -------
+    carry, ys
+        The last carry, and every `y` stacked along a new leading axis.
+    """
+    return loop(as_body(f, "scan"), init, xs, length, reverse, unroll, checkpoint)
 
 
 @entry_point
@@ -49,15 +112,6 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         The first state for which `cond_fun` is false.
     """
     return repeat(as_body(cond_fun, "while_loop"), as_body(body_fun, "while_loop"), init_val)
-
-
-def repeat(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
-    body, carry = loop_body(lambda state, _: (step(state), None), init, None, "loop body")
-    structure = trees.flatten((init,))[1]
-    condition = body_of(lambda state: as_condition(test(state), "a loop's condition"), structure, carry, "loop test")
-    graphs, captures = sharing_captures(condition, body)
-    results = while_op(*lifted([*carry, *captures], *graphs), test=graphs[0], body=graphs[1])
-    return structure.unflatten(exported(results))[0]
 
 
 @entry_point
@@ -98,38 +152,3 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
 
 def _integer(bound: Any) -> Any:
     return bound if type(bound) is Size else operator.index(bound)
-
-
-def _kernel(*args: Array, test: Graph, body: Graph) -> Sequence[Array]:
-    carry: Sequence[Array]
-    carry, captures = parts(args, len(body.results))
-    holds, step, carry = stepper(test), stepper(body, donated=len(carry)), owned(carry)
-    while holds(*carry, *captures)[0]:
-        carry = step(*carry, *captures)
-    return tuple(carry)
-
-
-def lower_trips(args: Sequence[Array], test: Graph, body: Graph) -> tuple[list[Array], Array, Array]:
-    """The last carry, the number of trips, and whether anything failed, which also ends the loop."""
-    carry, captures = parts(list(map(jnp.asarray, args)), len(body.results))
-
-    def tested(carry: list[Array], trips: Array, failed: Array) -> tuple[Any, ...]:
-        (holds,), test_failed = lower_body(test, [*carry, *captures])
-        return carry, trips, failed_together(failed | test_failed, test, body), holds
-
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        carry, failed = lower_body(body, [*state[0], *captures])
-        return tested(carry, state[1] + 1, failed)
-
-    return lax.while_loop(lambda state: state[3] & ~state[2], step, tested(carry, np.int64(0), np.False_))[:3]  # type: ignore[no-any-return]
-
-
-def _lower(*args: Array, test: Graph, body: Graph) -> Any:
-    carry, _, failed = lower_trips(args, test, body)
-    return checked(carry, failed, test, body)
-
-
-while_op = primitive(
-    "while", _kernel, infer=lambda *_, test, body: result_specs(body), xla=_lower, multiple=True, raises=any_may_raise
-)
-"""Takes the carry and the captures, as its test and its body do. Gives the last carry."""

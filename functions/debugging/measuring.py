@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.errors import TracerTypeError, TracerValueError
-from tracer.functions.boundary import number
 from tracer.functions.graphs import trace
 from tracer.graph import Graph
+from tracer.ops.primitives.casts import number
 from tracer.spec import Array, Spec
 from tracer.values import trees
 

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from tracer.context import Attrs, Context, active, dispatch
+import tracer.grads.rules.control  # noqa: F401
+from tracer.context import Context, active
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
-from tracer.functions.batching import map_flat
-from tracer.functions.boundary import exported, name_of, number
+from tracer.functions.boundary import name_of
 from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.control.outer_state import OuterState
 from tracer.functions.derivatives.reverse import stop_gradient
@@ -17,25 +17,18 @@ from tracer.functions.derivatives.user_gradients import fitted, lent
 from tracer.functions.routing.routing import route
 from tracer.functions.state.observing import observers, report_effect
 from tracer.functions.state.reach import Survey
-from tracer.functions.subgraphs import reads_inputs
 from tracer.functions.wrappers import Wrapper
 from tracer.grads.cotangents import conjugated
-from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.forward import ForwardContext
-from tracer.grads.registry import define
 from tracer.grads.tape import TapeContext
-from tracer.op import Op, primitive
-from tracer.ops.reductions import sum_op
-from tracer.ops.shapes import Batched, all_batched, zeros_for
+from tracer.ops.primitives.casts import exported, number
+from tracer.ops.primitives.control.custom_vjp import Pullback, attach_op
 from tracer.spec import Array, shaped
 from tracer.tensor import contexts_of, current, is_traced
 from tracer.values import trees
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-Pullback = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
-"""From the flat arguments and the flat cotangents of the result, to a cotangent for each argument."""
 
 
 class custom_vjp(Wrapper, Generic[P, R]):
@@ -161,43 +154,3 @@ class _Call:
 
     def _named(self, rule: str) -> str:
         return f"`{name_of(getattr(self.function, rule))}`, the {rule} rule of `{name_of(self.function)}`,"
-
-
-def _batch(op: Op, batched: Batched, *args: Array, results: int, pullback: Pullback, one_level: bool) -> Any:
-    flags = batched[results:]
-
-    def mapped(inputs: Sequence[Array], g: Sequence[Array]) -> list[Array]:
-        def one(*values: Array) -> list[Array]:
-            pulled = pullback(values[results:], values[:results])
-            return [zeros_for(shaped(x)) if c is None else c for c, x in zip(pulled, values[results:], strict=True)]
-
-        pulled = map_flat(one, [*g, *inputs], [*[True] * results, *flags])
-        return [c if has else sum_op(c, axis=(0,), keepdims=False) for c, has in zip(pulled, flags, strict=True)]
-
-    return op(*all_batched(batched, args)[:results], *args[results:], results=results, pullback=mapped, one_level=False)
-
-
-attach_op = primitive(
-    "custom_vjp",
-    lambda *args, results, **_: args[:results],
-    infer=lambda *specs, results, **_: tuple(spec.spec for spec in specs[:results]),
-    batch=_batch,
-    xla=lambda *args, results, **_: args[:results],
-    multiple=True,
-)
-"""Takes a function's results, computed without derivatives, and then its arguments. Gives those results."""
-
-
-class _Attached(Gradient):
-    def run(self, op: Op, inputs: Sequence[Array], attrs: Attrs) -> tuple[Any, Any]:
-        # The contexts below this tape have already followed `fwd`.
-        return inputs[: attrs["results"]] if attrs["one_level"] else dispatch(op, inputs, attrs), None
-
-    def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
-        full = [zeros_for(s) if c is None else dense(c, s) for c, s in zip(g, slot, strict=True)]
-        # A result has a cotangent of its own only through values that the function captured.
-        pulled = [*full, *attrs["pullback"](inputs[len(g) :], full)]
-        return [pulled[i] for i, _ in parents]
-
-
-define(attach_op, _Attached(joint=reads_inputs))

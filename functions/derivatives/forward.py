@@ -9,20 +9,14 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import TracerTypeError
-from tracer.functions.boundary import (
-    checked_callable,
-    differentiable,
-    exported,
-    exported_tree,
-    number,
-    split_aux,
-)
+from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux
 from tracer.functions.derivatives.reverse import grad, matching
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.forward import ForwardContext
-from tracer.ops.shapes import zeros_for
+from tracer.ops.primitives.casts import exported, number
+from tracer.ops.primitives.shapes import zeros_for
 from tracer.spec import shaped
 from tracer.values import trees
 

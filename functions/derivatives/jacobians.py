@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 from tracer.errors import TracerTypeError
-from tracer.functions.batching import map_flat
-from tracer.functions.boundary import checked_callable, exported, exported_tree, with_arguments
+from tracer.functions.boundary import checked_callable, exported_tree, with_arguments
 from tracer.functions.derivatives.reverse import Recording, pull_back
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import result_of
-from tracer.ops.casts import cast
-from tracer.ops.indexing import iota
-from tracer.ops.shapes import filled, move_axis, reshape
+from tracer.ops.primitives.batching import map_flat
+from tracer.ops.primitives.casts import cast, exported
+from tracer.ops.primitives.indexing import iota
+from tracer.ops.primitives.shapes import filled, move_axis, reshape
 from tracer.spec import Array, Shaped, is_inexact, shaped
 from tracer.values.sizes import is_symbolic
 

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from tracer.context import active
-from tracer.functions.boundary import exported, name_of
-from tracer.functions.control.bodies import body_of
+from tracer.functions.boundary import name_of
 from tracer.functions.control.outer_state import OuterState
 from tracer.functions.routing.routing import route
-from tracer.functions.subgraphs import call_op, is_being_traced
 from tracer.functions.wrappers import result_of
 from tracer.interop import overrides
+from tracer.ops.primitives.call import call_op, is_being_traced
+from tracer.ops.primitives.casts import exported
+from tracer.ops.primitives.control.bodies import body_of
 from tracer.spec import Array
 from tracer.tensor import detach
 from tracer.values import trees

@@ -8,23 +8,15 @@ from typing import Any, ParamSpec, Self
 import numpy as np
 
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
-from tracer.functions.boundary import (
-    checked_callable,
-    differentiable,
-    exported,
-    exported_tree,
-    number,
-    split_aux,
-    with_arguments,
-)
+from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux, with_arguments
 from tracer.functions.foreign import call_with_foreign, has_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.cotangents import conjugated, split
 from tracer.grads.families import Slot
 from tracer.grads.tape import TapeContext
-from tracer.ops.casts import cast, stop_gradient_op
-from tracer.ops.shapes import zeros_for
+from tracer.ops.primitives.casts import cast, exported, number, stop_gradient_op
+from tracer.ops.primitives.shapes import zeros_for
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach
 from tracer.values import trees

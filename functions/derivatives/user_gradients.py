@@ -12,24 +12,25 @@ from typing import Any
 
 import numpy as np
 
+import tracer.grads.rules.control  # noqa: F401
 from tracer.context import Attrs
 from tracer.errors import TracerTypeError, TracerValueError
-from tracer.functions.boundary import name_of, number
-from tracer.functions.control.branching import cond_op
-from tracer.functions.control.rewinding import rewind_op
-from tracer.functions.control.scanning import scan_op
-from tracer.functions.control.while_loops import while_op
+from tracer.functions.boundary import name_of
 from tracer.functions.routing.routing import route
-from tracer.functions.subgraphs import call_op
 from tracer.functions.user_ops import UserOp
 from tracer.grads.cotangents import conjugated
 from tracer.grads.families import Gradient, Parents, dense
-from tracer.grads.registry import GRADIENTS, define, replacements
+from tracer.grads.registry import GRADIENTS, define
 from tracer.op import OPS, Op, op_named
-from tracer.ops.casts import operand
-from tracer.ops.families import batch_elementwise
-from tracer.ops.reductions import reduce_to
-from tracer.ops.shapes import zeros_for
+from tracer.ops.primitives.call import call_op
+from tracer.ops.primitives.casts import number, operand
+from tracer.ops.primitives.control.branching import cond_op
+from tracer.ops.primitives.control.scanning import scan_op
+from tracer.ops.primitives.control.while_loops import rewind_op, while_op
+from tracer.ops.primitives.families import batch_elementwise
+from tracer.ops.primitives.reductions import reduce_to
+from tracer.ops.primitives.shapes import zeros_for
+from tracer.ops.primitives.subgraphs import replacements
 from tracer.settings import config
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import detach

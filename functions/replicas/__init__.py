@@ -1,1 +1,1 @@
-"""`parallel`: one op whose graph runs once on each device, and the collectives that join those runs."""
+"""`parallel`: a function run once on each device, and the collectives that join those runs."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, ParamSpec
 
 import optree
 
+import tracer.grads.rules.replicas  # noqa: F401
 from tracer.bodies import trace_body
 from tracer.context import active, floor
 from tracer.engines import current_engine
@@ -16,22 +17,23 @@ from tracer.engines.xla.program import numpy_semantics
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerValueError
 from tracer.functions.batching import leading
-from tracer.functions.boundary import checked_callable, exported, name_of, number
+from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.cache.function import Function
 from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.foreign import call_with_foreign, has_foreign
-from tracer.functions.replicas.collectives import enclosing
-from tracer.functions.replicas.divergence import diverging
-from tracer.functions.replicas.layout import Names, fitted, named
-from tracer.functions.replicas.rules import INDEX, as_replica, hosts_op, parallel_op, sliced
 from tracer.functions.routing.routing import route
 from tracer.functions.state.observing import observers, report_effect
-from tracer.functions.subgraphs import is_being_traced
 from tracer.functions.wrappers import result_of
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp
-from tracer.ops.axes import all_axes
-from tracer.ops.shapes import move_axis
+from tracer.ops.primitives.axes import all_axes
+from tracer.ops.primitives.call import is_being_traced
+from tracer.ops.primitives.casts import exported, number
+from tracer.ops.primitives.collectives import enclosing
+from tracer.ops.primitives.replicas.divergence import diverging
+from tracer.ops.primitives.replicas.layout import Names, fitted, named
+from tracer.ops.primitives.replicas.parallel import INDEX, as_replica, hosts_op, parallel_op, sliced
+from tracer.ops.primitives.shapes import move_axis
 from tracer.spec import Array, Shaped, is_weak, shaped
 from tracer.tensor import Tensor, detach
 from tracer.tracing import innermost_trace

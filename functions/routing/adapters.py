@@ -7,8 +7,8 @@ from typing import Any
 
 from tracer.handles.plain import call_on_values
 from tracer.interop import overrides
-from tracer.ops.sparse import is_sparse_matrix, sparse_product
-from tracer.ops.splines import traced_interpolator
+from tracer.ops.scipy.interpolate import traced_interpolator
+from tracer.ops.scipy.sparse import is_sparse_matrix, sparse_product
 from tracer.tensor import is_traced, reveal
 from tracer.values import trees
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from tracer.functions.state.observing import observers
 from tracer.interop import overrides
-from tracer.ops.casts import cast, item_op, strong
-from tracer.ops.shapes import reshape
+from tracer.ops.primitives.casts import cast, item_op, strong
+from tracer.ops.primitives.shapes import reshape
 from tracer.spec import PYTHON_TYPES
 from tracer.tensor import Tensor, is_scalar, is_traced
 from tracer.values.sizes import Size

@@ -15,7 +15,7 @@ from tracer.functions.state.leaks import replace_within
 from tracer.handles.plain import adopt
 from tracer.interop import overrides
 from tracer.interop.labelled import Labelled
-from tracer.ops.methods import Flat
+from tracer.ops.tensor.methods import Flat
 from tracer.tensor import Tensor, is_traced
 
 ARRAY_LIKES: dict[type, Callable[[Any], Any]] = {

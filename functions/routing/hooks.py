@@ -25,8 +25,8 @@ from tracer.functions.state.observing import observers
 from tracer.handles.plain import adopt, call_on_values
 from tracer.interop import labelled, overrides
 from tracer.interop.exchange import is_pandas
-from tracer.ops.sparse import is_sparse_matrix, sparse_product
-from tracer.ops.subscripting import getitem
+from tracer.ops.scipy.sparse import is_sparse_matrix, sparse_product
+from tracer.ops.tensor.subscripts import getitem
 from tracer.tensor import Tensor, is_traced
 
 __all__ = ["assigned", "attribute", "entered", "iterated", "pattern_class", "route", "subscripted", "variable"]

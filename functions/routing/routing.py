@@ -23,10 +23,10 @@ from tracer.functions.state.libraries import is_users_class, is_users_function, 
 from tracer.functions.state.observing import observers, report_effect
 from tracer.handles.plain import borrow, call_on_values
 from tracer.interop import overrides
-from tracer.ops.applying import call_vectorized
-from tracer.ops.elementwise import UFUNCS
-from tracer.ops.methods import METHODS, Flat
-from tracer.ops.models import unbound
+from tracer.ops.numpy.functional import call_vectorized
+from tracer.ops.primitives.elementwise import UFUNCS
+from tracer.ops.scipy.models import unbound
+from tracer.ops.tensor.methods import METHODS, Flat
 from tracer.tensor import Tensor
 
 library_routes: dict[Any, Callable[..., Any]] = BUILTINS | containers.ROUTES

@@ -7,10 +7,10 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from tracer.functions.boundary import exported
 from tracer.functions.state.kinds import slots_of
 from tracer.functions.state.libraries import is_users_class
 from tracer.interop.labelled import Labelled
+from tracer.ops.primitives.casts import exported
 from tracer.tensor import Tensor, detach
 
 _MUTABLE = (list, dict, collections.deque)

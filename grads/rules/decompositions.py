@@ -1,8 +1,4 @@
-"""Gradients of eigenvalues, singular values and QR.
-
-A vector that shares its value with another has no derivative, and gives NaN. Masks keep that NaN out
-of the gradient where the caller discarded all such vectors. Forward mode transposes the same rules.
-"""
+"""Gradients of eigenvalues, singular values and QR, and of what rests on them, at a constant numerical rank."""
 
 from __future__ import annotations
 
@@ -15,12 +11,12 @@ from tracer.context import Attrs
 from tracer.grads.cotangents import split
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.registry import define
-from tracer.ops.casts import cast, stop_gradient_op
-from tracer.ops.decompositions import eig_op, eigh_op, svd_op
-from tracer.ops.elementwise import abs_slope, keep_op, select
-from tracer.ops.indexing import iota
-from tracer.ops.linalg import solve_op
-from tracer.ops.matrices import (
+from tracer.ops.primitives.casts import cast, stop_gradient_op
+from tracer.ops.primitives.decompositions import eig_op, eigh_op, pinv_op, svd_op
+from tracer.ops.primitives.elementwise import abs_slope, keep_op, select
+from tracer.ops.primitives.indexing import iota
+from tracer.ops.primitives.linalg import solve_op
+from tracer.ops.primitives.matrices import (
     adjoint,
     as_column,
     as_row,
@@ -30,8 +26,9 @@ from tracer.ops.matrices import (
     hermitian_from,
     on_diagonal,
 )
-from tracer.ops.shapes import broadcast, swap_last, zeros_for
+from tracer.ops.primitives.shapes import broadcast, swap_last, zeros_for
 from tracer.spec import Array
+from tracer.values.sizes import is_symbolic
 
 
 class _Factorisation(Gradient):
@@ -193,3 +190,59 @@ define("eigvals", Gradient(_eigvals))
 define("svd", _Factorisation(_svd, 1, singular_values_cotangent))
 define("svdvals", Gradient(lambda g, _out, a: singular_values_cotangent(g, svd_op(a, full=False))))
 define("qr", _Factorisation(_qr))
+
+
+def _at_constant_rank(g: Array, inverse: Array, a: Array) -> Array:
+    """Golub and Pereyra's formula, which repeated singular values do not trouble."""
+    if not is_symbolic(a.shape) and a.shape[-2] < a.shape[-1]:  # keep the square products small
+        return swap_last(_at_constant_rank(swap_last(g), swap_last(inverse), swap_last(a)))
+    seen = inverse @ swap_last(g)
+    outside_range = (swap_last(g) - a @ seen) @ (inverse @ adjoint(inverse))
+    null_space = adjoint(inverse) @ (seen - seen @ (inverse @ a))
+    return conjugate(outside_range + null_space) - swap_last(seen @ inverse)
+
+
+def _for_dropped_values(g: Array, a: Array, cutoff: Array) -> Array:
+    """What that formula misses when the singular values under the cutoff are not zero."""
+    u, s, vh = svd_op(a, full=False)
+    kept = s > as_column(cutoff) * s[..., :1]
+    pairs = as_column(kept) & ~as_row(kept)
+    large, small = select(pairs, as_column(s), 1), keep_op(as_row(s), pairs)
+    ratio = small / large
+    crossed = ratio / ((large - small) * (large + small))
+    direct = crossed * ratio
+    rotated = swap_last(u) @ adjoint(g) @ swap_last(vh)
+    core = (direct + swap_last(direct)) * rotated + (crossed + swap_last(crossed)) * adjoint(rotated)
+    return conjugate(u) @ core @ conjugate(vh)
+
+
+def _pinv(g: Array, inverse: Array, a: Array, cutoff: Array, *, truncates: bool) -> Array:
+    result = _at_constant_rank(g, inverse, a)
+    return result + _for_dropped_values(g, a, cutoff) if truncates else result
+
+
+def _lstsq(g: Any, _out: Any, a: Array, b: Array, *, cutoff: float, truncates: bool) -> tuple[Array, Array]:
+    g_x, _, g_s = g
+    from_values = None if g_s is None else singular_values_cotangent(g_s, svd_op(a, full=False))
+    if g_x is None:
+        return from_values, None
+    inverse = pinv_op(a, np.float64(cutoff), truncates=truncates)
+    g_a = _pinv(g_x @ swap_last(b), inverse, a, np.float64(cutoff), truncates=truncates)
+    return g_a if g_s is None else g_a + from_values, swap_last(inverse) @ g_x
+
+
+define("pinv", Gradient(_pinv, None))
+define("lstsq", Gradient(joint=_lstsq))
+
+
+def _root_slopes(roots: Array, p: Array) -> Array:
+    """The Jacobian, from holding `polyval(p, root)` at zero. It is not finite at a repeated root."""
+    powers = np.vander(roots, len(p))
+    return -powers / (powers[:, 1:] @ np.polyder(p))[:, None]
+
+
+def _roots_tangent(tangents: Sequence[Array], out: Array, p: Array, *, size: int) -> Array:
+    return _root_slopes(out, p) @ tangents[0]
+
+
+define("roots", Gradient(lambda g, out, p, *, size: g @ _root_slopes(out, p), jvp=_roots_tangent))

@@ -12,9 +12,8 @@ from tracer.grads.cotangents import conjugated, only
 from tracer.grads.families import FLAT, Additive, Elementwise, Gradient, Kinked, widened
 from tracer.grads.magnitudes import HALF_SQUARES
 from tracer.grads.registry import define
-from tracer.ops.activations import sigmoid_op
-from tracer.ops.casts import cast, known, stop_gradient_op
-from tracer.ops.elementwise import (
+from tracer.ops.primitives.casts import cast, known, stop_gradient_op
+from tracer.ops.primitives.elementwise import (
     abs_slope,
     divide_or_zero,
     gap_op,
@@ -24,6 +23,7 @@ from tracer.ops.elementwise import (
     tanh_slope,
     tie_share,
 )
+from tracer.ops.primitives.special import sigmoid_op
 from tracer.spec import Array, shape_of, shaped
 from tracer.tensor import is_traced
 
@@ -154,7 +154,7 @@ for _name, _factor in {
 }.items():
     define(_name, Additive(lambda g, _out, _x, *, factor=_factor: g * factor))
 
-for _name in ("floor", "ceil", "trunc", "rint", "floor_divide", "spacing", "stop_gradient"):
+for _name in ("floor", "ceil", "trunc", "rint", "floor_divide", "spacing", "round"):
     define(_name, FLAT)
 for _name in ("less", "less_equal", "greater", "greater_equal", "signbit", "take_side"):
     define(_name, FLAT)
@@ -165,9 +165,8 @@ define("gap", Additive(lambda g, *_: g, lambda g, *_: -g))
 define("if_defined", Elementwise(lambda g, _out, _slope, value: if_defined(g, value), None))
 define("negative", Additive(lambda g, *_: -g))
 define("conjugate", Additive(lambda g, *_: np.conjugate(g)))
-define("imag", Additive(lambda g, *_: g * -1j))
-for _name in ("positive", "real", "astype", "copy", "item", "nextafter"):
-    define(_name, Additive(lambda g, *_, **__: g))
+for _name in ("positive", "nextafter"):
+    define(_name, Additive(lambda g, *_: g))
 
 define("multiply", Elementwise(lambda g, _out, _x, y: g * y, lambda g, _out, x, _y: g * x))
 for _name in ("divide", "divide_or_zero"):
@@ -213,3 +212,23 @@ define("zero_wins", Additive(lambda g, _out, product, factor: only(g, ~(np.isnan
 define("where", Additive(None, lambda g, _out, c, *_: only(g, c), lambda g, _out, c, *_: only(g, np.logical_not(c))))
 define("keep", Additive(lambda g, _out, _x, live: only(g, live), None))
 define("sign", Gradient(_sign, jvp=_sign_tangent))
+
+
+def _slope(x0: Array, x1: Array, y0: Array, y1: Array) -> Array:
+    return (y1 - y0) / (x1 - x0)
+
+
+def _progress(x: Array, start: Array, end: Array) -> Array:
+    return (x - start) / (end - start)
+
+
+define(
+    "on_segment",
+    Elementwise(
+        lambda g, _out, _x, *ends: g * _slope(*ends),
+        lambda g, _out, x, x0, x1, y0, y1: -g * _slope(x0, x1, y0, y1) * _progress(x, x1, x0),
+        lambda g, _out, x, x0, x1, y0, y1: -g * _slope(x0, x1, y0, y1) * _progress(x, x0, x1),
+        lambda g, _out, x, x0, x1, _y0, _y1: g * _progress(x, x1, x0),
+        lambda g, _out, x, x0, x1, _y0, _y1: g * _progress(x, x0, x1),
+    ),
+)

@@ -1,4 +1,4 @@
-"""Gradients of linear systems, inverses, determinants, the Cholesky factor and norms."""
+"""Gradients of linear systems, inverses, determinants and the Cholesky factor."""
 
 from __future__ import annotations
 
@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from tracer.grads.families import Elementwise, Gradient
+from tracer.grads.families import Gradient
 from tracer.grads.registry import define
-from tracer.ops.cofactors import cofactors_op, cofactors_slope_op
-from tracer.ops.elementwise import divide_or_zero, select
-from tracer.ops.linalg import det_op, inv_op, solve_op
-from tracer.ops.matrices import adjoint, conjugate, folded_onto_triangle, half_triangle, hermitian_from, per_matrix
-from tracer.ops.reductions import reduce_to
-from tracer.ops.shapes import swap_last
+from tracer.ops.primitives.linalg import cofactors_op, cofactors_slope_op, det_op, inv_op, solve_op
+from tracer.ops.primitives.matrices import (
+    adjoint,
+    conjugate,
+    folded_onto_triangle,
+    half_triangle,
+    hermitian_from,
+    per_matrix,
+)
+from tracer.ops.primitives.reductions import reduce_to
+from tracer.ops.primitives.shapes import swap_last
 from tracer.spec import Array
 
 Tangents = Sequence[Array]
@@ -72,10 +77,6 @@ def _cholesky_tangent(tangents: Tangents, factor: Array, _a: Array) -> Array:
     return factor @ half_triangle(inverse @ hermitian_from(tangents[0]) @ adjoint(inverse))
 
 
-def _root_degree(g: Array, out: Array, x: Array, degree: Array) -> Array:
-    return -g * out * np.log(select(x == 0, 1, x)) / (degree * degree)
-
-
 define("solve", Gradient(joint=_solve, jvp=_solve_tangent))
 define(
     "inv",
@@ -97,4 +98,3 @@ define(
     ),
 )
 define("cholesky", Gradient(_cholesky, jvp=_cholesky_tangent))
-define("root", Elementwise(lambda g, out, x, degree: g * divide_or_zero(out, degree * x), _root_degree))

@@ -6,8 +6,8 @@ import math
 
 from tracer.grads.families import Multilinear
 from tracer.grads.registry import define
-from tracer.ops.reductions import reduce_to
-from tracer.ops.shapes import reshape, swap_last
+from tracer.ops.primitives.reductions import reduce_to
+from tracer.ops.primitives.shapes import reshape, swap_last
 from tracer.spec import Array
 
 

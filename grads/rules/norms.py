@@ -1,4 +1,4 @@
-"""Gradients of the Euclidean norm, and of half its square."""
+"""Gradients of roots, of the Euclidean norm, and of half its square."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tracer.grads.cotangents import conjugated, only
-from tracer.grads.families import Gradient, MaskAware
+from tracer.grads.families import Elementwise, Gradient, MaskAware
 from tracer.grads.magnitudes import HALF_SQUARES
 from tracer.grads.registry import define
 from tracer.grads.rules.reductions import Axes, with_kept_axes
-from tracer.ops.elementwise import divide_or_zero
-from tracer.ops.norms import rescaled_norm_op
-from tracer.ops.reductions import sum_op
+from tracer.ops.primitives.elementwise import divide_or_zero, select
+from tracer.ops.primitives.norms import rescaled_norm_op
+from tracer.ops.primitives.reductions import sum_op
 from tracer.spec import Array
 
 
@@ -49,3 +49,10 @@ HALF_SQUARES[_NORM] = MaskAware(
     lambda g, _out, x, *, axis, live: _spread(g, conjugated(x), axis, live),
     jvp=lambda tangents, _out, x, *, axis: _gathered(tangents[0], conjugated(x), axis),
 )
+
+
+def _root_degree(g: Array, out: Array, x: Array, degree: Array) -> Array:
+    return -g * out * np.log(select(x == 0, 1, x)) / (degree * degree)
+
+
+define("root", Elementwise(lambda g, out, x, degree: g * divide_or_zero(out, degree * x), _root_degree))

@@ -1,4 +1,4 @@
-"""Gradients of sums and extremes."""
+"""Gradients of sums, products and extremes. None divides by an input, so all are exact at zeros."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import Any
 from tracer.grads.cotangents import only
 from tracer.grads.families import MaskAware, Structural
 from tracer.grads.registry import define
-from tracer.ops.axes import reduced_shape
-from tracer.ops.casts import cast
-from tracer.ops.elementwise import keep_op
-from tracer.ops.reductions import sum_op
-from tracer.ops.shapes import reshape
+from tracer.ops.primitives.axes import reduced_shape
+from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.elementwise import keep_op
+from tracer.ops.primitives.reductions import sum_op
+from tracer.ops.primitives.scans import cumprod_op, delayed, flipped, merged_last
+from tracer.ops.primitives.shapes import inverse_permutation, reshape, transpose
 from tracer.spec import Array
 
 Axes = tuple[int, ...]
@@ -50,3 +51,24 @@ def _extreme_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: A
 define("sum", Structural(lambda g, _out, _x, *, axis, keepdims: with_kept_axes(g, _x, axis, keepdims), lazy=True))
 define("max", MaskAware(_extreme, jvp=_extreme_tangent))
 define("min", MaskAware(_extreme, jvp=_extreme_tangent))
+
+
+def _product_of_others(x: Array, axes: Axes) -> Array:
+    rows = merged_last(x, axes)
+    last = rows.ndim - 1
+    before = cumprod_op(delayed(rows, 1, last), axis=last)
+    after = flipped(cumprod_op(delayed(flipped(rows, last), 1, last), axis=last), last)
+    order = (*(i for i in range(x.ndim) if i not in axes), *axes)
+    return transpose(reshape(before * after, tuple(x.shape[i] for i in order)), inverse_permutation(order))
+
+
+def _prod(g: Array, _out: Array, x: Array, *, axis: Axes, keepdims: bool, live: Array | None) -> Any:
+    result = with_kept_axes(g, x, axis, keepdims) * _product_of_others(x, axis)
+    return result if live is None else only(result, with_kept_axes(live, x, axis, keepdims))
+
+
+def _prod_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: Axes, keepdims: bool) -> Array:
+    return sum_op(tangents[0] * _product_of_others(x, axis), axis=axis, keepdims=keepdims)
+
+
+define("prod", MaskAware(_prod, jvp=_prod_tangent))

@@ -1,4 +1,4 @@
-"""Gradients of products and scans. None divides by an input, so all are exact at zeros."""
+"""Gradients of scans. None divides by an input, so all are exact at zeros."""
 
 from __future__ import annotations
 
@@ -10,12 +10,9 @@ import numpy as np
 from tracer.grads.cotangents import only
 from tracer.grads.families import Gradient, MaskAware, Structural
 from tracer.grads.registry import define
-from tracer.grads.rules.reductions import Axes, with_kept_axes
-from tracer.ops.casts import cast
-from tracer.ops.elementwise import keep_op
-from tracer.ops.reductions import sum_op
-from tracer.ops.scans import cumprod_op, cumsum_op, delayed, flipped, merged_last, recurrence_op
-from tracer.ops.shapes import inverse_permutation, reshape, transpose
+from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.elementwise import keep_op
+from tracer.ops.primitives.scans import cumsum_op, delayed, flipped, recurrence_op
 from tracer.spec import Array
 
 
@@ -52,24 +49,6 @@ def _cumprod_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: i
     return recurrence_op(x, delayed(out, 1, axis) * tangents[0], axis=axis)
 
 
-def _product_of_others(x: Array, axes: Axes) -> Array:
-    rows = merged_last(x, axes)
-    last = rows.ndim - 1
-    before = cumprod_op(delayed(rows, 1, last), axis=last)
-    after = flipped(cumprod_op(delayed(flipped(rows, last), 1, last), axis=last), last)
-    order = (*(i for i in range(x.ndim) if i not in axes), *axes)
-    return transpose(reshape(before * after, tuple(x.shape[i] for i in order)), inverse_permutation(order))
-
-
-def _prod(g: Array, _out: Array, x: Array, *, axis: Axes, keepdims: bool, live: Array | None) -> Any:
-    result = with_kept_axes(g, x, axis, keepdims) * _product_of_others(x, axis)
-    return result if live is None else only(result, with_kept_axes(live, x, axis, keepdims))
-
-
-def _prod_tangent(tangents: Sequence[Array], out: Array, x: Array, *, axis: Axes, keepdims: bool) -> Array:
-    return sum_op(tangents[0] * _product_of_others(x, axis), axis=axis, keepdims=keepdims)
-
-
 def _records(out: Array, x: Array, axis: int) -> tuple[Array, Array, Array]:
     """Which elements reach the running extreme, 1 where it stands from the step before, and how many hold it."""
     reaches = (x == out) | np.isnan(out)
@@ -93,6 +72,5 @@ def _running_extreme_tangent(tangents: Sequence[Array], out: Array, x: Array, *,
 define("cumsum", Structural(lambda g, _out, _x, *, axis: _sums_from_end(g, axis)))
 define("recurrence", Gradient(joint=_recurrence, jvp=_recurrence_tangent))
 define("cumprod", MaskAware(_cumprod, jvp=_cumprod_tangent))
-define("prod", MaskAware(_prod, jvp=_prod_tangent))
 for _name in ("cummax", "cummin"):
     define(_name, MaskAware(_running_extreme, jvp=_running_extreme_tangent))

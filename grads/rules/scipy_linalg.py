@@ -10,15 +10,19 @@ import numpy as np
 from tracer.grads.families import Gradient
 from tracer.grads.registry import define
 from tracer.grads.rules.linalg import Tangents, residual_tangent
-from tracer.ops.casts import cast
-from tracer.ops.elementwise import keep_op
-from tracer.ops.matrices import on_diagonal, triangle
-from tracer.ops.reductions import reduce_to
-from tracer.ops.scipy_kernels import expm_op, row_order_op, solve_banded_op, solve_sylvester_op, solve_triangular_op
-from tracer.ops.scipy_matrices import safe_scale
-from tracer.ops.scipy_solvers import rows_in_order
-from tracer.ops.shapes import broadcast, swap_last, zeros_for
-from tracer.ops.subscripting import getitem
+from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.elementwise import keep_op
+from tracer.ops.primitives.matrices import on_diagonal, rows_in_order, safe_scale, triangle
+from tracer.ops.primitives.reductions import reduce_to
+from tracer.ops.primitives.scipy_linalg import (
+    expm_op,
+    row_order_op,
+    solve_banded_op,
+    solve_sylvester_op,
+    solve_triangular_op,
+)
+from tracer.ops.primitives.shapes import broadcast, swap_last, zeros_for
+from tracer.ops.tensor.subscripts import getitem
 from tracer.spec import Array
 
 

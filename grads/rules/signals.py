@@ -1,15 +1,21 @@
-"""Gradients of Fourier transforms, convolution, interpolation and polynomial roots."""
+"""Gradients of Fourier transforms and convolution."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from tracer.grads.families import Elementwise, Gradient, Linear, Multilinear
+from tracer.grads.families import Linear, Multilinear
 from tracer.grads.registry import define
-from tracer.ops.convolution import convolve_op, flipped
-from tracer.ops.fourier import OPPOSITE_NORM, fft_op, ifft_op, irfft_op, multiplicity, rfft_op
+from tracer.ops.primitives.signals import (
+    OPPOSITE_NORM,
+    convolve_op,
+    fft_op,
+    flipped,
+    ifft_op,
+    irfft_op,
+    multiplicity,
+    rfft_op,
+)
 from tracer.spec import Array
 
 
@@ -38,36 +44,3 @@ def _window(g: Array, _out: Array, x: Array, _y: Array, *, rank: int, mode: str)
 
 
 define(convolve_op, Multilinear(_signal, _window))
-
-
-def _slope(x0: Array, x1: Array, y0: Array, y1: Array) -> Array:
-    return (y1 - y0) / (x1 - x0)
-
-
-def _progress(x: Array, start: Array, end: Array) -> Array:
-    return (x - start) / (end - start)
-
-
-define(
-    "on_segment",
-    Elementwise(
-        lambda g, _out, _x, *ends: g * _slope(*ends),
-        lambda g, _out, x, x0, x1, y0, y1: -g * _slope(x0, x1, y0, y1) * _progress(x, x1, x0),
-        lambda g, _out, x, x0, x1, y0, y1: -g * _slope(x0, x1, y0, y1) * _progress(x, x0, x1),
-        lambda g, _out, x, x0, x1, _y0, _y1: g * _progress(x, x1, x0),
-        lambda g, _out, x, x0, x1, _y0, _y1: g * _progress(x, x0, x1),
-    ),
-)
-
-
-def _root_slopes(roots: Array, p: Array) -> Array:
-    """The Jacobian, from holding `polyval(p, root)` at zero. It is not finite at a repeated root."""
-    powers = np.vander(roots, len(p))
-    return -powers / (powers[:, 1:] @ np.polyder(p))[:, None]
-
-
-def _roots_tangent(tangents: Sequence[Array], out: Array, p: Array, *, size: int) -> Array:
-    return _root_slopes(out, p) @ tangents[0]
-
-
-define("roots", Gradient(lambda g, out, p, *, size: g @ _root_slopes(out, p), jvp=_roots_tangent))

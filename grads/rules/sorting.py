@@ -9,7 +9,7 @@ from tracer.context import Attrs
 from tracer.grads.families import Structural
 from tracer.grads.registry import define
 from tracer.op import Op
-from tracer.ops.sorting import picked, ranks, stable_order
+from tracer.ops.primitives.sorting import picked, ranks, stable_order
 from tracer.spec import Array
 
 

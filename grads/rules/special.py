@@ -1,7 +1,4 @@
-"""Gradients of the special functions, of Python's `math`, and of the activations.
-
-Where the textbook slope cancels or is 0/0, `select` switches to a series, which is right to higher orders too.
-"""
+"""Gradients of the special functions and of the activations."""
 
 from __future__ import annotations
 
@@ -13,12 +10,11 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.grads.cotangents import only
-from tracer.grads.families import Additive, Elementwise, Linear, Rule, widened
+from tracer.grads.families import Additive, Elementwise, Rule, widened
 from tracer.grads.registry import define
-from tracer.ops import special as sp
-from tracer.ops.activations import sigmoid_op
-from tracer.ops.elementwise import abs_slope, if_defined, select
-from tracer.ops.shapes import broadcast
+from tracer.ops.primitives import special as sp
+from tracer.ops.primitives.elementwise import abs_slope, if_defined, select
+from tracer.ops.primitives.special import sigmoid_op
 from tracer.spec import Array, shaped
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -142,7 +138,6 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "logit": lambda g, out, x: if_defined(g / (x * (1 - x)), out),
     "entr": lambda g, _out, x: g * (-1 - np.log(x)),
     "exprel": _exprel,
-    "math.ldexp": lambda g, _out, _x, *, exponent: np.ldexp(g, exponent),
     "sinc": _sinc,
     "power_series": _power_series,
     "i0 numpy.i0": lambda g, _out, x: g * sp.i1(x),
@@ -192,5 +187,3 @@ for _name, _rules in _PARTIALS.items():
     define(_name, Elementwise(*map(widened, _rules)))
 
 define("relu", Additive(lambda g, out, _x: only(g, out != 0)))
-for _name in ("fsum", "compensated_sum"):
-    define(_name, Linear(lambda g, _out, _x: broadcast(g[..., None], _x.shape)))

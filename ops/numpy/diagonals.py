@@ -9,14 +9,14 @@ import numpy as np
 
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import implements, write
-from tracer.ops.aliasing import ReadOnly, linked
-from tracer.ops.axes import as_shape, one_axis
-from tracer.ops.casts import asarray, cast, copy_op, operand
-from tracer.ops.elementwise import select
-from tracer.ops.indexing import getitem_op, iota
-from tracer.ops.shapes import filled, move_axis
-from tracer.ops.subscripting import set_at
-from tracer.ops.subscripts import ARRAY
+from tracer.ops.primitives.axes import as_shape, one_axis
+from tracer.ops.primitives.casts import asarray, cast, copy_op, operand
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.index_shapes import ARRAY
+from tracer.ops.primitives.indexing import getitem_op, iota
+from tracer.ops.primitives.shapes import filled, move_axis
+from tracer.ops.tensor.subscripts import set_at
+from tracer.ops.tensor.views import ReadOnly, linked
 from tracer.spec import Array
 
 

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.interop.overrides import implements, store
-from tracer.ops.aliasing import linked, transposed_view
-from tracer.ops.casts import asarray, cast, copy_op
-from tracer.ops.indexing import getitem_op, iota, setitem_op
-from tracer.ops.matmul import matmul_op
-from tracer.ops.matrices import nominal_length
-from tracer.ops.reductions import sum_op
-from tracer.ops.shapes import reshape, transpose
-from tracer.ops.subscripts import ARRAY
+from tracer.ops.primitives.casts import asarray, cast, copy_op
+from tracer.ops.primitives.index_shapes import ARRAY
+from tracer.ops.primitives.indexing import getitem_op, iota, setitem_op
+from tracer.ops.primitives.matmul import matmul_op
+from tracer.ops.primitives.matrices import nominal_length
+from tracer.ops.primitives.reductions import sum_op
+from tracer.ops.primitives.shapes import reshape, transpose
+from tracer.ops.tensor.views import linked, transposed_view
 from tracer.spec import Array, Shape
 from tracer.values.sizes import unify
 

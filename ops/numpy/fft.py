@@ -8,49 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tracer.interop.lazy import jnp
 from tracer.interop.overrides import implements
-from tracer.op import Op, primitive
-from tracer.ops.axes import all_axes, as_shape, one_axis
-from tracer.ops.casts import as_inexact, asarray, cast, operand
-from tracer.ops.indexing import getitem_op, iota
-from tracer.ops.shapes import batch_leading, concatenate_op, filled
-from tracer.spec import Array, Shaped, Spec
-
-OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
-
-
-def _transform(name: str, length: Callable[[Any], Any], lowering: Callable[..., Array] | None = None) -> Op:
-    """`n` is the length of the signal. The operand has exactly the length that this calls for."""
-
-    def kernel(x: Array, *, n: int, axis: int, norm: str) -> Array:
-        return getattr(np.fft, name)(x, n, axis, norm)
-
-    def infer(x: Shaped, *, n: Any, axis: int, norm: str) -> Spec:
-        dtype = kernel(np.ones(1, x.dtype), n=1, axis=0, norm=norm).dtype
-        return Spec((*x.shape[:axis], length(n), *x.shape[axis + 1 :]), dtype)
-
-    def xla(x: Array, *, n: int, axis: int, norm: str) -> Array:
-        return (lowering or getattr(jnp.fft, name))(x, n, axis, norm) if x.size else NotImplemented
-
-    return primitive(name, kernel, infer=infer, batch=batch_leading, xla=xla, fresh=True)
-
-
-def _lower_irfft(x: Array, n: int, axis: int, norm: str) -> Array:
-    # NumPy ignores the imaginary part of the terms that are their own mirror image, and a GPU does not.
-    return jnp.fft.irfft(jnp.where(multiplicity(n, axis, x.ndim) == 1, x.real, x), n, axis, norm)
-
-
-fft_op = _transform("fft", lambda n: n)
-ifft_op = _transform("ifft", lambda n: n)
-rfft_op = _transform("rfft", lambda n: n // 2 + 1)
-irfft_op = _transform("irfft", lambda n: n, _lower_irfft)
-
-
-def multiplicity(n: int, axis: int, ndim: int) -> Array:
-    """How often each term of a half spectrum occurs in the whole one, shaped to broadcast along `axis`."""
-    k = iota(n // 2 + 1).reshape(-1, *(1,) * (ndim - axis - 1))
-    return np.where((k == 0) | (2 * k == n), 1, 2).astype(np.float32)
+from tracer.op import Op
+from tracer.ops.primitives.axes import as_shape, one_axis
+from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
+from tracer.ops.primitives.indexing import getitem_op
+from tracer.ops.primitives.shapes import concatenate_op, filled
+from tracer.ops.primitives.signals import OPPOSITE_NORM, fft_op, ifft_op, irfft_op, rfft_op
+from tracer.spec import Array
 
 
 def _resized(x: Array, length: Any, axis: int) -> Array:
@@ -121,40 +86,16 @@ def _several_axes(last: Op, others: Op, default_axes: Sequence[int] | None) -> C
     return form
 
 
-def _as_in_scipy(x: Any) -> Array:
-    x = asarray(x)
-    return cast(x, np.float32) if x.dtype == np.float16 else x
-
-
-# `overwrite_x` and `workers` give SciPy leave to be quicker, and have no bearing on the result.
-def _scipy_one_axis(form: Callable[..., Array]) -> Callable[..., Array]:
-    return lambda x, n=None, axis=-1, norm=None, overwrite_x=False, workers=None: form(_as_in_scipy(x), n, axis, norm)
-
-
-def _scipy_several_axes(form: Callable[..., Array], default_axes: Sequence[int] | None) -> Callable[..., Array]:
-    def scipy_form(
-        x: Any,
-        s: Any = None,
-        axes: Any = default_axes,
-        norm: Any = None,
-        overwrite_x: bool = False,
-        workers: Any = None,
-    ) -> Array:
-        x = _as_in_scipy(x)
-        return form(x, s if s is None else as_shape(s), axes if axes is None else all_axes(axes, x.ndim), norm)
-
-    return scipy_form
-
-
-_ONE_AXIS = {op.name: _one_axis(op) for op in (fft_op, ifft_op, rfft_op, irfft_op)} | {"hfft": _hfft, "ihfft": _ihfft}
-for _name, _form in _ONE_AXIS.items():
+ONE_AXIS = {op.name: _one_axis(op) for op in (fft_op, ifft_op, rfft_op, irfft_op)} | {"hfft": _hfft, "ihfft": _ihfft}
+SEVERAL_AXES = {
+    last.name + suffix: (_several_axes(last, others, axes), axes)
+    for last, others in ((fft_op, fft_op), (ifft_op, ifft_op), (rfft_op, fft_op), (irfft_op, ifft_op))
+    for suffix, axes in (("2", (-2, -1)), ("n", None))
+}
+for _name, _form in ONE_AXIS.items():
     implements(f"numpy.fft.{_name}")(_form)
-    implements(f"scipy.fft.{_name}")(_scipy_one_axis(_form))
-
-for _last, _others in ((fft_op, fft_op), (ifft_op, ifft_op), (rfft_op, fft_op), (irfft_op, ifft_op)):
-    for _suffix, _axes in (("2", (-2, -1)), ("n", None)):
-        _form = implements(f"numpy.fft.{_last.name}{_suffix}")(_several_axes(_last, _others, _axes))
-        implements(f"scipy.fft.{_last.name}{_suffix}")(_scipy_several_axes(_form, _axes))
+for _name, (_form, _) in SEVERAL_AXES.items():
+    implements(f"numpy.fft.{_name}")(_form)
 
 
 def _shifted(a: Any, axes: Any, direction: int) -> Array:

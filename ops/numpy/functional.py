@@ -11,12 +11,12 @@ import numpy as np
 from tracer.handles.layouts import order_of, with_layout
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import implements
-from tracer.ops.axes import one_axis
-from tracer.ops.casts import asarray, cast, item_op
-from tracer.ops.elementwise import select
-from tracer.ops.ranges import grid_indices
-from tracer.ops.shapes import broadcast, filled, move_axis, reshape
-from tracer.ops.subscripting import getitem, set_at
+from tracer.ops.numpy.creation import grid_indices
+from tracer.ops.primitives.axes import one_axis
+from tracer.ops.primitives.casts import asarray, cast, item_op
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.shapes import broadcast, filled, move_axis, reshape
+from tracer.ops.tensor.subscripts import getitem, set_at
 from tracer.spec import Array, broadcast_shapes
 
 

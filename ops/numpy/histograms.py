@@ -10,21 +10,14 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements
-from tracer.op import primitive
-from tracer.ops.casts import asarray, cast, operand
-from tracer.ops.elementwise import select
-from tracer.ops.shapes import filled, reshape
-from tracer.ops.sorting import insertion_points
-from tracer.ops.subscripting import add_at
-from tracer.ops.validity import insist
-from tracer.spec import Array, Spec, result_type
-
-
-def _estimate(x: Array, *limits: Array, estimator: str) -> Array:
-    return np.intp(np.histogram_bin_edges(x, estimator, limits or None).size - 1)
-
-
-bin_count_op = primitive("bin_count", _estimate, infer=lambda *_, estimator: Spec((), np.intp), raises=True, fresh=True)
+from tracer.ops.primitives.casts import asarray, cast, operand
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.reductions import bin_count_op
+from tracer.ops.primitives.shapes import filled, reshape
+from tracer.ops.primitives.sorting import insertion_points
+from tracer.ops.primitives.validity import insist
+from tracer.ops.tensor.subscripts import add_at
+from tracer.spec import Array, result_type
 
 
 @implements("numpy.bincount")

@@ -10,43 +10,35 @@ import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
 from tracer.handles.plain import adopt
-from tracer.interop.lazy import jnp, lax
 from tracer.interop.overrides import implements
-from tracer.ops.casts import asarray, cast
-from tracer.ops.families import stacked
-from tracer.ops.matrices import as_column, as_square, in_linalg_dtype, lapack_lowering, nominal_length, on_diagonal
-from tracer.ops.shapes import broadcast, move_axis, reshape, swap_last
+from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.linalg import cholesky_op, det_op, inv_op, slogdet_op, solve_op
+from tracer.ops.primitives.matrices import as_column, nominal_length, on_diagonal
+from tracer.ops.primitives.shapes import broadcast, move_axis, reshape, swap_last
 from tracer.spec import Array
+from tracer.values.sizes import unify
 
 
-def _lower_det(a: Array) -> Array:
-    sign, logarithm = jnp.linalg.slogdet(a)
-    return sign * jnp.exp(logarithm)
+def as_matrices(a: Any) -> Array:
+    x = asarray(a)
+    if x.ndim < 2:
+        raise np.linalg.LinAlgError(f"{x.ndim}-dimensional array given. Array must be at least two-dimensional")
+    return x
 
 
-solve_op = stacked(
-    "solve",
-    np.linalg.solve,
-    "(m,m),(m,n)->(m,n)",
-    xla=lapack_lowering(lambda a, b: jnp.linalg.solve(a, b)),
-    raises=True,
-)
-inv_op = stacked("inv", np.linalg.inv, "(m,m)->(m,m)", xla=lapack_lowering(lambda a: jnp.linalg.inv(a)), raises=True)
-slogdet_op = stacked(
-    "slogdet",
-    lambda a: tuple(np.linalg.slogdet(a)),
-    "(m,m)->(),()",
-    xla=lapack_lowering(lambda a: tuple(jnp.linalg.slogdet(a))),
-    multiple=True,
-)
-det_op = stacked("det", np.linalg.det, "(m,m)->()", xla=lapack_lowering(_lower_det))
-cholesky_op = stacked(
-    "cholesky",
-    np.linalg.cholesky,
-    "(m,m)->(m,m)",
-    xla=lapack_lowering(lambda a: lax.linalg.cholesky(a, symmetrize_input=False)),
-    raises=True,
-)
+def as_square(a: Any) -> Array:
+    x = as_matrices(a)
+    if not unify(*x.shape[-2:]):
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    return x
+
+
+def in_linalg_dtype(*arrays: Array) -> list[Array]:
+    """The arrays in the dtype that `numpy.linalg` answers in."""
+    if any(x.dtype == np.float16 for x in arrays):
+        raise TypeError("array type float16 is unsupported in linalg")
+    dtype = np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in arrays))
+    return [cast(x, dtype) for x in arrays]
 
 
 def solve_for(solver: Any, a: Array, b: Array, **attrs: Any) -> Array:

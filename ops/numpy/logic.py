@@ -6,20 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.interop.lazy import jnp
 from tracer.interop.overrides import Unsupported, any_traced, implements
-from tracer.ops.casts import asarray, cast, item_op, operand
-from tracer.ops.families import elementwise
+from tracer.ops.primitives.casts import asarray, cast, item_op, operand
+from tracer.ops.primitives.elementwise import isclose_op
 from tracer.spec import PYTHON_TYPES, Array, broadcast_shapes, is_weak, result_type, shaped
 from tracer.values.sizes import is_symbolic, unify
-
-
-def _lower_isclose(x: Array, y: Array, rtol: Array, atol: Array, *, equal_nan: bool) -> Array:
-    close = ((jnp.abs(x - y) <= atol + rtol * jnp.abs(y)) & jnp.isfinite(y)) | (x == y)
-    return close | (jnp.isnan(x) & jnp.isnan(y)) if equal_nan else close
-
-
-isclose_op = elementwise("isclose", np.isclose, xla=_lower_isclose)
 
 
 @implements("numpy.isclose")

@@ -1,33 +1,24 @@
-"""Rounding, and the replacement of values that are not finite or not quite real."""
+"""Elementwise functions that are not one ufunc, rounding, interpolation, convolution and `numpy.emath`."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer.handles.plain import adopt
-from tracer.interop.lazy import jnp
 from tracer.interop.overrides import implements, write
-from tracer.op import Checked
-from tracer.ops.casts import asarray, cast, copy_op, operand
-from tracer.ops.elementwise import select
-from tracer.ops.families import elementwise
-from tracer.spec import Array
+from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op, strong
+from tracer.ops.primitives.elementwise import on_segment, round_op, select
+from tracer.ops.primitives.shapes import broadcast, reshape
+from tracer.ops.primitives.signals import convolve_op, flipped
+from tracer.ops.primitives.special import numpy_i0_op, sinc_op
+from tracer.ops.primitives.validity import insist
+from tracer.ops.tensor.subscripts import getitem
+from tracer.spec import Array, Shape
 from tracer.tensor import Tensor, is_scalar
-
-
-def _lower_round(x: Array, *, decimals: int) -> Any:
-    if x.dtype not in (np.float32, np.float64) or abs(decimals) > 22:  # beyond that, powers of ten are inexact
-        return NotImplemented
-    scale = x.dtype.type(10.0 ** abs(decimals))
-    result = jnp.rint(x * scale) / scale if decimals >= 0 else jnp.rint(x / scale) * scale
-    return Checked(result, jnp.isinf(result) & ~jnp.isinf(x))
-
-
-# Some releases of NumPy return an integer array itself.
-round_op = elementwise("round", lambda x, *, decimals: np.round(x, decimals), xla=_lower_round, fresh=False)
 
 
 @implements("numpy.round", "numpy.around")
@@ -71,3 +62,168 @@ def _real_if_close(a: Any, tol: Any = 100) -> Array:
     if x.dtype.kind != "c":
         return x
     return x.real if np.all(np.abs(x.imag) < (tol * np.finfo(x.dtype).eps if tol > 1 else tol)) else x
+
+
+@implements("numpy.where")
+def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
+    if x is None and y is None:
+        return np.nonzero(condition)
+    if x is None or y is None:
+        raise ValueError("either both or neither of x and y should be given")
+    return select(cast(operand(condition), bool), operand(x), operand(y))
+
+
+@implements("numpy.clip")
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
+    result, limits = strong(operand(a)), []
+    for bound, limit in ((np.maximum, a_min if min is None else min), (np.minimum, a_max if max is None else max)):
+        if type(limit) is int and result.dtype.kind in "iu":  # NumPy accepts bounds that the dtype cannot hold
+            limit = int(np.clip(limit, np.iinfo(result.dtype).min, np.iinfo(result.dtype).max))
+        if limit is not None:
+            limits.append(operand(limit))
+            result = bound(result, limits[-1])
+    if len(limits) < 2 or result.dtype.kind != "f":
+        return result
+    # Between equal bounds the result is the bound, and `a` has no share in it even where it ties with both.
+    closed = limits[0] == limits[1]
+    if known(closed) is not None and not np.count_nonzero(known(closed)):
+        return result
+    return select(closed & (result == limits[1]), limits[1], result)[()]
+
+
+@implements("numpy.angle")
+def _angle(z: Any, deg: bool = False) -> Array:
+    z = strong(operand(z))
+    angle = np.arctan2(imag_op(z), real_op(z)) if z.dtype.kind == "c" else np.arctan2(0, z)
+    return angle * (180 / np.pi) if deg else angle
+
+
+def _real(a: Any) -> Array:
+    x = asarray(a)
+    if x.dtype.kind == "c":
+        raise TypeError(f"Cannot cast array data from {x.dtype!r} to dtype('float64') according to the rule 'safe'")
+    return cast(x, float)
+
+
+def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
+    """The knots in order within one period, and one more at each end."""
+    xp = xp % period
+    order = np.argsort(xp)
+    xp, fp = getitem(xp, order), getitem(fp, order)
+    return np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
+
+
+@implements("numpy.interp")
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Array:
+    x, xp, fp = _real(x), _real(xp), asarray(fp)
+    fp = cast(fp, complex if fp.dtype.kind == "c" else float)
+    if xp.ndim != 1 or fp.ndim != 1:
+        raise ValueError("Data points must be 1-D sequences")
+    if xp.size != fp.size:
+        raise ValueError("fp and xp are not of the same length.")
+    if xp.size == 0:
+        raise ValueError("array of sample points is empty")
+    if period is not None:
+        period = abs(operand(period))
+        insist(period != 0, "period must be a non-zero value")
+        x, (xp, fp), left, right = x % period, _one_period(xp, fp, period), None, None
+    if xp.size == 1:
+        y = broadcast(fp[0], x.shape)
+    else:
+        start = np.searchsorted(xp[1:-1], x, side="right")
+        y = on_segment(x, *(getitem(knots, i) for knots in (xp, fp) for i in (start, start + 1)))
+    y = select(x < xp[0], fp[0] if left is None else cast(operand(left), fp.dtype), y)
+    y = select(x > xp[-1], fp[-1] if right is None else cast(operand(right), fp.dtype), y)
+    return y if y.shape else y[()]
+
+
+def _is_negative(x: Array) -> Array:
+    return x < 0
+
+
+def _is_beyond_one(x: Array) -> Array:
+    return abs(x) > 1
+
+
+def _widened(a: Any, leaves_the_reals: Callable[[Array], Array]) -> Array:
+    x = asarray(a)
+    if x.dtype.kind == "c" or not np.any(leaves_the_reals(x)):
+        return x
+    return cast(x, np.complex64 if x.dtype.char in "fbBhH" else complex)
+
+
+def _extended(ufunc: np.ufunc, leaves_the_reals: Callable[[Array], Array]) -> None:
+    implements(f"numpy.lib.scimath.{ufunc.__name__}")(lambda x: ufunc(_widened(x, leaves_the_reals)))
+
+
+for _ufunc in (np.sqrt, np.log, np.log2, np.log10):
+    _extended(_ufunc, _is_negative)
+for _inverse in (np.arcsin, np.arccos, np.arctanh):
+    _extended(_inverse, _is_beyond_one)
+
+
+@implements("numpy.lib.scimath.logn")
+def _logn(n: Any, x: Any) -> Array:
+    return np.log(_widened(x, _is_negative)) / np.log(_widened(n, _is_negative))
+
+
+@implements("numpy.lib.scimath.power")
+def _power(x: Any, p: Any) -> Array:
+    exponent = asarray(p)
+    if exponent.dtype.kind == "i" and np.any(exponent < 0):
+        exponent = cast(exponent, float)
+    return np.power(_widened(x, _is_negative), exponent)
+
+
+implements("numpy.sinc")(lambda x: sinc_op(asarray(x)))
+implements("numpy.i0")(lambda x: numpy_i0_op(asarray(x)))
+
+_MODES = {0: "valid", 1: "same", 2: "full"}
+
+
+def cropped(x: Array, starts: Any, shape: Shape) -> Array:
+    return x[tuple(slice(start, start + n) for start, n in zip(starts, shape, strict=True))]
+
+
+def checked_mode(mode: Any) -> str:
+    if mode not in _MODES.values():
+        raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
+    return str(mode)
+
+
+def _vectors(a: Any, v: Any) -> list[Array]:
+    vectors = promoted([asarray(a), asarray(v)])
+    for name, x in zip("av", vectors, strict=True):
+        if x.ndim != 1:
+            raise ValueError(f"{name} must be one-dimensional, but has shape {x.shape}")
+        if x.size == 0:
+            raise ValueError(f"{name} cannot be empty")
+    return vectors
+
+
+def _convolve_vectors(x: Array, y: Array, mode: Any, late: bool) -> Array:
+    """A "same" result may have two centres, of which `late` picks the second."""
+    mode = checked_mode(_MODES.get(mode, mode))
+    if mode == "full":
+        return convolve_op(x, y, rank=1, mode=mode)
+    if y.size > x.size:
+        x, y = y, x
+    if mode == "valid":
+        return convolve_op(x, y, rank=1, mode=mode)
+    return cropped(convolve_op(x, y, rank=1, mode="full"), [(y.size - 1 + late) // 2], x.shape)
+
+
+@implements("numpy.convolve")
+def _convolve(a: Any, v: Any, mode: Any = "full") -> Array:
+    x, y = _vectors(*(reshape(part, part.shape or (1,)) for part in map(asarray, (a, v))))
+    return _convolve_vectors(x, y, mode, late=False)
+
+
+def mirrored(x: Array) -> Array:
+    return flipped(np.conjugate(x) if x.dtype.kind == "c" else x, x.ndim)
+
+
+@implements("numpy.correlate")
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
+    x, y = _vectors(a, v)
+    return _convolve_vectors(x, mirrored(y), mode, late=y.size > x.size)

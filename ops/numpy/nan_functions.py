@@ -9,13 +9,14 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.op import Op
-from tracer.ops.casts import asarray, cast
-from tracer.ops.elementwise import select
-from tracer.ops.reductions import count_reduced, max_op, min_op, prod_op, reduce, sum_op
-from tracer.ops.scans import accumulate, cumprod_op, cumsum_op
-from tracer.ops.shapes import broadcast
-from tracer.ops.statistics import degrees_removed, deviation_op, variance
-from tracer.ops.validity import insist
+from tracer.ops.numpy.reductions import accumulate, count_reduced, reduce
+from tracer.ops.numpy.statistics import degrees_removed, variance
+from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.elementwise import deviation_op, select
+from tracer.ops.primitives.reductions import max_op, min_op, prod_op, sum_op
+from tracer.ops.primitives.scans import cumprod_op, cumsum_op
+from tracer.ops.primitives.shapes import broadcast
+from tracer.ops.primitives.validity import insist
 from tracer.spec import Array
 
 

@@ -2,91 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracer.interop.lazy import jnp
 from tracer.interop.overrides import implements
-from tracer.op import Op, primitive
-from tracer.ops.axes import all_axes, one_axis, reduced_shape
-from tracer.ops.casts import as_inexact, cast, imag_op, operand, real_op
-from tracer.ops.elementwise import UFUNCS, add
-from tracer.ops.families import elementwise
-from tracer.ops.matmul import matmul_op
-from tracer.ops.reductions import sum_op
-from tracer.ops.shapes import Batched, broadcast, move_axis, reshape
-from tracer.spec import Array, Shaped, Spec
+from tracer.ops.primitives.axes import all_axes, one_axis, reduced_shape
+from tracer.ops.primitives.casts import as_inexact, cast, operand
+from tracer.ops.primitives.norms import euclidean_norm_op, root_op, spelled_norm
+from tracer.ops.primitives.shapes import move_axis, reshape
+from tracer.spec import Array
 from tracer.tensor import is_traced
-
-# The last step of a norm. Unlike those of `sqrt` and `power`, their slopes at zero are zero.
-square_root_op = elementwise("square_root", np.sqrt, xla=lambda x: jnp.sqrt(x), ufunc=np.sqrt)
-root_op = elementwise("root", lambda x, degree: x ** (1 / degree), xla=lambda x, degree: x ** (1 / degree))
-
-
-def spelled_norm(apply: Callable[..., Any], x: Any, axis: tuple[int, ...]) -> Any:
-    """The Euclidean norm as NumPy computes it, where `apply(op, *inputs, **attrs)` applies each op."""
-    parts = (apply(real_op, x), apply(imag_op, x)) if x.dtype.kind == "c" else (x,)
-    if len(axis) == x.ndim == 1:
-        squares = [apply(matmul_op, part, part) for part in parts]
-    else:
-        squares = [apply(sum_op, apply(UFUNCS[np.square], part), axis=axis, keepdims=False) for part in parts]
-    return apply(square_root_op, squares[0] if len(squares) == 1 else apply(add, *squares))
-
-
-def _infer_norm(x: Shaped, *_: Shaped, axis: tuple[int, ...]) -> Spec:
-    return Spec(reduced_shape(x.shape, axis, False), np.finfo(x.dtype).dtype)
-
-
-def _batch_norm(op: Op, batched: Batched, *args: Array, axis: tuple[int, ...]) -> Array:
-    size = args[batched.index(True)].shape[0]
-    full = (x if has else broadcast(x, (size, *x.shape)) for x, has in zip(args, batched, strict=True))
-    return op(*full, axis=tuple(i + 1 for i in axis))
-
-
-def _by_largest(xp: Any, x: Array, axis: tuple[int, ...]) -> Array:
-    """The norm, by way of squares that neither underflow nor overflow."""
-    size = abs(x)
-    largest = xp.max(size, axis, keepdims=True, initial=0)
-    scale = xp.where((largest > 0) & xp.isfinite(largest), largest, 1)
-    return xp.sqrt(xp.sum(xp.square(size / scale), axis)) * xp.squeeze(scale, axis)
-
-
-@functools.cache
-def _least_accurate_norm(dtype: np.dtype[Any]) -> Any:
-    return np.sqrt(np.finfo(dtype).tiny / np.finfo(dtype).eps)
-
-
-def _rescaled_norm(x: Array, norm: Array, *, axis: tuple[int, ...]) -> Array:
-    spoilt = (norm < _least_accurate_norm(norm.dtype)) | (norm == np.inf)
-    if not np.count_nonzero(spoilt):
-        return norm
-    vectors = np.moveaxis(x, axis, range(-len(axis), 0))[spoilt]
-    mended = np.array(norm)
-    mended[spoilt] = _by_largest(np, vectors, tuple(range(1, vectors.ndim)))
-    return mended[()]
-
-
-euclidean_norm_op = primitive(
-    "euclidean_norm",
-    lambda x, *, axis: spelled_norm(lambda op, *args, **attrs: op.kernel(*args, **attrs), x, axis),
-    infer=_infer_norm,
-    batch=_batch_norm,
-    xla=lambda x, *, axis: jnp.sqrt(jnp.sum(jnp.real(x * jnp.conj(x)), axis)),
-    fresh=True,
-)
-
-rescaled_norm_op = primitive(
-    "rescaled_norm",
-    _rescaled_norm,
-    infer=_infer_norm,
-    batch=_batch_norm,
-    xla=lambda x, norm, *, axis: _by_largest(jnp, x, axis),
-)
-"""The Euclidean norm of `x`, given NumPy's, which is wrong where the squares underflow or overflow."""
 
 
 def _euclidean(x: Array, axes: tuple[int, ...]) -> Array:

@@ -10,11 +10,11 @@ import numpy as np
 
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import implements
-from tracer.ops.casts import asarray, cast
-from tracer.ops.joining import on_axis
-from tracer.ops.ranges import linspace
-from tracer.ops.shapes import broadcast
-from tracer.ops.subscripting import getitem
+from tracer.ops.numpy.creation import linspace
+from tracer.ops.numpy.joining import on_axis
+from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.shapes import broadcast
+from tracer.ops.tensor.subscripts import getitem
 from tracer.spec import Array
 
 _STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}

@@ -1,21 +1,19 @@
-"""NumPy's `poly*` functions, whose coefficients run from the highest power down.
-
-Like NumPy's, they loop over coefficients and never over points.
-"""
+"""The `poly*` functions, whose coefficients run from the highest power down, and `numpy.polynomial`'s, which run up."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracer.interop.overrides import Unsupported, implements
-from tracer.op import primitive
-from tracer.ops.casts import as_inexact, asarray, cast, operand, promoted
-from tracer.ops.shapes import filled, reshape, zeros_for
-from tracer.ops.validity import insist
-from tracer.spec import Array, Spec
+from tracer.interop.overrides import OVERRIDES, Unsupported, any_traced, call, implements
+from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand, promoted
+from tracer.ops.primitives.decompositions import roots_op
+from tracer.ops.primitives.shapes import filled, reshape, zeros_for
+from tracer.ops.primitives.validity import insist
+from tracer.spec import Array, shape_of
 
 
 def _coefficients(p: Any) -> Array:
@@ -103,16 +101,6 @@ def _poly(seq_of_zeros: Any) -> Array:
     return np.real(p) if is_real else p
 
 
-# A guard on the degree comes first, so `size` is right.
-roots_op = primitive(
-    "roots",
-    lambda p, *, size: np.roots(p).astype(np.result_type(p.dtype, 1j)),
-    infer=lambda p, *, size: Spec((size,), np.result_type(p.dtype, 1j)),
-    raises=True,
-    fresh=True,
-)
-
-
 @implements("numpy.roots")
 def _roots(p: Any) -> Array:
     p = as_inexact(asarray(p) if isinstance(p, np.poly1d) else _coefficients(p))
@@ -160,3 +148,77 @@ def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w:
     if len(x) <= order:
         raise ValueError("the number of data points must exceed order to scale the covariance matrix")
     return p, covariance * (residuals / (len(x) - order))
+
+
+Recurrence = Callable[[int, Array], tuple[Array, float]]
+"""Given `k` and `x`, the `a` and `b` by which the basis continues: `P[k + 1] = a * P[k] - b * P[k - 1]`."""
+
+_BASES: dict[str, Recurrence] = {
+    "polynomial.poly": lambda k, x: (x, 0),
+    "chebyshev.cheb": lambda k, x: (2 * x if k else x, 1),
+    "legendre.leg": lambda k, x: ((2 * k + 1) / (k + 1) * x, k / (k + 1)),
+    "laguerre.lag": lambda k, x: ((2 * k + 1 - x) / (k + 1), k / (k + 1)),
+    "hermite.herm": lambda k, x: (2 * x, 2 * k),
+    "hermite_e.herme": lambda k, x: (x, k),
+}
+
+
+SERIES_CLASSES = dict(zip("Polynomial Chebyshev Legendre Laguerre Hermite HermiteE".split(), _BASES, strict=True))
+
+
+def series_value(series: Any, arg: Any) -> Array:
+    """`series(arg)`, for an instance of one of the classes."""
+    if not any_traced([arg, series.coef]):
+        return call(series.__call__, (arg,), {})
+    offset, scale = series.mapparms()
+    form = OVERRIDES[f"numpy.polynomial.{SERIES_CLASSES[type(series).__name__]}val"].form
+    return form(offset + scale * asarray(arg), series.coef)
+
+
+def _register_class(name: str) -> None:
+    @implements(f"numpy.polynomial.{name}")
+    def construct(coef: Any, domain: Any = None, window: Any = None, symbol: str = "x") -> Any:
+        coef = np.atleast_1d(as_inexact(coef)).copy()
+        series = getattr(np.polynomial, name)(np.zeros(coef.shape), domain, window, symbol)
+        series.coef = coef
+        return series
+
+
+def _clenshaw(recurrence: Recurrence, x: Array, c: Array) -> Array:
+    total, carried = c[-1] + x * 0, None
+    for k in reversed(range(len(c) - 1)):
+        a, b = recurrence(k, x)
+        stepped = c[k] + a * total
+        total, carried = stepped if carried is None else stepped - carried, b * total if b and k else None
+    return total
+
+
+def _register(prefix: str, recurrence: Recurrence) -> None:
+    @implements(f"{prefix}val")
+    def value(x: Any, c: Any, tensor: bool = True) -> Array:
+        x, c = operand(x), as_inexact(c)
+        return _clenshaw(recurrence, x, reshape(c, (c.shape or (1,)) + (1,) * len(shape_of(x)) * bool(tensor)))
+
+    @implements(f"{prefix}val2d")
+    def at_points(x: Any, y: Any, c: Any) -> Array:
+        x, y = asarray(x), asarray(y)
+        if x.shape != y.shape:
+            raise ValueError("x, y are incompatible")
+        return value(y, value(x, c), tensor=False)
+
+    @implements(f"{prefix}valnd")
+    def in_many_variables(pts: Any, c: Any) -> Array:
+        first, *others = map(asarray, pts)
+        if any(x.shape != first.shape for x in others):
+            raise ValueError("the coordinates must all have the same shape")
+        return functools.reduce(lambda c, x: value(x, c, tensor=False), others, value(first, c))
+
+    @implements(f"{prefix}grid2d")
+    def on_grid(x: Any, y: Any, c: Any) -> Array:
+        return value(y, value(x, c))
+
+
+for _prefix, _recurrence in _BASES.items():
+    _register(f"numpy.polynomial.{_prefix}", _recurrence)
+for _name in SERIES_CLASSES:
+    _register_class(_name)

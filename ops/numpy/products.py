@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements, store
-from tracer.ops.axes import all_axes
-from tracer.ops.casts import asarray, cast, promoted
-from tracer.ops.indexing import getitem_op
-from tracer.ops.matmul import matmul_op
-from tracer.ops.matrices import as_column, as_row, conjugate
-from tracer.ops.shapes import move_axis, reshape, swap_last, transpose
-from tracer.ops.ufuncs import implements_ufunc
+from tracer.ops.numpy.ufuncs import implements_ufunc
+from tracer.ops.primitives.axes import all_axes
+from tracer.ops.primitives.casts import asarray, cast, promoted, strong
+from tracer.ops.primitives.indexing import getitem_op
+from tracer.ops.primitives.matmul import matmul_op
+from tracer.ops.primitives.matrices import as_column, as_row, conjugate
+from tracer.ops.primitives.shapes import move_axis, reshape, swap_last, transpose
 from tracer.spec import Array
 from tracer.values.sizes import unify
 
@@ -185,3 +185,8 @@ def _vecmat(a: Any, b: Any) -> Array:
     x, y = asarray(a), asarray(b)
     _require_rank("vecmat", (x, 1), (y, 2))
     return _matvec(swap_last(y), conjugate(x))
+
+
+@implements_ufunc("numpy.matmul")
+def _matmul_ufunc(x: Any, y: Any) -> Array:
+    return matmul_op(strong(x), strong(y))

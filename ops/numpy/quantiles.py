@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements
-from tracer.ops.axes import all_axes, reduced_shape
-from tracer.ops.casts import as_inexact, asarray, cast, operand
-from tracer.ops.elementwise import keep_op, select
-from tracer.ops.families import probe
-from tracer.ops.scans import merged_last
-from tracer.ops.shapes import broadcast, filled, move_axis, reshape
-from tracer.ops.sorting import picked, stable_order
-from tracer.ops.statistics import aligned_weights
-from tracer.ops.validity import insist
+from tracer.ops.numpy.statistics import aligned_weights
+from tracer.ops.primitives.axes import all_axes, reduced_shape
+from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
+from tracer.ops.primitives.elementwise import keep_op, select
+from tracer.ops.primitives.families import probe
+from tracer.ops.primitives.scans import merged_last
+from tracer.ops.primitives.shapes import broadcast, filled, move_axis, reshape
+from tracer.ops.primitives.sorting import picked, stable_order
+from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, is_weak, shaped
 
 

@@ -1,55 +1,22 @@
-"""Sums, extremes and logical reductions."""
+"""Sums, extremes and logical reductions, and running sums and products."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracer.interop.lazy import jnp
 from tracer.interop.overrides import Unsupported, implements
-from tracer.op import Op, primitive
-from tracer.ops.axes import all_axes, one_axis, reduced_shape
-from tracer.ops.casts import asarray, cast, operand
-from tracer.ops.elementwise import select
-from tracer.ops.families import reduction
-from tracer.ops.shapes import batch_leading, broadcast, reshape
-from tracer.spec import Array, Shape, Shaped, Spec, shape_of
-
-sum_op = reduction("sum", np.add, "sum")
-prod_op = reduction("prod", np.multiply, "prod")
-max_op = reduction("max", np.maximum, "max")
-min_op = reduction("min", np.minimum, "min")
-any_op = reduction("any", np.logical_or, "any")
-all_op = reduction("all", np.logical_and, "all")
-
-
-def _position_of(name: str) -> Op:
-    def infer(x: Shaped, *, axis: int) -> Spec:
-        if x.shape[axis] == 0:
-            raise ValueError(f"attempt to get {name} of an empty sequence")
-        return Spec(reduced_shape(x.shape, (axis,), False), np.intp)
-
-    def xla(x: Array, *, axis: int) -> Array:
-        return NotImplemented if x.dtype.kind == "c" else getattr(jnp, name)(x, axis)
-
-    return primitive(
-        name, lambda x, *, axis: getattr(x, name)(axis), infer=infer, batch=batch_leading, xla=xla, fresh=True
-    )
-
-
-argmax_op, argmin_op = _position_of("argmax"), _position_of("argmin")
-
-
-def reduce_to(x: Array, shape: Shape, op: Op = sum_op) -> Array:
-    """Undo the broadcasting of `shape` to the shape of `x`."""
-    actual = shape_of(x)
-    if actual == shape:
-        return x
-    extra = len(actual) - len(shape)
-    stretched = [extra + i for i, n in enumerate(shape) if n == 1 and actual[extra + i] != 1]
-    return reshape(op(x, axis=(*range(extra), *stretched), keepdims=bool(stretched)), shape)
+from tracer.op import Op
+from tracer.ops.primitives.axes import all_axes, one_axis, reduced_shape
+from tracer.ops.primitives.casts import asarray, cast, operand
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.reductions import all_op, any_op, argmax_op, argmin_op, max_op, min_op, prod_op, sum_op
+from tracer.ops.primitives.scans import cumprod_op, cumsum_op, preceded
+from tracer.ops.primitives.shapes import broadcast, reshape
+from tracer.spec import Array
 
 
 def _reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -163,3 +130,36 @@ def _argmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
 @implements("numpy.argmin")
 def _argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     return _position(argmin_op, a, axis, keepdims)
+
+
+def accumulate(op: Op, a: Any, axis: Any, dtype: Any) -> Array:
+    """A scan with NumPy's keywords. Without an axis, it runs over the flattened array."""
+    x = asarray(a) if dtype is None else cast(asarray(a), dtype)
+    if axis is None or not x.ndim:
+        x = reshape(x, (x.size,))
+    result = op(x, axis=one_axis(axis or 0, x.ndim))
+    return result if dtype is None else cast(result, dtype)
+
+
+@implements("numpy.cumsum")
+def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
+    return accumulate(cumsum_op, a, axis, dtype)
+
+
+@implements("numpy.cumprod")
+def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
+    return accumulate(cumprod_op, a, axis, dtype)
+
+
+def _cumulative(op: Op, identity: int) -> Callable[..., Array]:
+    def form(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Array:
+        if axis is None and asarray(x).ndim > 1:
+            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+        result = accumulate(op, x, axis, dtype)
+        return preceded(result, identity, one_axis(axis or 0, result.ndim)) if include_initial else result
+
+    return form
+
+
+implements("numpy.cumulative_sum")(_cumulative(cumsum_op, 0))
+implements("numpy.cumulative_prod")(_cumulative(cumprod_op, 1))

@@ -11,21 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from tracer.interop.lazy import jnp, lax
 from tracer.interop.overrides import any_traced, implements
-from tracer.op import Checked, Op, primitive
-from tracer.ops.casts import asarray, cast, item_op, operand
-from tracer.ops.elementwise import frexp_op, select
-from tracer.ops.families import batch_elementwise, elementwise, stacked
-from tracer.ops.shapes import reshape
-from tracer.ops.special import erf, erfc, gamma, gammaln
-from tracer.ops.validity import insist
+from tracer.op import Op
+from tracer.ops.primitives.casts import asarray, cast, item_op, operand
+from tracer.ops.primitives.elementwise import frexp_op, select
+from tracer.ops.primitives.scalar_math import MODULES, NUMPY_NAMES, domain_check_op, fsum_op, ldexp_op
+from tracer.ops.primitives.shapes import reshape
+from tracer.ops.primitives.special import MATH_SPECIALS
+from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, is_weak, shape_of
-
-_MODULES = {"math": math, "cmath": cmath}
-_NUMPY_NAMES = {"pow": "float_power", "atan2": "arctan2"} | {
-    f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-}
 
 
 def _scalar(x: Any, module: str = "math") -> Array:
@@ -45,38 +39,15 @@ def _as_complex(x: Any) -> complex:
     return complex(x)
 
 
-def _try_in_python(*args: Array, module: str, function: str) -> tuple[()]:
-    call = getattr(_MODULES[module], function)
-    for row in np.broadcast(*args) if any(map(shape_of, args)) else [args]:
-        call(*row)
-    return ()
-
-
-def _lower_domain_check(*args: Array, module: str, function: str) -> Checked:
-    return Checked((), ~jnp.isfinite(getattr(jnp, _NUMPY_NAMES.get(function, function))(*args)))
-
-
-_domain_check = primitive(
-    "domain_check",
-    _try_in_python,
-    infer=lambda *_, **__: (),
-    batch=batch_elementwise,
-    xla=_lower_domain_check,
-    multiple=True,
-    raises=True,
-)
-"""Raises what the function raises for these arguments. It comes first, so that NumPy has nothing to warn of."""
-
-
 def _by_ufunc(module: str, function: str, may_raise: bool = True) -> Callable[..., Array]:
-    ufunc = getattr(np, _NUMPY_NAMES.get(function, function))
+    ufunc = getattr(np, NUMPY_NAMES.get(function, function))
 
     def form(*args: Any) -> Array:
         if len(args) != ufunc.nin:
             raise TypeError(f"{module}.{function} expected {ufunc.nin} argument(s), got {len(args)}")
         values = [_scalar(x, module) for x in args]
         if may_raise:
-            _domain_check(*values, module=module, function=function)
+            domain_check_op(*values, module=module, function=function)
         return item_op(ufunc(*values))
 
     return form
@@ -96,68 +67,25 @@ def _logarithm(module: str) -> Callable[..., Array]:
     traced = _by_ufunc(module, "log")
 
     def natural(x: Any) -> Array:
-        return traced(x) if any_traced([x]) else _MODULES[module].log(x)
+        return traced(x) if any_traced([x]) else MODULES[module].log(x)
 
     return lambda x, base=None, /: natural(x) if base is None else natural(x) / natural(base)
 
 
-def _by_element(function: Callable[[float], float], like: Op) -> Op:
-    """The op for a function that NumPy lacks. Python computes it, so that SciPy is not needed."""
-    each = np.vectorize(function, otypes=[float])
-
-    def lower(x: Array) -> Any:
-        result = like.xla(x) if like.xla else NotImplemented
-        if result is NotImplemented:
-            return result
-        value, failed = result if isinstance(result, Checked) else (result, False)
-        return Checked(value, failed | jnp.isinf(value))
-
-    name = f"math.{function.__name__}"
-    op = elementwise(name, lambda x: each(x) if shape_of(x) else np.float64(function(x)), xla=lower, raises=True)
-    implements(name)(lambda x, /: item_op(op(_scalar(x))))
-    return op
+def _by_op(op: Op) -> Callable[[Any], Array]:
+    return lambda x, /: item_op(op(_scalar(x)))
 
 
-for _module in _MODULES:
+for _module in MODULES:
     implements(f"{_module}.log")(_logarithm(_module))
-for _function, _like in ((math.erf, erf), (math.erfc, erfc), (math.gamma, gamma), (math.lgamma, gammaln)):
-    _by_element(_function, _like)
-
-# XLA has no exact sum, so it calls this back.
-fsum_op = stacked(
-    "fsum", lambda x: np.vectorize(math.fsum, [float], signature="(n)->()")(x)[()], "(n)->()", raises=True
-)
+for _op in MATH_SPECIALS:
+    implements(_op.name)(_by_op(_op))
 
 
 @implements("math.fsum")
 def _fsum(seq: Any, /) -> Array:
     is_vector = len(shape_of(seq)) == 1 and seq.dtype.kind != "c"
     return item_op(fsum_op(cast(seq, float) if is_vector else asarray([_scalar(x) for x in seq])))
-
-
-def _rounded_off(xp: Any, total: Array, x: Array, rounded: Array) -> Array:
-    return xp.where(abs(total) >= abs(x), (total - rounded) + x, (x - rounded) + total)
-
-
-def _compensated_sum(terms: Array) -> Array:
-    with np.errstate(all="ignore"):
-        totals = np.cumsum(terms, axis=-1)
-        before, x, rounded = totals[..., :-1], terms[..., 1:], totals[..., 1:]
-        lost = np.cumsum(_rounded_off(np, before, x, rounded), axis=-1)[..., -1]
-        return np.where(np.isfinite(lost), totals[..., -1] + lost, totals[..., -1])[()]
-
-
-def _lower_compensated_sum(terms: Array) -> Array:
-    def add(state: tuple[Array, Array], x: Array) -> Any:
-        total, lost = state
-        return (total + x, lost + _rounded_off(jnp, total, x, total + x)), None
-
-    (total, lost), _ = lax.scan(add, (jnp.zeros(terms.shape[:-1]),) * 2, jnp.moveaxis(terms, -1, 0))
-    return jnp.where(jnp.isfinite(lost), total + lost, total)
-
-
-compensated_sum_op = stacked("compensated_sum", _compensated_sum, "(n)->()", xla=_lower_compensated_sum)
-"""The sum that keeps what each addition rounds off (Neumaier's), as Python's `sum` of floats does from 3.12 on."""
 
 
 @implements("math.hypot")
@@ -176,7 +104,7 @@ def _dist(p: Any, q: Any, /) -> Array:
 @implements("math.remainder")
 def _remainder(x: Any, y: Any, /) -> Array:
     x, y = _scalar(x), _scalar(y)
-    _domain_check(x, y, module="math", function="fmod")
+    domain_check_op(x, y, module="math", function="fmod")
     # Each step is exact. Within two periods, the quotient is known to be even or odd, which settles ties.
     period = np.fabs(y)
     rest = np.fmod(x, 2 * period)
@@ -192,11 +120,6 @@ def _modf(x: Any, /) -> tuple[Array, ...]:
 @implements("math.frexp")
 def _frexp(x: Any, /) -> tuple[Array, ...]:
     return tuple(map(item_op, frexp_op(_scalar(x))))
-
-
-ldexp_op = elementwise(
-    "math.ldexp", lambda x, *, exponent: np.vectorize(math.ldexp, [float])(x, exponent)[()], raises=True
-)
 
 
 @implements("math.ldexp")
@@ -215,7 +138,7 @@ def _closeness(module: str) -> Callable[..., Array]:
     return form
 
 
-for _module in _MODULES:
+for _module in MODULES:
     implements(f"{_module}.isclose")(_closeness(_module))
 
 
@@ -232,5 +155,5 @@ def _polar(z: Any, /) -> tuple[Array, Array]:
 @implements("cmath.rect")
 def _rect(r: Any, phi: Any, /) -> Array:
     radius, angle = _scalar(r), _scalar(phi)
-    _domain_check(angle, module="math", function="cos")
+    domain_check_op(angle, module="math", function="cos")
     return item_op(radius * np.exp(1j * angle))

@@ -9,24 +9,12 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements
-from tracer.op import primitive
-from tracer.ops.axes import all_axes, one_axis
-from tracer.ops.casts import asarray, cast
-from tracer.ops.shapes import filled, move_axis, reshape
-from tracer.ops.sorting import insertion_points, picked, ranks, stable_order
-from tracer.ops.subscripting import getitem
-from tracer.spec import Array, Spec
-
-
-def _unsorted_order(x: Array, distinct: Array, *, equal_nan: bool) -> Array:
-    found = np.unique(x, equal_nan=equal_nan, sorted=False)
-    return np.argsort(np.argsort(found, stable=True))
-
-
-# With `sorted=False` NumPy may give the order of its hash table, which only NumPy can tell.
-unsorted_order_op = primitive(
-    "unsorted_order", _unsorted_order, infer=lambda x, distinct, *, equal_nan: Spec(distinct.shape, np.intp), fresh=True
-)
+from tracer.ops.primitives.axes import all_axes, one_axis
+from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.shapes import filled, move_axis, reshape
+from tracer.ops.primitives.sorting import insertion_points, picked, ranks, stable_order, unsorted_order_op
+from tracer.ops.tensor.subscripts import getitem
+from tracer.spec import Array
 
 
 def _flat(a: Any) -> Array:

@@ -7,19 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tracer.interop.lazy import jnp
 from tracer.interop.overrides import implements
-from tracer.ops.axes import all_axes
-from tracer.ops.casts import asarray, cast, imag_op, operand, real_op, stop_gradient_op
-from tracer.ops.elementwise import keep_op
-from tracer.ops.families import elementwise
-from tracer.ops.reductions import count_reduced, reduce, sum_op
-from tracer.ops.shapes import broadcast, reshape, transpose
-from tracer.ops.validity import insist
+from tracer.ops.numpy.reductions import count_reduced, reduce
+from tracer.ops.primitives.axes import all_axes
+from tracer.ops.primitives.casts import asarray, cast, imag_op, operand, real_op, stop_gradient_op
+from tracer.ops.primitives.elementwise import deviation_op, keep_op
+from tracer.ops.primitives.reductions import sum_op
+from tracer.ops.primitives.shapes import broadcast, reshape, transpose
+from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, result_type
-
-deviation_op = elementwise("deviation", np.sqrt, xla=lambda x: jnp.sqrt(x), ufunc=np.sqrt)
-"""The square root of a variance. That is a norm, so its slope at zero is zero."""
 
 
 def degrees_removed(ddof: Any, correction: Any) -> Array:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements, write
-from tracer.ops.axes import one_axis
-from tracer.ops.casts import asarray, cast, operand, promoted
-from tracer.ops.elementwise import select
-from tracer.ops.indexing import iota
-from tracer.ops.joining import flat_or_along, on_axis
-from tracer.ops.ranges import along
-from tracer.ops.shapes import broadcast, reshape
-from tracer.ops.subscripting import getitem, set_at
-from tracer.ops.validity import as_indices, check_cast, insist
+from tracer.ops.numpy.creation import along
+from tracer.ops.numpy.joining import flat_or_along, on_axis
+from tracer.ops.primitives.axes import one_axis
+from tracer.ops.primitives.casts import asarray, cast, operand, promoted
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.indexing import iota
+from tracer.ops.primitives.shapes import broadcast, reshape
+from tracer.ops.primitives.validity import as_indices, check_cast, insist
+from tracer.ops.tensor.subscripts import flatnonzero, getitem, nonzero, set_at
 from tracer.spec import Array, broadcast_shapes, is_weak, result_type
 
 
@@ -151,3 +151,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
         check_cast(asarray(where).dtype, bool, "safe")
         source = select(broadcast(asarray(where), dst.shape), cast(source, dst.dtype), dst)
     write(dst, ..., source)
+
+
+implements("numpy.flatnonzero")(flatnonzero)
+implements("numpy.nonzero", reorders=True)(nonzero)

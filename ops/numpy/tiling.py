@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import Unsupported, any_traced, implements
-from tracer.ops.aliasing import ReadOnly, linked
-from tracer.ops.axes import all_axes, as_shape, one_axis
-from tracer.ops.casts import asarray, cast, copy_op
-from tracer.ops.indexing import getitem_op, iota
-from tracer.ops.joining import flat_or_along, leading_ones, on_axis
-from tracer.ops.shapes import broadcast, filled, move_axis, reshape
-from tracer.ops.subscripting import getitem
-from tracer.ops.subscripts import ARRAY
-from tracer.ops.validity import as_indices, insist
+from tracer.ops.numpy.joining import flat_or_along, leading_ones, on_axis
+from tracer.ops.primitives.axes import all_axes, as_shape, one_axis
+from tracer.ops.primitives.casts import asarray, cast, copy_op
+from tracer.ops.primitives.index_shapes import ARRAY
+from tracer.ops.primitives.indexing import getitem_op, iota
+from tracer.ops.primitives.shapes import broadcast, filled, move_axis, reshape
+from tracer.ops.primitives.validity import as_indices, insist
+from tracer.ops.tensor.subscripts import getitem
+from tracer.ops.tensor.views import ReadOnly, linked
 from tracer.spec import Array, Shape
 from tracer.values.sizes import is_symbolic
 

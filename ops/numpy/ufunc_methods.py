@@ -2,38 +2,114 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer.interop.overrides import implements, write
-from tracer.ops import reductions, scans
-from tracer.ops.axes import all_axes, reduced_shape
-from tracer.ops.casts import asarray, cast, known, operand
-from tracer.ops.elementwise import select
-from tracer.ops.families import probe
-from tracer.ops.folds import ASSOCIATIVE, fold, fold_segments, running_folds, step_of
-from tracer.ops.indexing import iota
-from tracer.ops.shapes import broadcast, filled, move_axis, reshape
-from tracer.ops.sorting import insertion_points, stable_order
-from tracer.ops.subscripting import add_at, getitem, set_at
-from tracer.ops.validity import as_indices, insist
+from tracer.ops.numpy.reductions import reduce
+from tracer.ops.primitives.axes import all_axes, reduced_shape
+from tracer.ops.primitives.casts import asarray, cast, known, operand
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.families import probe
+from tracer.ops.primitives.indexing import iota
+from tracer.ops.primitives.reductions import all_op, any_op, max_op, min_op, prod_op, sum_op
+from tracer.ops.primitives.scans import cummax_op, cummin_op, cumprod_op, cumsum_op, merged_last
+from tracer.ops.primitives.shapes import broadcast, filled, move_axis, reshape
+from tracer.ops.primitives.sorting import insertion_points, stable_order
+from tracer.ops.primitives.validity import as_indices, insist
+from tracer.ops.tensor.subscripts import add_at, getitem, set_at
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor
 
+ASSOCIATIVE = frozenset(
+    getattr(np, name)
+    for name in """
+    add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot gcd
+    logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor
+    """.split()
+)
+
+Step = Callable[[Array, Array], Array]
+
+
+def step_of(ufunc: np.ufunc) -> Step:
+    """The ufunc as a step of a fold, which keeps the dtype of its running total."""
+
+    def step(total: Array, x: Array) -> Array:
+        x = cast(x, int) if ufunc is np.ldexp else x  # its exponent stays an integer
+        result = ufunc(total, x) if ufunc.nin == 2 else ufunc(total)
+        if ufunc in (np.logaddexp, np.logaddexp2):
+            # Two empty terms have no gradient between them, which must not spoil that of the whole sum.
+            result = select(result == -np.inf, -np.inf, result)
+        return cast(result, total.dtype)
+
+    return step
+
+
+def fold(ufunc: np.ufunc, x: Array) -> Array:
+    step = step_of(ufunc)
+    while ufunc in ASSOCIATIVE and len(x) > 1:
+        pairs = step(x[:-1:2], x[1::2])
+        x = np.concatenate([pairs, x[-1:]]) if len(x) % 2 else pairs
+    total = x[0]
+    for i in range(1, len(x)):
+        total = step(total, x[i])
+    return total
+
+
+def running_folds(ufunc: np.ufunc, x: Array) -> Array:
+    step = step_of(ufunc)
+    if ufunc not in ASSOCIATIVE and len(x):
+        return np.stack(list(itertools.accumulate(x, step)))
+    for shift in _powers_of_two(len(x) - 1):
+        x = np.concatenate([x[:shift], step(x[:-shift], x[shift:])])
+    return x
+
+
+def fold_segments(step: Step, associative: bool, totals: Array, x: Array, starts: Array, lengths: Array) -> Array:
+    """Fold `x[starts[i] : starts[i] + lengths[i]]` into each `totals[i]`."""
+    if associative and known(lengths) is None:
+        longest = len(x)
+    else:
+        longest = int(np.max(lengths, initial=0))
+
+    def extended(where: Array, blocks: Array, places: Array) -> Array:
+        more = getitem(blocks, np.minimum(places, len(blocks) - 1))
+        return select(reshape(where, (*where.shape, *(1,) * (x.ndim - 1))), step(totals, more), totals)
+
+    if not associative:
+        for i in range(longest):
+            totals = extended(i < lengths, x, starts + i)
+        return totals
+    # A segment is one block for each set bit of its length, and `blocks[i]` is the fold of `x[i : i + width]`.
+    blocks = x
+    for width in _powers_of_two(longest):
+        if width > 1:
+            blocks = step(blocks[: -width // 2], blocks[width // 2 :])
+        totals = extended(lengths & width != 0, blocks, starts + lengths % width)
+    return totals
+
+
+def _powers_of_two(limit: int) -> list[int]:
+    return [1 << bit for bit in range(max(limit, 0).bit_length())]
+
+
 _REDUCTIONS = {
-    np.add: reductions.sum_op,
-    np.multiply: reductions.prod_op,
-    np.maximum: reductions.max_op,
-    np.minimum: reductions.min_op,
-    np.logical_or: reductions.any_op,
-    np.logical_and: reductions.all_op,
+    np.add: sum_op,
+    np.multiply: prod_op,
+    np.maximum: max_op,
+    np.minimum: min_op,
+    np.logical_or: any_op,
+    np.logical_and: all_op,
 }
 _SCANS = {
-    np.add: scans.cumsum_op,
-    np.multiply: scans.cumprod_op,
-    np.maximum: scans.cummax_op,
-    np.minimum: scans.cummin_op,
+    np.add: cumsum_op,
+    np.multiply: cumprod_op,
+    np.maximum: cummax_op,
+    np.minimum: cummin_op,
 }
 
 
@@ -44,7 +120,7 @@ def _in_loop_dtype(method: Any, array: Any, **options: Any) -> Array:
 
 
 def _lanes(x: Array, axes: tuple[int, ...]) -> Array:
-    return move_axis(scans.merged_last(x, axes), -1, 0)
+    return move_axis(merged_last(x, axes), -1, 0)
 
 
 @implements("numpy.ufunc.reduce")
@@ -61,7 +137,7 @@ def _reduce(
 ) -> Array:
     x = _in_loop_dtype(ufunc.reduce, array, axis=axis, dtype=dtype)
     if ufunc in _REDUCTIONS:
-        return reductions.reduce(_REDUCTIONS[ufunc], ufunc, x, axis, x.dtype, keepdims, initial, where)
+        return reduce(_REDUCTIONS[ufunc], ufunc, x, axis, x.dtype, keepdims, initial, where)
     axes = all_axes(axis, x.ndim) if x.ndim else ()
     lanes = _lanes(x, axes)
     identity = None if ufunc.identity is None else np.array(ufunc.identity).astype(x.dtype)

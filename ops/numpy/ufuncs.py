@@ -1,4 +1,4 @@
-"""The keywords that every ufunc takes: `out`, `where`, `dtype` and `casting`."""
+"""The traced forms of ufuncs, with the keywords that they all take: `out`, `where`, `dtype` and `casting`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracer.interop.overrides import implements, store
-from tracer.ops.casts import cast, operand
+from tracer.op import Op
+from tracer.ops.primitives.casts import cast, operand, strong
+from tracer.ops.primitives.elementwise import UFUNC_PATHS, call_ufunc, frexp_op, keep_op
 from tracer.spec import PYTHON_TYPES, Array, shaped
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -56,3 +58,27 @@ def _deliver(result: Array, target: Array, where: Any, casting: Any) -> Array:
         )
         result = np.where(where, chosen, result.dtype.type(0) if target is None else target)
     return result if target is None else store(result, target, casting)
+
+
+def _calling(op: Op) -> Callable[..., Any]:
+    return lambda *args: call_ufunc(op, args)
+
+
+for _path, _op in UFUNC_PATHS.items():
+    implements_ufunc(_path)(_calling(_op))
+
+
+implements_ufunc("numpy.frexp")(frexp_op)
+
+
+@implements_ufunc("numpy.divmod")
+def _divmod(x: Array, y: Array) -> tuple[Array, Array]:
+    return np.floor_divide(x, y), np.remainder(x, y)
+
+
+@implements_ufunc("numpy.modf")
+def _modf(x: Array) -> tuple[Array, Array]:
+    x = cast(x, np.modf(np.ones(1, strong(x).dtype))[0].dtype)
+    whole = np.trunc(x)
+    finite = keep_op(x, ~np.isinf(x))
+    return finite - np.trunc(finite), whole

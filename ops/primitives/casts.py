@@ -1,20 +1,21 @@
-"""Ops that change how a value is held but not what it is, and the conversion of arguments."""
+"""Ops that change how a value is held but not what it is, and the conversion of arguments and results."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracer.errors import UntraceableError
+from tracer.errors import TracerTypeError, UntraceableError
+from tracer.handles.plain import adopt
 from tracer.interop.lazy import jnp
 from tracer.interop.overrides import any_traced
 from tracer.op import Checked, primitive
-from tracer.ops.families import elementwise
-from tracer.ops.shapes import stack_op
+from tracer.ops.primitives.families import elementwise
+from tracer.ops.primitives.shapes import stack_op
 from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Spec, is_weak, result_type, shaped
-from tracer.tensor import Tensor, is_plain
+from tracer.tensor import Tensor, detach, is_plain
 from tracer.tracing import as_operand
 from tracer.values.sizes import Size
 
@@ -121,3 +122,29 @@ def known(x: Array) -> Any:
     if type(x) is not Tensor:
         return x
     return x._data if is_plain(x) else None
+
+
+def number(leaf: Any, what: str) -> Array:
+    """A leaf as an operand under a handle of its own."""
+    try:
+        return as_operand(detach(leaf))
+    except TracerTypeError as error:
+        error.withdraw()
+        raise TracerTypeError(f"{what}: {error.cause}", error.remedy) from None
+
+
+def exported(values: Iterable[Any], held: Sequence[Any] = ()) -> list[Any]:
+    """Results as their caller should get them: writable, and sharing memory with nothing else.
+    `held` lists values that someone else goes on using."""
+    taken = set(map(id, held))
+    results = []
+    for value in values:
+        if type(value) is Tensor:
+            value = detach(value)
+        if type(value) is np.ndarray:
+            if value.base is not None or not value.flags.writeable or id(value) in taken:
+                value = np.array(value)
+            taken.add(id(value))
+            value = adopt(value)
+        results.append(value)
+    return results

@@ -1,4 +1,4 @@
-"""NumPy's elementwise ufuncs, and `where`."""
+"""The ops that treat each element alone: NumPy's ufuncs, `where`, and those that gradients need."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import jnp, lax
-from tracer.interop.overrides import implements
 from tracer.op import Checked, Op
-from tracer.ops.casts import cast, imag_op, known, operand, real_op, strong
-from tracer.ops.families import LazyUfunc, elementwise
-from tracer.ops.ufuncs import implements_ufunc
+from tracer.ops.primitives.casts import cast, strong
+from tracer.ops.primitives.families import LazyUfunc, elementwise
 from tracer.spec import Array, Shaped, is_weak, result_type
 
 UFUNCS: dict[Any, Op] = {}
 """The op of each NumPy ufunc that has one."""
+
+UFUNC_PATHS: dict[str, Op] = {}
+"""The same by dotted name, with SciPy's. Each gets its traced form from `ops/numpy/ufuncs.py`."""
 
 
 def ufunc_op(path: str, kernel: Callable[..., Any] | None = None, **traits: Any) -> Op:
@@ -25,8 +26,7 @@ def ufunc_op(path: str, kernel: Callable[..., Any] | None = None, **traits: Any)
     module, _, name = path.rpartition(".")
     ufunc = getattr(np, name) if module == "numpy" else LazyUfunc(path)
     traits.setdefault("xla", lambda *args: getattr(jnp, name)(*args))
-    op = elementwise(name, kernel or ufunc, ufunc=ufunc, **traits)
-    implements_ufunc(path)(lambda *args: call_ufunc(op, args))
+    op = UFUNC_PATHS[path] = elementwise(name, kernel or ufunc, ufunc=ufunc, **traits)
     if module == "numpy":
         UFUNCS[ufunc] = op
     return op
@@ -278,51 +278,49 @@ def _lower_tanh_slope(x: Array, _: Array) -> Array:
 tanh_slope = elementwise("tanh_slope", _tanh_slope, xla=_lower_tanh_slope)
 """`1 - y**2` for `y = tanh(x)`, without the cancellation that makes it zero in the tails."""
 
-implements_ufunc("numpy.frexp")(frexp_op)
+
+def _lower_round(x: Array, *, decimals: int) -> Any:
+    if x.dtype not in (np.float32, np.float64) or abs(decimals) > 22:  # beyond that, powers of ten are inexact
+        return NotImplemented
+    scale = x.dtype.type(10.0 ** abs(decimals))
+    result = jnp.rint(x * scale) / scale if decimals >= 0 else jnp.rint(x / scale) * scale
+    return Checked(result, jnp.isinf(result) & ~jnp.isinf(x))
 
 
-@implements_ufunc("numpy.divmod")
-def _divmod(x: Array, y: Array) -> tuple[Array, Array]:
-    return np.floor_divide(x, y), np.remainder(x, y)
+# Some releases of NumPy return an integer array itself.
+round_op = elementwise("round", lambda x, *, decimals: np.round(x, decimals), xla=_lower_round, fresh=False)
 
 
-@implements_ufunc("numpy.modf")
-def _modf(x: Array) -> tuple[Array, Array]:
-    x = cast(x, np.modf(np.ones(1, strong(x).dtype))[0].dtype)
-    whole = np.trunc(x)
-    finite = keep_op(x, ~np.isinf(x))
-    return finite - np.trunc(finite), whole
+def _lower_isclose(x: Array, y: Array, rtol: Array, atol: Array, *, equal_nan: bool) -> Array:
+    close = ((jnp.abs(x - y) <= atol + rtol * jnp.abs(y)) & jnp.isfinite(y)) | (x == y)
+    return close | (jnp.isnan(x) & jnp.isnan(y)) if equal_nan else close
 
 
-@implements("numpy.where")
-def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
-    if x is None and y is None:
-        return np.nonzero(condition)
-    if x is None or y is None:
-        raise ValueError("either both or neither of x and y should be given")
-    return select(cast(operand(condition), bool), operand(x), operand(y))
+isclose_op = elementwise("isclose", np.isclose, xla=_lower_isclose)
 
 
-@implements("numpy.clip")
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
-    result, limits = strong(operand(a)), []
-    for bound, limit in ((np.maximum, a_min if min is None else min), (np.minimum, a_max if max is None else max)):
-        if type(limit) is int and result.dtype.kind in "iu":  # NumPy accepts bounds that the dtype cannot hold
-            limit = int(np.clip(limit, np.iinfo(result.dtype).min, np.iinfo(result.dtype).max))
-        if limit is not None:
-            limits.append(operand(limit))
-            result = bound(result, limits[-1])
-    if len(limits) < 2 or result.dtype.kind != "f":
-        return result
-    # Between equal bounds the result is the bound, and `a` has no share in it even where it ties with both.
-    closed = limits[0] == limits[1]
-    if known(closed) is not None and not np.count_nonzero(known(closed)):
-        return result
-    return select(closed & (result == limits[1]), limits[1], result)[()]
+def _on_segment(x: Array, x0: Array, x1: Array, y0: Array, y1: Array) -> Array:
+    with np.errstate(all="ignore"):
+        slope = (y1 - y0) / (x1 - x0)
+        y = slope * (x - x0) + y0
+        if np.isnan(y).any():  # an infinite end may still give a limit from the other end
+            y = np.where(np.isnan(y), slope * (x - x1) + y1, y)
+            y = np.where(np.isnan(y) & (y0 == y1) & ~np.isnan(x), y0, y)
+    return np.where(x == x1, y1, np.where(x == x0, y0, y))[()]
 
 
-@implements("numpy.angle")
-def _angle(z: Any, deg: bool = False) -> Array:
-    z = strong(operand(z))
-    angle = np.arctan2(imag_op(z), real_op(z)) if z.dtype.kind == "c" else np.arctan2(0, z)
-    return angle * (180 / np.pi) if deg else angle
+def _lower_on_segment(x: Array, x0: Array, x1: Array, y0: Array, y1: Array) -> Checked:
+    y = jnp.where(x == x1, y1, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    return Checked(y, jnp.isnan(y) & (x0 <= x) & (x <= x1))
+
+
+on_segment = elementwise("on_segment", _on_segment, xla=_lower_on_segment)
+"""The height at `x` of the line through two points."""
+
+
+deviation_op = elementwise("deviation", np.sqrt, xla=lambda x: jnp.sqrt(x), ufunc=np.sqrt)
+"""The square root of a variance. That is a norm, so its slope at zero is zero."""
+
+
+# The last step of a norm. Unlike those of `sqrt` and `power`, their slopes at zero are zero.
+square_root_op = elementwise("square_root", np.sqrt, xla=lambda x: jnp.sqrt(x), ufunc=np.sqrt)

@@ -1,4 +1,4 @@
-"""The first two derivatives of the determinant, as ops that stay finite at singular matrices."""
+"""The ops for linear systems, inverses, the Cholesky factor, and determinants with their derivatives."""
 
 from __future__ import annotations
 
@@ -6,10 +6,40 @@ import contextlib
 
 import numpy as np
 
-from tracer.interop.lazy import jnp
-from tracer.ops.families import stacked
-from tracer.ops.matrices import adjoint, lapack_lowering
+from tracer.interop.lazy import jnp, lax
+from tracer.ops.primitives.families import stacked
+from tracer.ops.primitives.matrices import adjoint, lapack_lowering
 from tracer.spec import Array
+
+
+def _lower_det(a: Array) -> Array:
+    sign, logarithm = jnp.linalg.slogdet(a)
+    return sign * jnp.exp(logarithm)
+
+
+solve_op = stacked(
+    "solve",
+    np.linalg.solve,
+    "(m,m),(m,n)->(m,n)",
+    xla=lapack_lowering(lambda a, b: jnp.linalg.solve(a, b)),
+    raises=True,
+)
+inv_op = stacked("inv", np.linalg.inv, "(m,m)->(m,m)", xla=lapack_lowering(lambda a: jnp.linalg.inv(a)), raises=True)
+slogdet_op = stacked(
+    "slogdet",
+    lambda a: tuple(np.linalg.slogdet(a)),
+    "(m,m)->(),()",
+    xla=lapack_lowering(lambda a: tuple(jnp.linalg.slogdet(a))),
+    multiple=True,
+)
+det_op = stacked("det", np.linalg.det, "(m,m)->()", xla=lapack_lowering(_lower_det))
+cholesky_op = stacked(
+    "cholesky",
+    np.linalg.cholesky,
+    "(m,m)->(m,m)",
+    xla=lapack_lowering(lambda a: lax.linalg.cholesky(a, symmetrize_input=False)),
+    raises=True,
+)
 
 
 def _products_of_others(x: Array) -> Array:

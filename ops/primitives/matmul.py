@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 
 from tracer.interop.lazy import jnp, lax
 from tracer.op import Op, primitive
-from tracer.ops.casts import strong
-from tracer.ops.shapes import Batched, reshape, swap_last, with_rank
-from tracer.ops.ufuncs import implements_ufunc
+from tracer.ops.primitives.shapes import Batched, reshape, swap_last, with_rank
 from tracer.spec import Array, Shaped, Spec, broadcast_shapes
 from tracer.values.sizes import unify
 
@@ -49,8 +46,3 @@ def _lower(x: Array, y: Array) -> Array:
 
 
 matmul_op = primitive("matmul", operator.matmul, infer=_infer, batch=_batch, xla=_lower, fresh=True, code="{0} @ {1}")
-
-
-@implements_ufunc("numpy.matmul")
-def _matmul(x: Any, y: Any) -> Array:
-    return matmul_op(strong(x), strong(y))

@@ -1,4 +1,4 @@
-"""What the ops on stacks of matrices share: argument checks, masks, and the way to XLA's LAPACK calls."""
+"""What the ops on stacks of matrices share: masks, adjoints, and the way to XLA's LAPACK calls."""
 
 from __future__ import annotations
 
@@ -10,34 +10,11 @@ import numpy as np
 
 from tracer.interop.lazy import jnp
 from tracer.op import Checked
-from tracer.ops.casts import asarray, cast
-from tracer.ops.elementwise import keep_op
-from tracer.ops.indexing import iota
-from tracer.ops.shapes import reshape, swap_last
-from tracer.spec import Array
-from tracer.values.sizes import unify
-
-
-def as_matrices(a: Any) -> Array:
-    x = asarray(a)
-    if x.ndim < 2:
-        raise np.linalg.LinAlgError(f"{x.ndim}-dimensional array given. Array must be at least two-dimensional")
-    return x
-
-
-def as_square(a: Any) -> Array:
-    x = as_matrices(a)
-    if not unify(*x.shape[-2:]):
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
-    return x
-
-
-def in_linalg_dtype(*arrays: Array) -> list[Array]:
-    """The arrays in the dtype that `numpy.linalg` answers in."""
-    if any(x.dtype == np.float16 for x in arrays):
-        raise TypeError("array type float16 is unsupported in linalg")
-    dtype = np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in arrays))
-    return [cast(x, dtype) for x in arrays]
+from tracer.ops.primitives.casts import cast, stop_gradient_op
+from tracer.ops.primitives.elementwise import keep_op, select
+from tracer.ops.primitives.indexing import iota
+from tracer.ops.primitives.shapes import broadcast, reshape, swap_last
+from tracer.spec import Array, broadcast_shapes
 
 
 def lapack_lowering(lowering: Callable[..., Any]) -> Callable[..., Any]:
@@ -106,3 +83,15 @@ def folded_onto_triangle(g: Array, lower: bool = True) -> Array:
 def nominal_length(length: Any) -> int:
     """A length for weighing one order of products against another. A symbolic one is taken to be long."""
     return length if isinstance(length, int) else 1000
+
+
+def rows_in_order(x: Array, order: Array) -> Array:
+    stack = broadcast_shapes(x.shape[:-2], order.shape[:-1])
+    order = broadcast(order, (*stack, order.shape[-1]))
+    return np.take_along_axis(broadcast(x, (*stack, *x.shape[-2:])), as_column(order), -2)
+
+
+def safe_scale(x: Array, axes: tuple[int, ...]) -> Array:
+    """A constant to divide by that brings the largest element to 1."""
+    largest = np.max(np.abs(stop_gradient_op(x)), axes, keepdims=True, initial=0)
+    return select((largest > 0) & np.isfinite(largest), largest, 1)

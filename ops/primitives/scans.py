@@ -9,12 +9,9 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import jnp, lax
-from tracer.interop.overrides import implements
 from tracer.op import Checked, Op, primitive
-from tracer.ops.axes import one_axis
-from tracer.ops.casts import asarray, cast
-from tracer.ops.indexing import getitem_op
-from tracer.ops.shapes import batch_leading, concatenate_op, filled, reshape, transpose
+from tracer.ops.primitives.indexing import getitem_op
+from tracer.ops.primitives.shapes import batch_leading, concatenate_op, filled, reshape, transpose
 from tracer.spec import Array, Shaped, Spec
 
 
@@ -106,36 +103,3 @@ recurrence_op = primitive(
     fresh=True,
 )
 """`y[0] = b[0]` and `y[i] = a[i] * y[i - 1] + b[i]`, for `a` and `b` of one shape and dtype."""
-
-
-def accumulate(op: Op, a: Any, axis: Any, dtype: Any) -> Array:
-    """A scan with NumPy's keywords. Without an axis, it runs over the flattened array."""
-    x = asarray(a) if dtype is None else cast(asarray(a), dtype)
-    if axis is None or not x.ndim:
-        x = reshape(x, (x.size,))
-    result = op(x, axis=one_axis(axis or 0, x.ndim))
-    return result if dtype is None else cast(result, dtype)
-
-
-@implements("numpy.cumsum")
-def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
-    return accumulate(cumsum_op, a, axis, dtype)
-
-
-@implements("numpy.cumprod")
-def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
-    return accumulate(cumprod_op, a, axis, dtype)
-
-
-def _cumulative(op: Op, identity: int) -> Callable[..., Array]:
-    def form(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Array:
-        if axis is None and asarray(x).ndim > 1:
-            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
-        result = accumulate(op, x, axis, dtype)
-        return preceded(result, identity, one_axis(axis or 0, result.ndim)) if include_initial else result
-
-    return form
-
-
-implements("numpy.cumulative_sum")(_cumulative(cumsum_op, 0))
-implements("numpy.cumulative_prod")(_cumulative(cumprod_op, 1))

@@ -1,47 +1,15 @@
-"""The ops whose kernels are SciPy's, and the argument handling that its `linalg` calls share."""
+"""The ops whose kernels come from `scipy.linalg`."""
 
 from __future__ import annotations
-
-import functools
-from typing import Any
 
 import numpy as np
 
 from tracer.interop.lazy import LazyModule, jnp, lax
-from tracer.ops.casts import asarray, cast
-from tracer.ops.families import stacked
-from tracer.ops.matrices import lapack_lowering
-from tracer.ops.validity import insist
+from tracer.ops.primitives.families import stacked
+from tracer.ops.primitives.matrices import lapack_lowering
 from tracer.spec import Array
-from tracer.values.sizes import unify
 
 scipy_linalg = LazyModule("scipy.linalg")
-
-
-def checked(a: Any, check_finite: bool) -> Array:
-    x = asarray(a)
-    if check_finite and x.dtype.kind in "fc":
-        insist(np.all(np.isfinite(x)), "array must not contain infs or NaNs")
-    return x
-
-
-def checked_square(a: Any, check_finite: bool, error: type[Exception] = ValueError) -> Array:
-    x = checked(a, check_finite)
-    if x.ndim < 2 or not unify(*x.shape[-2:]):
-        raise error(f"expected a square matrix, not an array of shape {x.shape}")
-    return x
-
-
-@functools.cache
-def _answer_dtype(name: str, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
-    answer = getattr(scipy_linalg, name)(*(np.eye(2, dtype=dtype) for dtype in dtypes))
-    return np.result_type(answer[0] if isinstance(answer, tuple) else answer)
-
-
-def in_dtype_of(name: str, *arrays: Array) -> list[Array]:
-    """The arrays in the dtype that this SciPy function answers in. Each has its own way with integers."""
-    dtype = _answer_dtype(name, *(x.dtype for x in arrays))
-    return [cast(x, dtype) for x in arrays]
 
 
 def _lower_triangular(a: Array, b: Array, *, lower: bool, unit: bool) -> Array:
@@ -101,13 +69,4 @@ expm_op = stacked("expm", lambda a: scipy_linalg.expm(a), "(m,m)->(m,m)")
 # Always complex, so that the dtype does not depend on the values.
 sqrtm_op = stacked(
     "sqrtm", lambda a: scipy_linalg.sqrtm(a).astype(np.promote_types(a.dtype, np.complex64)), "(m,m)->(m,m)"
-)
-
-# SciPy's drivers give eigenvectors other signs than NumPy's does.
-driven_eigh_op = stacked(
-    "driven_eigh",
-    lambda a, *, uplo, driver: tuple(scipy_linalg.eigh(a, lower=uplo == "L", driver=driver, check_finite=False)),
-    "(m,m)->(m),(m,m)",
-    multiple=True,
-    raises=True,
 )

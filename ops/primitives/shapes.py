@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer.interop.lazy import jnp
 from tracer.op import Op, primitive
-from tracer.ops.axes import all_axes
+from tracer.ops.primitives.axes import all_axes
 from tracer.spec import Array, Shape, Shaped, Spec, broadcast_shapes, shape_of
 from tracer.tensor import is_traced
 from tracer.tracing import lift

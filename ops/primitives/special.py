@@ -1,4 +1,4 @@
-"""Special functions: those of `scipy.special`, which is imported on use, and NumPy's few."""
+"""The ops of special functions and activations. `scipy.special` is imported on use."""
 
 from __future__ import annotations
 
@@ -9,14 +9,11 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import LazyModule, jnp, lax
-from tracer.interop.overrides import implements
 from tracer.op import Checked, Op
-from tracer.ops.casts import asarray, cast, known
-from tracer.ops.elementwise import select, ufunc_op
-from tracer.ops.families import elementwise
-from tracer.ops.ufuncs import implements_ufunc
-from tracer.ops.validity import insist
-from tracer.spec import Array, shape_of, shaped
+from tracer.ops.primitives.casts import known
+from tracer.ops.primitives.elementwise import select, ufunc_op
+from tracer.ops.primitives.families import elementwise
+from tracer.spec import Array, shape_of
 
 special = LazyModule("scipy.special")
 _jax_special = LazyModule("jax.scipy.special")
@@ -112,9 +109,6 @@ j0, j1, y0, y1, k0, k1, k0e, k1e = map(_special, ("j0", "j1", "y0", "y1", "k0", 
 
 polygamma = elementwise("polygamma", lambda n, x: special.polygamma(n, x)[()])
 
-implements_ufunc("scipy.special.psi")(digamma)
-implements("scipy.special.polygamma")(lambda n, x: polygamma(asarray(n), asarray(x)))
-
 
 def split_power(base: Array, exponent: Array, plus_one: bool = False) -> tuple[Array, Array]:
     """`base ** exponent`, or `(1 + base) ** exponent`, as a logarithm and a factor for its exponential.
@@ -129,31 +123,6 @@ def split_power(base: Array, exponent: Array, plus_one: bool = False) -> tuple[A
     return times_log(exponent, select(edge, 0 if plus_one else 1, base)), factor
 
 
-def _as_in_numpy(name: str) -> Callable[[Array], Array]:
-    return lambda x: getattr(np, name)(cast(x, getattr(special, name).resolve_dtypes((shaped(x).dtype, None))[0]))
-
-
-for _name in ("log1p", "expm1"):
-    implements_ufunc(f"scipy.special.{_name}")(_as_in_numpy(_name))
-
-
-@implements("scipy.special.factorial")
-def _factorial(n: Any) -> Array:
-    x = asarray(n)
-    x = cast(x, special.factorial(np.ones(x.ndim * (1,), x.dtype)).dtype)
-    return select(x < 0, 0, gamma(np.maximum(x, -0.5) + 1))[()]
-
-
-@implements("scipy.special.multigammaln")
-def _multigammaln(a: Any, d: Any) -> Array:
-    x = asarray(a)
-    if shape_of(d) or d != math.floor(d):
-        raise ValueError("d should be a positive integer (dimension)")
-    insist(~(x <= 0.5 * (d - 1)), f"condition a > 0.5 * (d-1) ({0.5 * (d - 1)}) not met")
-    shifted = x[..., None] - cast(np.arange(d) / 2, np.result_type(x.dtype, 1.0))
-    return d * (d - 1) * 0.25 * np.log(np.pi) + np.sum(gammaln(shifted), axis=-1)
-
-
 def _horner(x: Array, *, coefficients: tuple[float, ...]) -> Array:
     total = 0.0 * x
     for coefficient in reversed(coefficients):
@@ -164,10 +133,34 @@ def _horner(x: Array, *, coefficients: tuple[float, ...]) -> Array:
 power_series = elementwise("power_series", _horner, xla=_horner)
 """A polynomial with fixed coefficients, lowest first. It stands in for a formula where that cancels."""
 
-_sinc = elementwise("sinc", np.sinc, xla=lambda x: jnp.sinc(x) if x.dtype in (np.float32, float) else NotImplemented)
-_numpy_i0 = elementwise(
+sinc_op = elementwise("sinc", np.sinc, xla=lambda x: jnp.sinc(x) if x.dtype in (np.float32, float) else NotImplemented)
+numpy_i0_op = elementwise(
     "numpy.i0", lambda x: np.i0(x)[()], xla=lambda x: jnp.i0(x) if x.dtype in (np.float32, float) else NotImplemented
 )
 
-implements("numpy.sinc")(lambda x: _sinc(asarray(x)))
-implements("numpy.i0")(lambda x: _numpy_i0(asarray(x)))
+
+def _sigmoid(x: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
+
+
+sigmoid_op = elementwise("sigmoid", _sigmoid, xla=lambda x: 1 / (1 + jnp.exp(-x)))
+relu_op = elementwise("relu", lambda x: np.maximum(x, x.dtype.type(0)), xla=lambda x: jnp.maximum(x, x.dtype.type(0)))
+
+
+def _by_element(function: Callable[[float], float], like: Op) -> Op:
+    """The op for a function that NumPy lacks. Python computes it, so that SciPy is not needed."""
+    each = np.vectorize(function, otypes=[float])
+
+    def lower(x: Array) -> Any:
+        result = like.xla(x) if like.xla else NotImplemented
+        if result is NotImplemented:
+            return result
+        value, failed = result if isinstance(result, Checked) else (result, False)
+        return Checked(value, failed | jnp.isinf(value))
+
+    name = f"math.{function.__name__}"
+    return elementwise(name, lambda x: each(x) if shape_of(x) else np.float64(function(x)), xla=lower, raises=True)
+
+
+MATH_SPECIALS = list(map(_by_element, (math.erf, math.erfc, math.gamma, math.lgamma), (erf, erfc, gamma, gammaln)))

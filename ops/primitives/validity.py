@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracer.op import Checked
-from tracer.ops.casts import asarray, cast
-from tracer.ops.families import elementwise
+from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.families import elementwise
 from tracer.spec import Array
 
 _ERRORS = {

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.ops.families import batch_elementwise
-from tracer.ops.shapes import broadcast_op
+from tracer.ops.primitives.families import batch_elementwise
+from tracer.ops.primitives.shapes import broadcast_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
 from tracer.values.snapshots import compact

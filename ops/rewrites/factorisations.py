@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tracer.graph import Graph, Node, Value
-from tracer.ops.indexing import getitem_op
-from tracer.ops.linalg import inv_op, solve_op
-from tracer.ops.matmul import matmul_op
-from tracer.ops.shapes import concatenate_op, transpose_op
+from tracer.ops.primitives.indexing import getitem_op
+from tracer.ops.primitives.linalg import inv_op, solve_op
+from tracer.ops.primitives.matmul import matmul_op
+from tracer.ops.primitives.shapes import concatenate_op, transpose_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
 

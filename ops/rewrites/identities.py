@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.ops import elementwise as ew
-from tracer.ops.casts import astype_op, copy_op, stop_gradient_op
-from tracer.ops.indexing import add_at_op, getitem_op
-from tracer.ops.shapes import reshape_op, transpose_op
+from tracer.ops.primitives import elementwise as ew
+from tracer.ops.primitives.casts import astype_op, copy_op, stop_gradient_op
+from tracer.ops.primitives.indexing import add_at_op, getitem_op
+from tracer.ops.primitives.shapes import reshape_op, transpose_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
 from tracer.values.snapshots import compact

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracer.graph import Graph, Node
-from tracer.ops.norms import euclidean_norm_op, spelled_norm
+from tracer.ops.primitives.norms import euclidean_norm_op, spelled_norm
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
 

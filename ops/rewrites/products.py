@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from tracer.graph import Graph, Node
-from tracer.ops.elementwise import multiply
-from tracer.ops.matmul import matmul_op
-from tracer.ops.reductions import sum_op
-from tracer.ops.shapes import reshape_op, transpose_op
+from tracer.ops.primitives.elementwise import multiply
+from tracer.ops.primitives.matmul import matmul_op
+from tracer.ops.primitives.reductions import sum_op
+from tracer.ops.primitives.shapes import reshape_op, transpose_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
 

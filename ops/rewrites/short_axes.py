@@ -9,26 +9,17 @@ from typing import Any
 import numpy as np
 
 from tracer.graph import Graph, Node, Value
-from tracer.op import Op
-from tracer.ops.casts import astype_op, copy_op
-from tracer.ops.elementwise import multiply
-from tracer.ops.matmul import matmul_op
-from tracer.ops.reductions import max_op, min_op, sum_op
-from tracer.ops.shapes import reshape_op, transpose_op
+from tracer.ops.primitives.casts import astype_op, copy_op
+from tracer.ops.primitives.elementwise import multiply
+from tracer.ops.primitives.matmul import matmul_op
+from tracer.ops.primitives.reductions import max_op, min_op, sum_of_products_op, sum_op
+from tracer.ops.primitives.shapes import reshape_op, transpose_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
-from tracer.spec import Spec
 
 _WORTHWHILE = 4096  # elements
 _SUMMED_IN_ORDER = 128  # up to this length NumPy does not sum pairwise either
 _SHORT = 16
-
-_sum_of_products = Op(
-    "sum_of_products",
-    lambda x, y, *, subscripts, shape: np.einsum(subscripts, x, y).reshape(shape),
-    infer=lambda x, y, *, subscripts, shape: Spec(shape, x.dtype),
-    fresh=True,
-)
 
 
 def _faster(rewriter: Rewriter, node: Node) -> Any:
@@ -60,7 +51,7 @@ def _fused_sum(rewriter: Rewriter, x: Value, axes: list[int], out: Value) -> Any
         return None
     labels = string.ascii_letters[: x.ndim]
     kept = "".join(label for i, label in enumerate(labels) if i not in axes)
-    return rewriter.emit(_sum_of_products, *node.inputs, subscripts=f"{labels},{labels}->{kept}", shape=out.shape)
+    return rewriter.emit(sum_of_products_op, *node.inputs, subscripts=f"{labels},{labels}->{kept}", shape=out.shape)
 
 
 def _by_blas(rewriter: Rewriter, x: Value, rows: tuple[int, int], trailing: bool) -> Any:

@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import Any
 
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.ops import elementwise as ew
-from tracer.ops.reductions import sum_op
+from tracer.ops.primitives import elementwise as ew
+from tracer.ops.primitives.reductions import sum_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.ops.casts import asarray, cast
-from tracer.ops.elementwise import select
-from tracer.ops.shapes import reshape
-from tracer.ops.subscripting import getitem
-from tracer.ops.validity import insist
+from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.shapes import reshape
+from tracer.ops.primitives.validity import insist
+from tracer.ops.tensor.subscripts import getitem
 from tracer.spec import Array
 
 

@@ -1,32 +1,82 @@
-"""`scipy.linalg`'s linear systems and the factorisations behind them.
-
-The `overwrite_*` arguments permit SciPy to reuse memory. Nothing here takes them up on it.
-"""
+"""`scipy.linalg`: linear systems, factorisations, spectra, matrix functions and special matrices."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
-from tracer.ops.casts import asarray, cast
-from tracer.ops.elementwise import keep_op, select
-from tracer.ops.indexing import iota
-from tracer.ops.linalg import cholesky_op, det_op, inv_op, solve_for, solve_op
-from tracer.ops.matrices import adjoint, as_column, half_triangle, hermitian_from, on_diagonal, triangle
-from tracer.ops.scipy_kernels import (
-    checked,
-    checked_square,
-    in_dtype_of,
+from tracer.ops.numpy.decompositions import pseudo_inverse, rounding_level
+from tracer.ops.numpy.linalg import solve_for
+from tracer.ops.primitives.casts import asarray, cast, item_op, promoted, real_op, stop_gradient_op
+from tracer.ops.primitives.decompositions import (
+    driven_eigh_op,
+    eigh_op,
+    eigvals_op,
+    eigvalsh_op,
+    qr_op,
+    svd_op,
+    svdvals_op,
+)
+from tracer.ops.primitives.elementwise import keep_op, select
+from tracer.ops.primitives.indexing import iota
+from tracer.ops.primitives.linalg import cholesky_op, det_op, inv_op, solve_op
+from tracer.ops.primitives.matrices import (
+    adjoint,
+    as_column,
+    conjugate,
+    half_triangle,
+    hermitian_from,
+    on_diagonal,
+    rows_in_order,
+    safe_scale,
+    triangle,
+)
+from tracer.ops.primitives.scipy_linalg import (
+    expm_op,
     lu_factor_op,
     row_order_op,
+    scipy_linalg,
     solve_banded_op,
     solve_sylvester_op,
     solve_triangular_op,
+    sqrtm_op,
 )
-from tracer.ops.shapes import broadcast, swap_last
+from tracer.ops.primitives.shapes import broadcast, filled, swap_last
+from tracer.ops.primitives.validity import insist
+from tracer.ops.tensor.subscripts import getitem, set_at
 from tracer.spec import Array, broadcast_shapes
+from tracer.values.sizes import unify
+
+
+def checked(a: Any, check_finite: bool) -> Array:
+    x = asarray(a)
+    if check_finite and x.dtype.kind in "fc":
+        insist(np.all(np.isfinite(x)), "array must not contain infs or NaNs")
+    return x
+
+
+def checked_square(a: Any, check_finite: bool, error: type[Exception] = ValueError) -> Array:
+    x = checked(a, check_finite)
+    if x.ndim < 2 or not unify(*x.shape[-2:]):
+        raise error(f"expected a square matrix, not an array of shape {x.shape}")
+    return x
+
+
+@functools.cache
+def _answer_dtype(name: str, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    answer = getattr(scipy_linalg, name)(*(np.eye(2, dtype=dtype) for dtype in dtypes))
+    return np.result_type(answer[0] if isinstance(answer, tuple) else answer)
+
+
+def in_dtype_of(name: str, *arrays: Array) -> list[Array]:
+    """The arrays in the dtype that this SciPy function answers in. Each has its own way with integers."""
+    dtype = _answer_dtype(name, *(x.dtype for x in arrays))
+    return [cast(x, dtype) for x in arrays]
+
 
 _DEFINITE = ("pos", "positive definite")
 
@@ -150,12 +200,6 @@ def _lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> 
     return lu_factor_op(*in_dtype_of("lu_factor", x))
 
 
-def rows_in_order(x: Array, order: Array) -> Array:
-    stack = broadcast_shapes(x.shape[:-2], order.shape[:-1])
-    order = broadcast(order, (*stack, order.shape[-1]))
-    return np.take_along_axis(broadcast(x, (*stack, *x.shape[-2:])), as_column(order), -2)
-
-
 def _solve_by_lu(lu: Array, b: Array, *, order: Array, flipped: bool) -> Array:
     b = solve_triangular_op(lu, b if flipped else rows_in_order(b, order), lower=True, unit=not flipped)
     b = solve_triangular_op(lu, b, lower=False, unit=flipped)
@@ -194,3 +238,168 @@ def _solve_sylvester(a: Any, b: Any, q: Any) -> Array:
 def _solve_continuous_lyapunov(a: Any, q: Any) -> Array:
     a = checked_square(a, True)
     return _solve_sylvester(a, adjoint(a), checked(q, True))
+
+
+def _rectangular(a: Any, check_finite: bool) -> Array:
+    x = checked(a, check_finite)
+    if x.ndim < 2:
+        raise ValueError(f"expected a matrix, not an array of shape {x.shape}")
+    return in_dtype_of("svd", x)[0]
+
+
+@implements("scipy.linalg.eigh")
+def _eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    driver: str | None = None,
+) -> Any:
+    if (subset_by_index is not None and not eigvals_only) or (b is not None and driver not in (None, "gvd")):
+        raise Unsupported(
+            "`scipy.linalg.eigh` is not traced for a subset of eigenvectors, or with another driver for `b`.",
+            "Leave the argument out, and slice the results.",
+        )
+    uplo = "L" if lower else "U"
+    a, *metric = promoted([_rectangular(checked_square(x, False), check_finite) for x in (a, b) if x is not None])
+    if metric:  # reduce to a standard problem, as LAPACK does
+        factor = cholesky_op(hermitian_from(metric[0], lower))
+        half = solve_triangular_op(factor, hermitian_from(a, lower), lower=True, unit=False)
+        a = solve_triangular_op(factor, adjoint(half), lower=True, unit=False)
+    if eigvals_only:
+        values = eigvalsh_op(a, uplo=uplo)
+        if subset_by_index is None:
+            return values
+        first, last = map(int, subset_by_index)
+        if not 0 <= first <= last < a.shape[-1]:
+            raise ValueError(f"the eigenvalue indices {first} to {last} are not valid for a matrix of shape {a.shape}")
+        return values[..., first : last + 1]
+    if not metric:
+        return driven_eigh_op(a, uplo=uplo, driver=driver)
+    values, vectors = eigh_op(a, uplo=uplo)
+    return values, solve_triangular_op(adjoint(factor), vectors, lower=False, unit=False)
+
+
+@implements("scipy.linalg.eigvalsh")
+def _eigvalsh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+) -> Array:
+    return _eigh(a, b, lower=lower, eigvals_only=True, check_finite=check_finite, subset_by_index=subset_by_index)
+
+
+@implements("scipy.linalg.eigvals")
+def _eigvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return eigvals_op(*in_dtype_of("svd", checked_square(a, check_finite)))
+
+
+@implements("scipy.linalg.svd")
+def _svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    x = _rectangular(a, check_finite)
+    return svd_op(x, full=bool(full_matrices)) if compute_uv else svdvals_op(x)
+
+
+@implements("scipy.linalg.svdvals")
+def _svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return svdvals_op(_rectangular(a, check_finite))
+
+
+@implements("scipy.linalg.qr")
+def _qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> Any:
+    if mode not in ("full", "economic", "r"):
+        raise Unsupported(f"`scipy.linalg.qr` is not traced in mode {mode!r}.", "Use 'full', 'economic' or 'r'.")
+    q, r = qr_op(_rectangular(a, check_finite), mode="reduced" if mode == "economic" else "complete")
+    return (r,) if mode == "r" else (q, r)
+
+
+@implements("scipy.linalg.pinv")
+def _pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
+    x = _rectangular(a, check_finite)
+    for tolerance in (atol, rtol):
+        if tolerance is not None:
+            insist(np.logical_not(tolerance < 0), "atol and rtol values must be positive.")
+    cutoff = rounding_level(x) if rtol is None else rtol
+    if atol is None and not return_rank:
+        return pseudo_inverse(x, cutoff)
+    s = svdvals_op(stop_gradient_op(x))
+    largest = np.max(s, -1, initial=0)
+    if atol is not None:
+        cutoff = cutoff + atol / select(largest == 0, 1, largest)
+    inverse = pseudo_inverse(x, cutoff)
+    return (inverse, np.sum(s > as_column(cutoff * largest), -1)) if return_rank else inverse
+
+
+@implements("scipy.linalg.norm")
+def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Array:
+    x = checked(a, check_finite)
+    if x.size != 0 and x.dtype.char in "fdFD" and axis is None and not keepdims:  # BLAS answers, with a Python float
+        if x.ndim == 1 and ord in (None, 2):
+            scale = safe_scale(x, (0,))
+            return item_op(np.linalg.norm(x / scale) * scale[0])
+        if x.ndim == 2 and ord in (1, np.inf):
+            return item_op(np.linalg.norm(x, ord))
+    return np.linalg.norm(x, ord, axis, keepdims)
+
+
+@implements("scipy.linalg.expm")
+def _expm(A: Any) -> Array:
+    x = np.atleast_2d(asarray(A))
+    return expm_op(*in_dtype_of("expm", checked_square(x, False, np.linalg.LinAlgError)))
+
+
+@implements("scipy.linalg.sqrtm")
+def _sqrtm(A: Any) -> Array:
+    (x,) = in_dtype_of("sqrtm", checked_square(np.atleast_2d(asarray(A)), False, np.linalg.LinAlgError))
+    root = sqrtm_op(x)
+    return real_op(root) if x.dtype.kind == "f" and np.all(np.imag(root) == 0) else root
+
+
+@implements("scipy.linalg.block_diag")
+def _block_diag(*arrs: Any) -> Array:
+    blocks = promoted([np.atleast_2d(asarray(x)) for x in arrs])
+    tops, lefts = (list(itertools.accumulate((x.shape[axis] for x in blocks), initial=0)) for axis in (-2, -1))
+    result = filled((*broadcast_shapes(*(x.shape[:-2] for x in blocks)), tops[-1], lefts[-1]), 0, blocks[0].dtype)
+    for i, block in enumerate(blocks):
+        result = set_at(result, (..., slice(*tops[i : i + 2]), slice(*lefts[i : i + 2])), block)
+    return result
+
+
+def _joined(first: Array, second: Array) -> Array:
+    stack = broadcast_shapes(first.shape[:-1], second.shape[:-1])
+    return np.concatenate([broadcast(x, (*stack, x.shape[-1])) for x in (first, second)], -1)
+
+
+@implements("scipy.linalg.toeplitz")
+def _toeplitz(c: Any, r: Any = None) -> Array:
+    column = np.atleast_1d(asarray(c))
+    row = conjugate(column) if r is None else np.atleast_1d(asarray(r))
+    # Negative offsets wrap round to the row, which is stored backwards.
+    offsets = np.subtract.outer(np.arange(column.shape[-1]), np.arange(row.shape[-1]))
+    return getitem(_joined(column, row[..., :0:-1]), (..., offsets))
+
+
+@implements("scipy.linalg.circulant")
+def _circulant(c: Any) -> Array:
+    column = np.atleast_1d(asarray(c))
+    steps = np.arange(column.shape[-1])
+    return getitem(column, (..., np.subtract.outer(steps, steps)))
+
+
+@implements("scipy.linalg.hankel")
+def _hankel(c: Any, r: Any = None) -> Array:
+    column = np.ravel(asarray(c))
+    row = filled(column.shape, 0, column.dtype) if r is None else np.ravel(asarray(r))
+    return getitem(_joined(column, row[1:]), np.add.outer(np.arange(column.size), np.arange(row.size)))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.interop.overrides import call, override_for
-from tracer.ops.series import SERIES_CLASSES, series_value
+from tracer.ops.numpy.polynomials import SERIES_CLASSES, series_value
 
 
 def unbound(function: Any) -> Callable[..., Any] | None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tracer.ops.casts import asarray
-from tracer.ops.shapes import filled
-from tracer.ops.subscripting import add_at
+from tracer.ops.primitives.casts import asarray
+from tracer.ops.primitives.shapes import filled
+from tracer.ops.tensor.subscripts import add_at
 from tracer.spec import Array
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
-from tracer.ops.casts import asarray, cast
-from tracer.ops.elementwise import select
-from tracer.ops.norms import square_root_op, vector_norm
-from tracer.ops.shapes import filled
-from tracer.ops.subscripting import getitem, set_at
-from tracer.ops.validity import insist
+from tracer.ops.numpy.norms import vector_norm
+from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.elementwise import select, square_root_op
+from tracer.ops.primitives.shapes import filled
+from tracer.ops.primitives.validity import insist
+from tracer.ops.tensor.subscripts import getitem, set_at
 from tracer.spec import Array
 from tracer.values.sizes import unify
 

@@ -1,4 +1,4 @@
-"""The densities of common `scipy.stats` distributions, and the rest of the normal one's functions."""
+"""`scipy.stats`: the densities of common distributions, and the summaries that losses use."""
 
 from __future__ import annotations
 
@@ -6,14 +6,29 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.interop.overrides import implements
-from tracer.ops.casts import asarray, cast, known, stop_gradient_op
-from tracer.ops.elementwise import select
-from tracer.ops.special import betaln, gammaln, log_ndtr, ndtr, ndtri, split_power, xlog1py, xlogy
+from tracer.interop.overrides import Unsupported, implements
+from tracer.ops.primitives.casts import as_inexact, asarray, cast, known, promoted, stop_gradient_op
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.shapes import reshape
+from tracer.ops.primitives.special import (
+    betainc,
+    betaln,
+    entr,
+    gammaln,
+    log_ndtr,
+    ndtr,
+    ndtri,
+    rel_entr,
+    split_power,
+    xlog1py,
+    xlogy,
+)
+from tracer.ops.primitives.validity import insist
 from tracer.spec import Array
 
 Formula = Callable[..., Array]
@@ -177,3 +192,105 @@ for _area, _quantile, _side in (("cdf", "ppf", 1), ("sf", "isf", -1)):
     _register(f"norm.{_area}", _normal_tail(ndtr, _side), ["x"], loc=0, scale=1)
     _register(f"norm.log{_area}", _normal_tail(log_ndtr, _side), ["x"], loc=0, scale=1)
     _register(f"norm.{_quantile}", _normal_quantile(_side), ["q"], loc=0, scale=1)
+
+
+_SMALLEST_RATIO = 1e6 * np.finfo(float).eps
+"""SciPy takes an eigenvalue for zero when it is less than this times the largest."""
+
+
+@dataclass(frozen=True)
+class MultivariateNormal:
+    """Stands in for SciPy's frozen distribution when a parameter is traced."""
+
+    mean: Array
+    cov: Array
+
+    @property
+    def dim(self) -> int:
+        return len(self.mean)
+
+    def logpdf(self, x: Any) -> Array:
+        points = cast(asarray(x), float)
+        if points.ndim < 2:
+            points = reshape(points, (points.size, 1) if self.dim == 1 else (1, points.size))
+        offsets = points - self.mean
+        factor = np.linalg.cholesky(self.cov)
+        whitened = np.linalg.solve(factor, reshape(offsets, (math.prod(offsets.shape[:-1]), self.dim)).T)
+        distances = reshape(np.sum(whitened * whitened, 0), offsets.shape[:-1])
+        return np.squeeze(-0.5 * (distances + self.dim * math.log(math.tau)) - np.sum(np.log(np.diagonal(factor))))[()]
+
+    def pdf(self, x: Any) -> Array:
+        return np.exp(self.logpdf(x))
+
+
+@implements("scipy.stats.multivariate_normal")
+def _frozen(mean: Any = None, cov: Any = 1) -> MultivariateNormal:
+    if hasattr(cov, "whiten"):
+        raise Unsupported("a `scipy.stats.Covariance` cannot be traced.", "Pass its `.covariance` instead.")
+    cov = cast(asarray(1 if cov is None else cov), float)
+    mean = np.zeros(len(cov) if cov.ndim == 2 else 1) if mean is None else cast(asarray(mean), float)
+    mean = reshape(mean, (1,)) if mean.size == 1 else mean
+    if mean.ndim != 1:
+        raise ValueError(f"Array 'mean' must be a vector of length {mean.size}.")
+    if cov.ndim < 2:
+        cov = np.diag(cov) if cov.ndim else cov * np.eye(len(mean))
+    if cov.shape != mean.shape * 2:
+        raise ValueError(f"Dimension mismatch: 'cov' has shape {cov.shape}, but 'mean' has length {len(mean)}.")
+    insist(np.isfinite(cov), "array must not contain infs or NaNs")
+    spectrum = np.linalg.eigvalsh(stop_gradient_op(cov))
+    negligible = _SMALLEST_RATIO * np.max(np.abs(spectrum))
+    insist(spectrum >= -negligible, "The input matrix must be symmetric positive semidefinite.")
+    insist(spectrum > negligible, "The input matrix must be symmetric positive definite.", np.linalg.LinAlgError)
+    return MultivariateNormal(mean, cov)
+
+
+implements("scipy.stats.multivariate_normal.logpdf")(lambda x, mean=None, cov=1: _frozen(mean, cov).logpdf(x))
+implements("scipy.stats.multivariate_normal.pdf")(lambda x, mean=None, cov=1: _frozen(mean, cov).pdf(x))
+
+
+class PearsonRResult(NamedTuple):
+    statistic: Array
+    pvalue: Array
+
+    @property
+    def correlation(self) -> Array:
+        return self.statistic
+
+
+def _together(*samples: Any) -> tuple[Array, ...]:
+    return np.broadcast_arrays(*promoted([np.atleast_1d(as_inexact(sample)) for sample in samples]))
+
+
+@implements("scipy.stats.entropy")
+def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Array:
+    if base is not None and base <= 0:
+        raise ValueError("`base` must be a positive number or `None`.")
+    with np.errstate(invalid="ignore"):
+        shares = [p / np.sum(p, axis, keepdims=True) for p in _together(*([pk] if qk is None else [pk, qk]))]
+    total = np.sum(entr(*shares) if qk is None else rel_entr(*shares), axis)
+    return total if base is None else total / np.log(promoted([total, base])[1])
+
+
+def _direction(x: Array, axis: Any) -> Array:
+    """The unit vector along the offsets from the mean. A constant sample has none."""
+    offsets = x - np.mean(x, axis, keepdims=True)
+    varies = np.ptp(x, axis, keepdims=True) > 0
+    scaled = offsets / select(varies, np.max(np.abs(offsets), axis, keepdims=True), np.nan)  # squares may overflow
+    return scaled / np.linalg.vector_norm(scaled, axis=axis, keepdims=True)
+
+
+@implements("scipy.stats.pearsonr")
+def _pearsonr(x: Any, y: Any, *, axis: Any = 0) -> PearsonRResult:
+    x, y = as_inexact(x), as_inexact(y)
+    if x.dtype.kind == "c" or y.dtype.kind == "c":
+        raise ValueError("This function does not support complex data")
+    x, y = (np.ravel(x), np.ravel(y)) if axis is None else (x, y)
+    axis, rank = axis or 0, max(x.ndim, y.ndim)
+    n, other = (((1,) * (rank - sample.ndim) + sample.shape)[axis] for sample in (x, y))
+    if n != other or n < 2:
+        raise ValueError("`x` and `y` must have the same length along `axis`, of at least 2.")
+    x, y = _together(x, y)
+    r = np.clip(np.sum(_direction(x, axis) * _direction(y, axis), axis), -1, 1)
+    if n == 2:
+        return PearsonRResult(np.rint(r), np.abs(np.rint(r)))
+    return PearsonRResult(r, 2 * betainc(n / 2 - 1, n / 2 - 1, (1 - np.abs(r)) / 2))

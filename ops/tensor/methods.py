@@ -13,8 +13,8 @@ from tracer.errors import TracerError
 from tracer.handles.layouts import consulted
 from tracer.handles.plain import call_on_values
 from tracer.interop import overrides
-from tracer.ops.casts import copy_op, item_op, strong
-from tracer.ops.shapes import reshape
+from tracer.ops.primitives.casts import copy_op, item_op, strong
+from tracer.ops.primitives.shapes import reshape
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach, is_plain, is_scalar, is_traced, reveal
 

@@ -14,10 +14,10 @@ from tracer.handles.views import assign
 from tracer.interop import labelled, overrides
 from tracer.interop.exchange import is_pandas
 from tracer.op import Op
-from tracer.ops import elementwise as ew
-from tracer.ops.casts import operand
-from tracer.ops.matmul import matmul_op
-from tracer.ops.subscripting import getitem, setitem
+from tracer.ops.primitives import elementwise as ew
+from tracer.ops.primitives.casts import operand
+from tracer.ops.primitives.matmul import matmul_op
+from tracer.ops.tensor.subscripts import getitem, setitem
 from tracer.spec import Array
 from tracer.tensor import Tensor, is_plain, is_scalar
 from tracer.values.sizes import Size

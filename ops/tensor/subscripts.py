@@ -1,4 +1,4 @@
-"""`x[index]` and `x[index] = value` on tensors, and the NumPy calls that turn a mask into indices."""
+"""`x[index]` and `x[index] = value` on tensors."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 from tracer.context import dispatch
 from tracer.handles.plain import borrow, call_on_values
 from tracer.handles.views import assign
-from tracer.interop.overrides import any_traced, implements
-from tracer.ops.aliasing import linked
-from tracer.ops.casts import asarray, cast, known, operand, strong
-from tracer.ops.elementwise import select
-from tracer.ops.indexing import add_at_op, flatnonzero_op, getitem_op, setitem_op
-from tracer.ops.shapes import reshape
-from tracer.ops.subscripts import ARRAY, Index
+from tracer.interop.overrides import any_traced
+from tracer.ops.primitives.casts import asarray, cast, known, operand, strong
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.index_shapes import ARRAY, Index
+from tracer.ops.primitives.indexing import add_at_op, flatnonzero_op, getitem_op, setitem_op
+from tracer.ops.primitives.shapes import reshape
+from tracer.ops.tensor.views import linked
 from tracer.spec import Array, Shape, shape_of
 from tracer.tensor import Tensor, detach, is_plain
 from tracer.values.sizes import Size, unify
@@ -69,21 +69,19 @@ def _mask_indices(mask: Array, shape: Shape, before: Sequence[Any], rest: Sequen
     covered = shape[first : first + mask.ndim]
     if len(covered) != mask.ndim or not all(map(unify, covered, mask.shape)):
         raise IndexError(f"boolean index of shape {mask.shape} did not match indexed array of shape {shape}")
-    return list(_nonzero(mask))
+    return list(nonzero(mask))
 
 
-@implements("numpy.flatnonzero")
-def _flatnonzero(a: Any) -> Array:
+def flatnonzero(a: Any) -> Array:
     mask = cast(asarray(a), bool)
     return flatnonzero_op(mask, size=int(np.count_nonzero(mask)))
 
 
-@implements("numpy.nonzero", reorders=True)
-def _nonzero(a: Any) -> tuple[Array, ...]:
+def nonzero(a: Any) -> tuple[Array, ...]:
     mask = asarray(a)
     if known(mask) is not None or mask.ndim == 0:
         return np.nonzero(np.zeros(()) if mask.ndim == 0 else known(mask))
-    flat, indices = _flatnonzero(mask), []
+    flat, indices = flatnonzero(mask), []
     for length in reversed(mask.shape[1:]):
         flat, index = divmod(flat, length)
         indices.append(index)

@@ -10,8 +10,8 @@ import numpy as np
 from tracer.errors import TracerError
 from tracer.handles.layouts import consulted
 from tracer.handles.views import Step, View
-from tracer.ops.casts import copy_op
-from tracer.ops.shapes import broadcast_op, inverse_permutation, reshape_op, transpose_op
+from tracer.ops.primitives.casts import copy_op
+from tracer.ops.primitives.shapes import broadcast_op, inverse_permutation, reshape_op, transpose_op
 from tracer.spec import Array, Shape
 from tracer.tensor import Tensor, contexts_of, peek
 

@@ -1,4 +1,4 @@
-"""How `scan` is differentiated and batched: each rule is another scan."""
+"""The gradient of `scan`, which is another scan."""
 
 from __future__ import annotations
 
@@ -8,48 +8,16 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.functions.batching import map_flat
-from tracer.functions.control.analysis import around_loop, or_zeros, reached, reaching, with_mask
-from tracer.functions.control.scanning import loop, parts, scan_op
-from tracer.functions.subgraphs import in_full, pull_through, push_through, reads_inputs, run
 from tracer.grads.cotangents import Masked
 from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define
+from tracer.grads.subgraphs import in_full, or_zeros, pull_through, push_through, reads_inputs, with_mask
 from tracer.op import Op
-from tracer.ops.casts import strong
-from tracer.ops.elementwise import keep_op
-from tracer.ops.shapes import Batched, broadcast, move_axis
-from tracer.spec import Array, is_inexact, shape_of
+from tracer.ops.primitives.control.bodies import around_loop, parts, reached, reaching
+from tracer.ops.primitives.control.scanning import scan_like, scan_op
+from tracer.ops.primitives.elementwise import keep_op
+from tracer.spec import Array, is_inexact
 from tracer.values import trees
-
-
-def _like(attrs: Attrs, step: Any, init: Any, xs: Any, backwards: bool = False) -> tuple[Any, Any]:
-    return loop(step, init, xs, attrs["length"], attrs["reverse"] != backwards, attrs["unroll"])
-
-
-def _batch(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
-    body, counts = attrs["body"], (attrs["carries"], attrs["sequences"])
-    size = args[batched.index(True)].shape[0]
-    flags = around_loop(reached, body, batched, counts[0])
-    carry, xs, captures = parts(batch_where(args, batched, flags, size), *counts)
-    xs = [move_axis(x, 0, 1) if has else x for x, has in zip(xs, parts(flags, *counts)[1], strict=True)]
-    mapped = flags[: counts[0]] + [True] * (len(body.results) - counts[0])
-
-    def step(state: Sequence[Array], x: Sequence[Array]) -> Any:
-        results = map_flat(lambda *values: run(body, values), [*state, *x, *captures], flags, mapped)
-        return parts(results, counts[0])
-
-    carry, ys = _like(attrs, step, carry, xs)
-    return [*batch_where(carry, flags, [True] * len(carry), size), *(move_axis(y, 1, 0) for y in ys)]
-
-
-def batch_where(values: Sequence[Array], batched: Batched, wanted: Batched, size: Any) -> list[Array]:
-    """The values, with a batch axis wherever one is wanted."""
-    triples = zip(values, batched, wanted, strict=False)
-    return [broadcast(strong(x), (size, *shape_of(x))) if want and not has else x for x, has, want in triples]
-
-
-scan_op.batch = _batch
 
 
 class _ScanGradient(Gradient):
@@ -96,7 +64,7 @@ class _ScanGradient(Gradient):
 
         g_last, _, totals = uniform(dict(enumerate(g[:n])), body.parameters)
         start = g_last, totals
-        (g_init, g_captures), g_xs = _like(attrs, step, start, (list(out), xs, g[n:]), backwards=True)
+        (g_init, g_captures), g_xs = scan_like(attrs, step, start, (list(out), xs, g[n:]), backwards=True)
         return [[*g_init, *g_xs, *g_captures][i] for i, _ in parents]
 
     def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
@@ -109,7 +77,7 @@ class _ScanGradient(Gradient):
             results, pushed = push_through(body, [*state[0], *x[0], *captures], [*state[1], *x[1], *t_captures])
             return (results[:n], or_zeros(pushed[:n], results[:n], varying)), pushed[n:]
 
-        (_, t_carry), t_ys = _like(attrs, step, (init, or_zeros(t_init, init, varying)), (xs, t_xs))
+        (_, t_carry), t_ys = scan_like(attrs, step, (init, or_zeros(t_init, init, varying)), (xs, t_xs))
         return [*t_carry, *t_ys]
 
 

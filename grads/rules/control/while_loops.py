@@ -1,57 +1,20 @@
-"""How `while` and its VJP are differentiated and batched. Each rule is made of those two ops again."""
+"""The gradients of `while` and of its VJP. Each rule is made of those two ops again."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tracer.context import Attrs
-from tracer.functions.batching import map_flat
-from tracer.functions.control.analysis import around_loop, chosen, or_zeros, reached, reaching, run_where
-from tracer.functions.control.rewinding import rewind_op
-from tracer.functions.control.scan_rules import batch_where
-from tracer.functions.control.scanning import parts
-from tracer.functions.control.while_loops import repeat, while_op
-from tracer.functions.subgraphs import (
-    closed_graph,
-    pull_back_through,
-    pull_through,
-    push_through,
-    reads_inputs,
-    run,
-)
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.registry import define
+from tracer.grads.subgraphs import or_zeros, pull_back_through, pull_through, push_through, reads_inputs
 from tracer.op import Op
-from tracer.ops.shapes import Batched
+from tracer.ops.primitives.control.bodies import around_loop, batch_where, parts, reached, reaching
+from tracer.ops.primitives.control.while_loops import batch_while, repeat, rewind_op, while_op
+from tracer.ops.primitives.shapes import Batched
+from tracer.ops.primitives.subgraphs import closed_graph, run
 from tracer.spec import Array, is_inexact
-
-
-def _batch(op: Op, batched: Batched, *args: Array, test: Any, body: Any) -> Any:
-    n, size = len(body.results), args[batched.index(True)].shape[0]
-    flags = around_loop(reached, body, batched, n)
-    (each_its_own,) = reached(test, flags)
-    if each_its_own:
-        flags[:n] = [True] * n
-    carry, captures = parts(batch_where(args, batched, flags, size), n)
-
-    def mapped(graph: Any, state: Sequence[Array], results: Batched) -> list[Array]:
-        return map_flat(lambda *values: run(graph, values), [*state, *captures], flags, results)
-
-    def step_unfinished(state: Any) -> Any:
-        going, old = state
-        new = chosen(run_where(body, [*old, *captures], flags, going), going, old)
-        return mapped(test, new, [True])[0], new
-
-    if each_its_own:
-        return repeat(lambda state: np.any(state[0]), step_unfinished, (mapped(test, carry, [True])[0], carry))[1]
-    carry = repeat(lambda state: mapped(test, state, [False])[0], lambda state: mapped(body, state, flags[:n]), carry)
-    return batch_where(carry, flags, [True] * n, size)
-
-
-while_op.batch = _batch
 
 
 def _with_tangents(inputs: Sequence[Array], tangents: Sequence[Array], attrs: Attrs) -> tuple[list[Array], list[Array]]:
@@ -124,14 +87,14 @@ def _batch_rewind(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
     totals, inputs = parts(batch_where(args, batched, flags, args[batched.index(True)].shape[0]), len(wanted))
 
     def forward(*xs: Array) -> Any:
-        return _batch(while_op, flags[len(wanted) :], *xs, test=test, body=body)
+        return batch_while(while_op, flags[len(wanted) :], *xs, test=test, body=body)
 
     return _plus_totals(
         _pulled(forward, inputs, _by_position(totals, attrs)[: len(body.results)], wanted), totals, attrs
     )
 
 
-rewind_op.batch = _batch_rewind
+rewind_op.batch = _batch_rewind  # it needs a tape, so it cannot be written beside the op
 
 
 class _RewindGradient(Gradient):

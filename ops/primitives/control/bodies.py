@@ -1,7 +1,8 @@
-"""Tracing branches and loop bodies, and making their types agree."""
+"""Tracing branches and loop bodies, making their types agree, and running them on a batch."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +12,14 @@ from tracer.bodies import trace_body
 from tracer.engines.interface import Executable
 from tracer.engines.numpy.generated import compile_for_numpy
 from tracer.errors import TracerTypeError
-from tracer.functions.boundary import number
-from tracer.functions.subgraphs import conformed
 from tracer.graph import Graph, Value
-from tracer.spec import Array, Shaped, result_type, shaped
+from tracer.ops.primitives.batching import map_flat
+from tracer.ops.primitives.casts import number, strong
+from tracer.ops.primitives.index_shapes import ARRAY
+from tracer.ops.primitives.indexing import getitem_op, iota
+from tracer.ops.primitives.shapes import Batched, broadcast
+from tracer.ops.primitives.subgraphs import conformed, run
+from tracer.spec import Array, Shaped, result_type, shape_of, shaped
 from tracer.tensor import Tensor, is_traced
 from tracer.tracing import lift
 from tracer.values import trees
@@ -153,3 +158,58 @@ def stepper(graph: Graph, donated: int = 0) -> Executable:
 
 def owned(values: Sequence[Array]) -> list[Array]:
     return [np.array(x, order="C") if np.ndim(x) else x for x in values]
+
+
+def reached(graph: Graph, sources: Sequence[bool]) -> list[bool]:
+    """Which results depend on the flagged parameters."""
+    found = {value for value, flag in zip(graph.parameters, sources, strict=True) if flag}
+    for node in graph.nodes:
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return [value in found for value in graph.results]
+
+
+def reaching(graph: Graph, targets: Sequence[bool]) -> list[bool]:
+    """Which parameters the flagged results depend on."""
+    found = {value for value, flag in zip(graph.results, targets, strict=True) if flag}
+    for node in reversed(graph.nodes):
+        if not found.isdisjoint(node.outputs):
+            found.update(node.inputs)
+    return [value in found for value in graph.parameters]
+
+
+def around_loop(
+    spread: Callable[[Graph, Sequence[bool]], list[bool]], body: Graph, flags: Sequence[bool], carries: int
+) -> list[bool]:
+    """`flags`, extended to every carry that they spread to in some number of trips."""
+    flags = list(flags)
+    while True:
+        extended = [a or b for a, b in zip(flags[:carries], spread(body, flags), strict=False)] + flags[carries:]
+        if extended == flags:
+            return flags
+        flags = extended
+
+
+def chosen(values: Sequence[Array], condition: Array, others: Sequence[Array]) -> list[Array]:
+    """For each example of a batch, `values` where its condition holds and `others` elsewhere."""
+    return [np.where(condition.reshape(-1, *(1,) * (a.ndim - 1)), a, b) for a, b in zip(values, others, strict=True)]
+
+
+def run_where(graph: Graph, args: Sequence[Array], batched: Sequence[bool], wanted: Array) -> list[Array]:
+    """Run `graph` on a batch in which some example is wanted. Each of the others is replaced by that one,
+    so it cannot raise, loop for ever or put NaN into a gradient."""
+    source = np.where(wanted, iota(wanted.shape[0]), np.argmax(wanted) if wanted.shape[0] != 0 else 0)
+    safe = [getitem_op(x, source, index=(ARRAY,)) if has else x for x, has in zip(args, batched, strict=True)]
+    return map_flat(lambda _, *xs: run(graph, xs), [wanted, *safe], [True, *batched])
+
+
+def parts(items: Sequence[Any], *counts: int) -> list[list[Any]]:
+    """`items` cut into lists of these lengths, and the rest."""
+    ends = [0, *itertools.accumulate(counts), len(items)]
+    return [list(items[start:stop]) for start, stop in itertools.pairwise(ends)]
+
+
+def batch_where(values: Sequence[Array], batched: Batched, wanted: Batched, size: Any) -> list[Array]:
+    """The values, with a batch axis wherever one is wanted."""
+    triples = zip(values, batched, wanted, strict=False)
+    return [broadcast(strong(x), (size, *shape_of(x))) if want and not has else x for x, has, want in triples]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -10,59 +9,31 @@ from typing import Any
 
 import numpy as np
 
+from tracer.context import Attrs
 from tracer.engines.xla.lowering import checked, lower_body
 from tracer.errors import TracerValueError
-from tracer.functions.boundary import exported
-from tracer.functions.control.bodies import lifted, loop_body, operands, owned, stepper
-from tracer.functions.control.outer_state import as_body
-from tracer.functions.subgraphs import any_may_raise
-from tracer.functions.wrappers import entry_point
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp, lax
-from tracer.op import primitive
-from tracer.ops.shapes import reshape
+from tracer.op import Op, primitive
+from tracer.ops.primitives.batching import map_flat
+from tracer.ops.primitives.casts import exported
+from tracer.ops.primitives.control.bodies import (
+    around_loop,
+    batch_where,
+    lifted,
+    loop_body,
+    operands,
+    owned,
+    parts,
+    reached,
+    stepper,
+)
+from tracer.ops.primitives.shapes import Batched, move_axis, reshape
+from tracer.ops.primitives.subgraphs import any_may_raise, run
 from tracer.spec import Array, Shaped, Spec, shape_of, shaped
 from tracer.values.sizes import Size, is_symbolic, unify
 
 _HISTORY_LIMIT = 1 << 28  # bytes of carries that a gradient keeps before it turns to checkpoints
-
-
-@entry_point
-def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
-    length: int | None = None,
-    reverse: bool = False,
-    unroll: int | bool = 1,
-    *,
-    checkpoint: bool | None = None,
-) -> tuple[Any, Any]:
-    """Loop over the leading axis of `xs` with a carried state, as one op of the graph.
-
-    Parameters
-    ----------
-    f : callable
-        `(carry, x) -> (carry, y)`. It is traced without values, and may use outer traced values.
-    init : pytree
-        The first carry. Every carry has its structure, shapes and dtypes.
-    xs : pytree of arrays, optional
-    length : int, optional
-        The number of steps. Needed when there is no `xs`.
-    reverse : bool
-        Go from the last slice to the first.
-    unroll : int or bool
-        How many steps XLA compiles into each trip of its loop.
-    checkpoint : bool, optional
-        Whether a gradient keeps about `2 * sqrt(length)` carries and runs the loop once more, in
-        place of keeping them all. By default it does when they would take over 256 MB.
-
-    Returns
-    -------
-    carry, ys
-        The last carry, and every `y` stacked along a new leading axis.
-    """
-    return loop(as_body(f, "scan"), init, xs, length, reverse, unroll, checkpoint)
 
 
 def loop(
@@ -124,12 +95,6 @@ def _in_blocks(body: Graph, args: Sequence[Array], length: int, attrs: dict[str,
     return [*carry, *(y[::order] for y in ys)]
 
 
-def parts(items: Sequence[Any], *counts: int) -> list[list[Any]]:
-    """`items` cut into lists of these lengths, and the rest."""
-    ends = [0, *itertools.accumulate(counts), len(items)]
-    return [list(items[start:stop]) for start, stop in itertools.pairwise(ends)]
-
-
 def _kernel(
     *args: Array, body: Graph, carries: int, sequences: int, length: int, reverse: bool, unroll: int
 ) -> tuple[Array, ...]:
@@ -163,5 +128,25 @@ def _infer(*_: Shaped, body: Graph, carries: int, length: Any, **__: Any) -> tup
     return *(value.spec for value in body.results[:carries]), *stacked
 
 
-scan_op = primitive("scan", _kernel, infer=_infer, xla=_lower, multiple=True, raises=any_may_raise)
+def scan_like(attrs: Attrs, step: Any, init: Any, xs: Any, backwards: bool = False) -> tuple[Any, Any]:
+    return loop(step, init, xs, attrs["length"], attrs["reverse"] != backwards, attrs["unroll"])
+
+
+def _batch(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
+    body, counts = attrs["body"], (attrs["carries"], attrs["sequences"])
+    size = args[batched.index(True)].shape[0]
+    flags = around_loop(reached, body, batched, counts[0])
+    carry, xs, captures = parts(batch_where(args, batched, flags, size), *counts)
+    xs = [move_axis(x, 0, 1) if has else x for x, has in zip(xs, parts(flags, *counts)[1], strict=True)]
+    mapped = flags[: counts[0]] + [True] * (len(body.results) - counts[0])
+
+    def step(state: Sequence[Array], x: Sequence[Array]) -> Any:
+        results = map_flat(lambda *values: run(body, values), [*state, *x, *captures], flags, mapped)
+        return parts(results, counts[0])
+
+    carry, ys = scan_like(attrs, step, carry, xs)
+    return [*batch_where(carry, flags, [True] * len(carry), size), *(move_axis(y, 1, 0) for y in ys)]
+
+
+scan_op = primitive("scan", _kernel, infer=_infer, batch=_batch, xla=_lower, multiple=True, raises=any_may_raise)
 """Takes the carry, the sequences and the captures, as its body does. Gives the last carry and the stacked outputs."""

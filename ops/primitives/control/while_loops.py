@@ -1,4 +1,4 @@
-"""Going backwards through a loop of unknown length, from a bounded number of checkpoints."""
+"""`while`: a loop of unknown length, and the op that goes backwards through one from a few checkpoints."""
 
 from __future__ import annotations
 
@@ -6,15 +6,106 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from tracer.engines.xla.lowering import checked, lower_body
-from tracer.functions.control.bodies import owned, stepper
-from tracer.functions.control.scanning import parts
-from tracer.functions.control.while_loops import lower_trips
-from tracer.functions.subgraphs import any_may_raise, result_specs
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp, lax
-from tracer.op import primitive
+from tracer.op import Op, primitive
+from tracer.ops.primitives.batching import map_flat
+from tracer.ops.primitives.casts import exported
+from tracer.ops.primitives.collectives import failed_together
+from tracer.ops.primitives.control.bodies import (
+    around_loop,
+    batch_where,
+    body_of,
+    chosen,
+    lifted,
+    loop_body,
+    owned,
+    parts,
+    reached,
+    run_where,
+    sharing_captures,
+    stepper,
+)
+from tracer.ops.primitives.control.branching import as_condition
+from tracer.ops.primitives.shapes import Batched
+from tracer.ops.primitives.subgraphs import any_may_raise, result_specs, run
 from tracer.spec import Array
+from tracer.values import trees
+
+
+def repeat(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
+    body, carry = loop_body(lambda state, _: (step(state), None), init, None, "loop body")
+    structure = trees.flatten((init,))[1]
+    condition = body_of(lambda state: as_condition(test(state), "a loop's condition"), structure, carry, "loop test")
+    graphs, captures = sharing_captures(condition, body)
+    results = while_op(*lifted([*carry, *captures], *graphs), test=graphs[0], body=graphs[1])
+    return structure.unflatten(exported(results))[0]
+
+
+def _kernel(*args: Array, test: Graph, body: Graph) -> Sequence[Array]:
+    carry: Sequence[Array]
+    carry, captures = parts(args, len(body.results))
+    holds, step, carry = stepper(test), stepper(body, donated=len(carry)), owned(carry)
+    while holds(*carry, *captures)[0]:
+        carry = step(*carry, *captures)
+    return tuple(carry)
+
+
+def lower_trips(args: Sequence[Array], test: Graph, body: Graph) -> tuple[list[Array], Array, Array]:
+    """The last carry, the number of trips, and whether anything failed, which also ends the loop."""
+    carry, captures = parts(list(map(jnp.asarray, args)), len(body.results))
+
+    def tested(carry: list[Array], trips: Array, failed: Array) -> tuple[Any, ...]:
+        (holds,), test_failed = lower_body(test, [*carry, *captures])
+        return carry, trips, failed_together(failed | test_failed, test, body), holds
+
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        carry, failed = lower_body(body, [*state[0], *captures])
+        return tested(carry, state[1] + 1, failed)
+
+    return lax.while_loop(lambda state: state[3] & ~state[2], step, tested(carry, np.int64(0), np.False_))[:3]  # type: ignore[no-any-return]
+
+
+def _lower(*args: Array, test: Graph, body: Graph) -> Any:
+    carry, _, failed = lower_trips(args, test, body)
+    return checked(carry, failed, test, body)
+
+
+def batch_while(op: Op, batched: Batched, *args: Array, test: Any, body: Any) -> Any:
+    n, size = len(body.results), args[batched.index(True)].shape[0]
+    flags = around_loop(reached, body, batched, n)
+    (each_its_own,) = reached(test, flags)
+    if each_its_own:
+        flags[:n] = [True] * n
+    carry, captures = parts(batch_where(args, batched, flags, size), n)
+
+    def mapped(graph: Any, state: Sequence[Array], results: Batched) -> list[Array]:
+        return map_flat(lambda *values: run(graph, values), [*state, *captures], flags, results)
+
+    def step_unfinished(state: Any) -> Any:
+        going, old = state
+        new = chosen(run_where(body, [*old, *captures], flags, going), going, old)
+        return mapped(test, new, [True])[0], new
+
+    if each_its_own:
+        return repeat(lambda state: np.any(state[0]), step_unfinished, (mapped(test, carry, [True])[0], carry))[1]
+    carry = repeat(lambda state: mapped(test, state, [False])[0], lambda state: mapped(body, state, flags[:n]), carry)
+    return batch_where(carry, flags, [True] * n, size)
+
+
+while_op = primitive(
+    "while",
+    _kernel,
+    infer=lambda *_, test, body: result_specs(body),
+    batch=batch_while,
+    xla=_lower,
+    multiple=True,
+    raises=any_may_raise,
+)
+"""Takes the carry and the captures, as its test and its body do. Gives the last carry."""
 
 _BYTES_PER_LEVEL = 1 << 23
 _XLA_LEVELS = 4
@@ -45,7 +136,7 @@ def _states_backwards(
         yield from [state] if span == 1 else _states_backwards(step, state, lambda _, n, span=span: n < span, most)  # type: ignore[misc]
 
 
-def _kernel(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tuple[int, ...]) -> tuple[Array, ...]:
+def _rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tuple[int, ...]) -> tuple[Array, ...]:
     totals: Sequence[Array]
     totals, carry, captures = parts(args, len(wanted), len(body.results))
     holds, step, pull, totals = stepper(test), stepper(body), stepper(backward, donated=len(wanted)), owned(totals)
@@ -55,7 +146,7 @@ def _kernel(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tup
     return tuple(totals)
 
 
-def _lower(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tuple[int, ...]) -> Any:
+def _lower_rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tuple[int, ...]) -> Any:
     totals, carry, captures = parts(list(map(jnp.asarray, args)), len(wanted), len(body.results))
     _, trips, failed = lower_trips([*carry, *captures], test, body)
     most = _checkpoints_per_level(body)
@@ -91,9 +182,9 @@ def _lower(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tupl
 
 rewind_op = primitive(
     "while_backward",
-    _kernel,
+    _rewind,
     infer=lambda *_, backward, **__: result_specs(backward),
-    xla=_lower,
+    xla=_lower_rewind,
     multiple=True,
     raises=any_may_raise,
 )

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracer.errors import TracerError
-from tracer.functions.control.analysis import around_loop
-from tracer.functions.control.branching import cond_op
-from tracer.functions.control.rewinding import rewind_op
-from tracer.functions.control.scanning import scan_op
-from tracer.functions.control.while_loops import while_op
-from tracer.functions.derivatives.custom_vjp import attach_op
-from tracer.functions.replicas.collectives import all_gather_op, communicates, psum_op, psum_scatter_op
-from tracer.functions.subgraphs import call_op
 from tracer.graph import Graph, Node
+from tracer.ops.primitives.call import call_op
+from tracer.ops.primitives.collectives import all_gather_op, communicates, psum_op, psum_scatter_op
+from tracer.ops.primitives.control.bodies import around_loop
+from tracer.ops.primitives.control.branching import cond_op
+from tracer.ops.primitives.control.custom_vjp import attach_op
+from tracer.ops.primitives.control.scanning import scan_op
+from tracer.ops.primitives.control.while_loops import rewind_op, while_op
 
 
 def diverging(graph: Graph, sources: Sequence[bool]) -> list[bool]:

@@ -20,12 +20,12 @@ from tracer.engines.xla.lowering import checked, lower_body, refuse_long_doubles
 from tracer.engines.xla.placement import to_host
 from tracer.engines.xla.program import numpy_semantics
 from tracer.engines.xla.shardings import is_device_array, placed_like
-from tracer.functions.control.bodies import stepper
-from tracer.functions.replicas.collectives import AXIS, communicates
-from tracer.functions.replicas.layout import Names, mesh_of
-from tracer.functions.replicas.lockstep import in_lockstep, in_turn
 from tracer.graph import Graph
 from tracer.interop.lazy import LazyModule, jax, jnp, lax
+from tracer.ops.primitives.collectives import AXIS, communicates
+from tracer.ops.primitives.control.bodies import stepper
+from tracer.ops.primitives.lockstep import in_lockstep, in_turn
+from tracer.ops.primitives.replicas.layout import Names, mesh_of
 from tracer.spec import Array
 
 Flags = tuple[bool, ...]

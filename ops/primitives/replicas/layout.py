@@ -12,8 +12,8 @@ import numpy as np
 from tracer.distributed import process_count
 from tracer.engines.xla.placement import Device, device_name, devices, find_device, listed
 from tracer.errors import TracerValueError
-from tracer.functions.replicas.collectives import AXIS
 from tracer.interop.lazy import jax
+from tracer.ops.primitives.collectives import AXIS
 
 Names = tuple[str, ...]
 

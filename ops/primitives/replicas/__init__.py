@@ -1,0 +1,1 @@
+"""The op behind `parallel`, whose graph runs once on each device."""

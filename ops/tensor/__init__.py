@@ -1,0 +1,1 @@
+"""A tensor's operators, methods, subscripts and array API."""
