@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 import tracer.grads.rules.control  # noqa: F401
 from tracer.context import Attrs, dispatch
+from tracer.engines.xla.lowering import LOWERINGS
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.routing.routing import route
@@ -35,16 +37,17 @@ class UserOp(Op):
         self._structures: dict[int, trees.Structure] = {}  # by the number of results, which keywords may change
         self._seen: dict[Any, tuple[Spec, ...]] = {}
         self.__doc__, self.__name__ = function.__doc__, name
-        super().__init__(
-            name,
-            self._run,
-            infer=self._specs,
-            xla=xla and self._lower,
-            batch=self._mapped,
-            multiple=True,
-            raises=True,
-            fresh=True,
-        )
+        super().__init__(name, self._run, infer=self._specs, batch=self._mapped, multiple=True, raises=True, fresh=True)
+        self._enter_lowering()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._enter_lowering()
+
+    def _enter_lowering(self) -> None:
+        proxy = weakref.proxy(self)  # or the entry would keep its own key alive
+        if self._xla is not None:
+            LOWERINGS[self] = lambda *args, **attrs: proxy._lower(*args, **attrs)
 
     def __call__(self, *args: Array, **attrs: Any) -> Any:
         if any(map(is_traced, trees.leaves(attrs))):

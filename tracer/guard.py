@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from tracer.errors import Source, TracerError
-from tracer.interop.lazy import jnp
-from tracer.op import Checked, primitive
+from tracer.op import built_in
 from tracer.spec import Array
 from tracer.values.snapshots import same_bytes
 
@@ -34,12 +31,5 @@ def _check(value: Array, expected: Array, *, number: int) -> tuple[()]:
     return ()
 
 
-def _lower(value: Any, expected: Any, *, number: int) -> Checked:
-    differs = value != expected
-    if value.dtype.kind == "f":
-        differs = (differs | (jnp.signbit(value) != jnp.signbit(expected))) & ~(jnp.isnan(value) & jnp.isnan(expected))
-    return Checked((), differs)
-
-
-guard = primitive("guard", _check, infer=lambda value, expected, number: (), xla=_lower, multiple=True, raises=True)
+guard = built_in("guard", _check, infer=lambda value, expected, number: (), multiple=True, raises=True)
 """Raises `GuardFailed` unless the value is the expected one. `number` counts a graph's guards in order."""

@@ -34,9 +34,6 @@ class Op:
     batch
         `(op, batched, *args, **attrs)`: the result with a leading batch axis, where `batched`
         says which args have one. Without it, `vmap` loops.
-    xla
-        `(*jax_arrays, **attrs)`: the lowering. Without it, or where it returns `NotImplemented`,
-        XLA calls the kernel back on the host. Constants arrive as ndarrays, and results are cast for it.
     multiple
         The result is a tuple.
     raises
@@ -58,7 +55,6 @@ class Op:
     _: KW_ONLY
     infer: Callable[..., Any]
     batch: Callable[..., Any] | None = None
-    xla: Callable[..., Any] | None = None
     multiple: bool = False
     raises: bool | Callable[..., bool] = False
     fresh: bool | Callable[..., bool] = False
@@ -73,7 +69,7 @@ class Op:
         return f"<op {self.name}>"
 
 
-def primitive(name: str, kernel: Callable[..., Any], **properties: Any) -> Op:
+def built_in(name: str, kernel: Callable[..., Any], **properties: Any) -> Op:
     """Make a built-in op, which graphs can refer to by name."""
     if name in OPS:
         raise TracerValueError(f"there is already an op named {name!r}.")

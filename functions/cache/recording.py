@@ -57,7 +57,7 @@ class CallContext(TracingContext, observing.Observer):
     def compute(self, op: Op, values: Sequence[Array], attrs: Attrs) -> Any:
         try:
             loops = op.multiple and any(isinstance(attr, Graph) for attr in attrs.values())
-            if loops and op.xla and self.engine.name == "xla" and Tensor not in map(type, values):
+            if loops and self.engine.prefers_to_run(op) and Tensor not in map(type, values):
                 # A long loop would take far longer on NumPy than it takes to compile.
                 alone = closed_graph(lambda *args: op(*args, **attrs), tuple(values), op.name)
                 return self.engine.compile(alone)(*values)

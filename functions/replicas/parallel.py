@@ -11,8 +11,7 @@ import optree
 import tracer.grads.rules.replicas  # noqa: F401
 from tracer.bodies import trace_body
 from tracer.context import active, floor
-from tracer.engines import current_engine
-from tracer.engines.xla import placement
+from tracer.engines import Engine, current_engine
 from tracer.engines.xla.program import numpy_semantics
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerValueError
@@ -127,7 +126,7 @@ def parallel(
         engine = current_engine()
         planner = cached_plan if engine.traces and innermost_trace() is None else plan_for
         planned = planner(_Carried(_Call(structure, axes, types), others))
-        return _run(planned.fixed, operands, planned.leaves, engine.name)
+        return _run(planned.fixed, operands, planned.leaves, engine)
 
     return mapped
 
@@ -212,7 +211,7 @@ def _trace(fun: Callable[..., Any], call: _Call, others: Sequence[Any], out_axes
     return _Carried(_Plan(graph, flags, stacked, length * processes, names, processes, structure, places), captures)
 
 
-def _run(plan: _Plan, operands: Sequence[Array], captures: Sequence[Array], engine: str) -> Any:
+def _run(plan: _Plan, operands: Sequence[Array], captures: Sequence[Array], chosen: Engine) -> Any:
     args, op = [*operands, *map(detach, captures)], parallel_op
     traced = bool(active.get()) and is_being_traced(args)
     if plan.processes > 1:
@@ -220,8 +219,8 @@ def _run(plan: _Plan, operands: Sequence[Array], captures: Sequence[Array], engi
         op, engine = hosts_op, "xla"
     elif traced:
         engine = "graph"  # the enclosing graph's engine decides
-    elif engine == "auto":
-        engine = "xla" if plan.replicas <= len(placement.devices(local=True)) or plan.devices else "graph"
+    else:
+        engine = chosen.delegate_for_replicas(plan.replicas, bool(plan.devices)) or chosen.name
     if Tensor in map(type, args):
         args = [number(x, "an argument of parallel") for x in args]
     attrs = {"mapped": plan.mapped, "stacked": plan.stacked, "replicas": plan.replicas, "devices": plan.devices}

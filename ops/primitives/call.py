@@ -6,12 +6,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tracer.context import Attrs, floor
-from tracer.engines import Engine, executable
-from tracer.engines.xla.lowering import checked, lower_body
+from tracer.engines import Engine, engine_named, executable
+from tracer.engines.xla.lowering import Bodies
 from tracer.errors import TracerError
 from tracer.graph import Graph
 from tracer.interop.lazy import lax
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.shapes import Batched
 from tracer.ops.primitives.subgraphs import any_may_raise, derive, result_specs, run
@@ -23,7 +24,7 @@ from tracer.values import trees
 
 def staged(attrs: Attrs, purpose: Hashable, function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)` as one call on the same engine."""
-    if attrs["engine"] == "eager" and floor.get() is None and not any(map(is_traced, trees.leaves(args))):
+    if floor.get() is None and not engine_named(attrs["engine"]).traces and not any(map(is_traced, trees.leaves(args))):
         return function(*args)  # a graph would only be interpreted, once
     try:
         graph = derive(attrs["graph"], purpose, function, args)
@@ -40,8 +41,9 @@ def _batch_call(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
 
 
 def _lower_call(*args: Array, graph: Graph, engine: str) -> Any:
+    bodies = Bodies()
     # Without the barrier XLA would merge a recomputation with the forward pass, and keep its values.
-    return checked(*lower_body(graph, lax.optimization_barrier(args)), graph)
+    return bodies.checked(*bodies.lower(graph, lax.optimization_barrier(args)))
 
 
 call_op = primitive(

@@ -11,7 +11,8 @@ from tracer.errors import TracerTypeError, UntraceableError
 from tracer.handles.plain import adopt
 from tracer.interop.lazy import jnp
 from tracer.interop.overrides import any_traced
-from tracer.op import Checked, primitive
+from tracer.op import Checked
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.families import elementwise
 from tracer.ops.primitives.shapes import stack_op
 from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Spec, is_weak, result_type, shaped

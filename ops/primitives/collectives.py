@@ -14,7 +14,7 @@ import numpy as np
 
 from tracer.graph import Graph
 from tracer.interop.lazy import lax
-from tracer.op import primitive
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.lockstep import exchange
 from tracer.ops.primitives.shapes import move_axis
 from tracer.spec import Array, Spec

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracer.interop.lazy import jnp
-from tracer.op import primitive
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.families import stacked
 from tracer.ops.primitives.matrices import lapack_lowering
 from tracer.ops.primitives.scipy_linalg import scipy_linalg

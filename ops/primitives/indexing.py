@@ -11,7 +11,8 @@ import numpy as np
 
 from tracer.graph import Constant
 from tracer.interop.lazy import jnp
-from tracer.op import Checked, Op, primitive
+from tracer.op import Checked, Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.index_shapes import ARRAY, Index, filled_in, selection
 from tracer.ops.primitives.shapes import Batched, all_batched, broadcast, move_axis, reshape, with_rank
 from tracer.spec import Array, Shaped, Spec, broadcast_shapes, shape_of

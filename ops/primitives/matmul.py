@@ -7,7 +7,8 @@ import operator
 import numpy as np
 
 from tracer.interop.lazy import jnp, lax
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.shapes import Batched, reshape, swap_last, with_rank
 from tracer.spec import Array, Shaped, Spec, broadcast_shapes
 from tracer.values.sizes import unify

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import jnp
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.axes import reduced_shape
 from tracer.ops.primitives.casts import imag_op, real_op
 from tracer.ops.primitives.elementwise import UFUNCS, add, square_root_op

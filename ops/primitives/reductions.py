@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tracer.interop.lazy import jnp
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.axes import reduced_shape
 from tracer.ops.primitives.families import reduction
 from tracer.ops.primitives.shapes import batch_leading, reshape

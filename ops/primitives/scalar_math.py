@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import jnp, lax
-from tracer.op import Checked, primitive
+from tracer.op import Checked
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.families import batch_elementwise, elementwise, stacked
 from tracer.spec import Array, shape_of
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import jnp, lax
-from tracer.op import Checked, Op, primitive
+from tracer.op import Checked, Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.indexing import getitem_op
 from tracer.ops.primitives.shapes import batch_leading, concatenate_op, filled, reshape, transpose
 from tracer.spec import Array, Shaped, Spec

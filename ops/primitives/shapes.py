@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import jnp
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.axes import all_axes
 from tracer.spec import Array, Shape, Shaped, Spec, broadcast_shapes, shape_of
 from tracer.tensor import is_traced

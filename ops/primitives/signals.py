@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import LazyModule, jax, jnp, lax
-from tracer.op import Checked, Op, primitive
+from tracer.op import Checked, Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.indexing import iota
 from tracer.ops.primitives.shapes import batch_leading
 from tracer.spec import Array, Shaped, Spec

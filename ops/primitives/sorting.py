@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import jnp
-from tracer.op import Checked, Op, primitive
+from tracer.op import Checked, Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.casts import promoted
 from tracer.ops.primitives.families import stacked
 from tracer.ops.primitives.index_shapes import ARRAY

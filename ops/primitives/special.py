@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.engines.xla.lowering import LOWERINGS
 from tracer.interop.lazy import LazyModule, jnp, lax
 from tracer.op import Checked, Op
 from tracer.ops.primitives.casts import known
@@ -153,7 +154,7 @@ def _by_element(function: Callable[[float], float], like: Op) -> Op:
     each = np.vectorize(function, otypes=[float])
 
     def lower(x: Array) -> Any:
-        result = like.xla(x) if like.xla else NotImplemented
+        result = LOWERINGS[like](x)
         if result is NotImplemented:
             return result
         value, failed = result if isinstance(result, Checked) else (result, False)

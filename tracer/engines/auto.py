@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracer.engines.interface import Engine, Executable, executable
+from tracer.engines.xla.placement import devices
 from tracer.engines.xla.shardings import is_device_array
 from tracer.graph import Graph
 from tracer.settings import config
@@ -34,6 +35,9 @@ class AutoEngine(Engine):
 
     def compile(self, graph: Graph) -> Executable:
         return AutoProgram(graph, self.second) if config.device is None else executable(graph, "xla")
+
+    def delegate_for_replicas(self, count: int, placed: bool) -> str:
+        return "xla" if count <= len(devices(local=True)) or placed else "graph"
 
 
 class AutoProgram:

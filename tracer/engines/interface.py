@@ -9,6 +9,7 @@ from typing import Any
 
 from tracer.graph import Graph
 from tracer.interop import plugins
+from tracer.op import Op
 from tracer.settings import config, validators
 from tracer.spec import Array
 
@@ -30,6 +31,8 @@ class Engine:
         the last bit. If false, it is answered with the values that tracing computed.
     takes_device_arrays : bool
         If true, JAX arrays are passed to the executable as they are.
+    shards_replicas : bool
+        If true, `parallel` gives each replica an XLA device. If false, the replicas run on NumPy.
     """
 
     name: str
@@ -37,6 +40,7 @@ class Engine:
     traces = True
     repeatable = True
     takes_device_arrays = False
+    shards_replicas = False
 
     def compile(self, graph: Graph) -> Executable:
         """Return a function from the graph's parameters to the sequence of its results.
@@ -45,6 +49,14 @@ class Engine:
         The arrays that it returns are writable, and share memory with nothing else.
         """
         raise NotImplementedError
+
+    def prefers_to_run(self, op: Op) -> bool:
+        """Whether tracing should get the values of this op, which holds graphs, from the engine and not from NumPy."""
+        return False
+
+    def delegate_for_replicas(self, count: int, placed: bool) -> str | None:
+        """The name of another engine that should run `count` replicas. `placed` says that the user named devices."""
+        return None
 
 
 _engines: dict[str, Engine] = {}
@@ -62,6 +74,9 @@ def register_engine(engine: Engine | type[Engine]) -> None:
     plugins.check_version(what, engine.interface_version)
     if engine.name in _engines:
         raise ValueError(f"there is already an engine named {engine.name!r}")
+    for optional in ("shards_replicas", "prefers_to_run", "delegate_for_replicas"):
+        if not hasattr(engine, optional):  # it need not be a subclass
+            setattr(engine, optional, getattr(Engine(), optional))
     _engines[engine.name] = engine
 
 

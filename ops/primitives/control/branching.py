@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.engines.xla.lowering import checked, lower_body
+from tracer.engines.xla.lowering import Bodies
 from tracer.errors import TracerTypeError
 from tracer.graph import Graph
 from tracer.interop.lazy import lax
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported, number
 from tracer.ops.primitives.control.bodies import (
@@ -72,8 +73,8 @@ def _batch(op: Op, batched: Batched, pred: Array, *args: Array, **attrs: Any) ->
 
 
 def _lower(pred: Array, *args: Array, on_true: Graph, on_false: Graph) -> Any:
-    results, failed = lax.cond(pred, lambda: lower_body(on_true, args), lambda: lower_body(on_false, args))
-    return checked(results, failed, on_true, on_false)
+    bodies = Bodies()
+    return bodies.checked(*lax.cond(pred, lambda: bodies.lower(on_true, args), lambda: bodies.lower(on_false, args)))
 
 
 cond_op = primitive(

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.reductions import sum_op
 from tracer.ops.primitives.shapes import Batched, all_batched, zeros_for

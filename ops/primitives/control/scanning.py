@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.engines.xla.lowering import checked, lower_body
+from tracer.engines.xla.lowering import Bodies
 from tracer.errors import TracerValueError
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp, lax
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import exported
 from tracer.ops.primitives.control.bodies import (
@@ -114,13 +115,14 @@ def _kernel(
 
 def _lower(*args: Array, body: Graph, carries: int, sequences: int, length: int, reverse: bool, unroll: int) -> Any:
     carry, xs, captures = parts(list(map(jnp.asarray, args)), carries, sequences)
+    bodies = Bodies()
 
     def step(state: Any, x: Any) -> Any:
-        results, failed = lower_body(body, [*state[0], *x, *captures])
+        results, failed = bodies.lower(body, [*state[0], *x, *captures])
         return (results[:carries], state[1] | failed), results[carries:]
 
     (carry, failed), ys = lax.scan(step, (carry, np.False_), xs, length, reverse, unroll)
-    return checked([*carry, *ys], failed, body)
+    return bodies.checked([*carry, *ys], failed)
 
 
 def _infer(*_: Shaped, body: Graph, carries: int, length: Any, **__: Any) -> tuple[Spec, ...]:

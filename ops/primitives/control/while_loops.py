@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.engines.xla.lowering import checked, lower_body
+from tracer.engines.xla.lowering import Bodies
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp, lax
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import exported
 from tracer.ops.primitives.collectives import failed_together
@@ -54,24 +55,25 @@ def _kernel(*args: Array, test: Graph, body: Graph) -> Sequence[Array]:
     return tuple(carry)
 
 
-def lower_trips(args: Sequence[Array], test: Graph, body: Graph) -> tuple[list[Array], Array, Array]:
+def _lower_trips(bodies: Bodies, args: Sequence[Array], test: Graph, body: Graph) -> tuple[list[Array], Array, Array]:
     """The last carry, the number of trips, and whether anything failed, which also ends the loop."""
     carry, captures = parts(list(map(jnp.asarray, args)), len(body.results))
 
     def tested(carry: list[Array], trips: Array, failed: Array) -> tuple[Any, ...]:
-        (holds,), test_failed = lower_body(test, [*carry, *captures])
+        (holds,), test_failed = bodies.lower(test, [*carry, *captures])
         return carry, trips, failed_together(failed | test_failed, test, body), holds
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        carry, failed = lower_body(body, [*state[0], *captures])
+        carry, failed = bodies.lower(body, [*state[0], *captures])
         return tested(carry, state[1] + 1, failed)
 
     return lax.while_loop(lambda state: state[3] & ~state[2], step, tested(carry, np.int64(0), np.False_))[:3]  # type: ignore[no-any-return]
 
 
 def _lower(*args: Array, test: Graph, body: Graph) -> Any:
-    carry, _, failed = lower_trips(args, test, body)
-    return checked(carry, failed, test, body)
+    bodies = Bodies()
+    carry, _, failed = _lower_trips(bodies, args, test, body)
+    return bodies.checked(carry, failed)
 
 
 def batch_while(op: Op, batched: Batched, *args: Array, test: Any, body: Any) -> Any:
@@ -148,18 +150,19 @@ def _rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tup
 
 def _lower_rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tuple[int, ...]) -> Any:
     totals, carry, captures = parts(list(map(jnp.asarray, args)), len(wanted), len(body.results))
-    _, trips, failed = lower_trips([*carry, *captures], test, body)
+    bodies = Bodies()
+    _, trips, failed = _lower_trips(bodies, [*carry, *captures], test, body)
     most = _checkpoints_per_level(body)
 
     def advance(state: Any, count: Array) -> Any:
-        return lax.fori_loop(0, count, lambda _, s: lower_body(body, [*s, *captures])[0], state)
+        return lax.fori_loop(0, count, lambda _, s: bodies.lower(body, [*s, *captures])[0], state)
 
     def rewind(level: int, state: Any, count: Array, found: Any) -> Any:
         """Pull `found` back through `count` trips that start at `state`."""
         if level == 0:  # one trip, unless there are more than the levels can split
 
             def pull(i: Array, found: Any) -> Any:
-                results, failed = lower_body(backward, [*found[0], *advance(state, count - 1 - i), *captures])
+                results, failed = bodies.lower(backward, [*found[0], *advance(state, count - 1 - i), *captures])
                 return results, found[1] | failed
 
             return lax.fori_loop(0, count, pull, found)
@@ -177,7 +180,7 @@ def _lower_rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wante
         _, buffers = lax.fori_loop(0, spans, store, (state, [jnp.zeros((most, *x.shape), x.dtype) for x in state]))
         return lax.fori_loop(0, spans, descend, found)
 
-    return checked(*rewind(_XLA_LEVELS, carry, trips, (totals, failed)), test, body, backward)
+    return bodies.checked(*rewind(_XLA_LEVELS, carry, trips, (totals, failed)))
 
 
 rewind_op = primitive(

@@ -16,12 +16,13 @@ import numpy as np
 
 from tracer.distributed.job import contact
 from tracer.engines.xla import COMPILER_OPTIONS
-from tracer.engines.xla.lowering import checked, lower_body, refuse_long_doubles
+from tracer.engines.xla.lowering import Bodies, refuse_long_doubles
 from tracer.engines.xla.placement import to_host
 from tracer.engines.xla.program import numpy_semantics
 from tracer.engines.xla.shardings import is_device_array, placed_like
 from tracer.graph import Graph
 from tracer.interop.lazy import LazyModule, jax, jnp, lax
+from tracer.op import Checked
 from tracer.ops.primitives.collectives import AXIS, communicates
 from tracer.ops.primitives.control.bodies import stepper
 from tracer.ops.primitives.lockstep import in_lockstep, in_turn
@@ -58,7 +59,7 @@ def _sharded(replica: Graph, mapped: Flags, stacked: Flags, mesh: Any) -> Callab
     def one(*blocks: Array) -> tuple[tuple[Array, ...], Array]:
         pairs = zip(blocks, mapped, replica.parameters[1:], strict=True)
         args = [jnp.asarray(x[0] if has else x, parameter.dtype) for x, has, parameter in pairs]
-        results, failed = lower_body(replica, [lax.axis_index(AXIS).astype(np.int64), *args])
+        results, failed = Bodies().lower(replica, [lax.axis_index(AXIS).astype(np.int64), *args])
         blocks = tuple(x[None] if has else x for x, has in zip(results, stacked, strict=True))
         if isinstance(failed, np.bool_):
             return blocks, None
@@ -73,7 +74,7 @@ def _sharded(replica: Graph, mapped: Flags, stacked: Flags, mesh: Any) -> Callab
 def lower(*args: Array, replica: Graph, mapped: Flags, stacked: Flags, devices: Names | None, **_: Any) -> Any:
     mesh = mesh_of(args[mapped.index(True)].shape[0], devices)
     results, failed = _sharded(replica, mapped, stacked, mesh)(*args)
-    return checked(results, failed, replica)
+    return results if failed is None else Checked(results, failed)
 
 
 class DeviceProgram:

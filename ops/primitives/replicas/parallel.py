@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
+from tracer.engines import engine_named
 from tracer.engines.xla.shardings import leader, placed_like
 from tracer.graph import Graph
-from tracer.op import Op, primitive
+from tracer.op import Op
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.collectives import Replica, enclosing
 from tracer.ops.primitives.replicas.divergence import diverging
@@ -42,9 +44,9 @@ def sliced(spec: Shaped, mapped: bool) -> Shaped:
 def _kernel(
     *args: Array, replica: Graph, mapped: Flags, stacked: Flags, replicas: int, devices: Names | None, engine: str
 ) -> Sequence[Array]:
-    if engine == "xla":
+    if engine_named(engine).shards_replicas:
         return device_program(replica, mapped, stacked, replicas, devices)(args)
-    results = on_numpy(list(map(on_host, args)), replica, mapped, stacked, eager=engine == "eager")
+    results = on_numpy(list(map(on_host, args)), replica, mapped, stacked, eager=not engine_named(engine).traces)
     lead = leader(args)
     return results if lead is None else [placed_like(result, lead) for result in results]
 
@@ -88,7 +90,7 @@ def _batch(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
     return [move_axis(y, 1, 0) if has else y for y, has in zip(results, stacked, strict=True)]
 
 
-_TRAITS = {"infer": _infer, "batch": _batch, "multiple": True}
+_TRAITS: dict[str, Any] = {"infer": _infer, "batch": _batch, "multiple": True}
 
 parallel_op = primitive("parallel", _kernel, xla=lower, raises=any_may_raise, **_TRAITS)
 """Runs the graph `replica` for each slice of the `mapped` inputs. `engine` matters only to the kernel."""

@@ -9,6 +9,7 @@ from scipy import special
 import tracer
 from tests.support import assert_same, replayed
 from tracer import ops
+from tracer.engines.xla.lowering import LOWERINGS
 from tracer.op import OPS, Checked
 
 SIZES = np.concatenate([np.geomspace(1e-300, 1e300, 61), np.geomspace(1e-3, 700, 300), [0, 0.5, 1, 2, np.inf]])
@@ -21,7 +22,7 @@ def test_lowerings_agree_with_scipy_wherever_they_do_not_defer_to_it():
     import jax
 
     def lowered(name, *args):
-        result = OPS[name].xla(*args)
+        result = LOWERINGS[OPS[name]](*args)
         return result if isinstance(result, Checked) else Checked(result, False)
 
     args = {name: [RANGE] if OPS[name].ufunc.nin == 1 else [RANGE[::5, None], RANGE[::5]] for name in LOWERED}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,22 @@ from tracer.errors import TracerTypeError
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.guard import guard
 from tracer.interop.lazy import jax, jnp
-from tracer.op import Checked
+from tracer.op import Checked, Op
 from tracer.passes import optimise
 from tracer.spec import PYTHON_TYPES, Array
 from tracer.values.snapshots import compact
 
-_fallible: weakref.WeakSet[Graph] = weakref.WeakSet()
-"""The subgraphs whose lowering has a failure flag."""
+
+def _lower_guard(value: Any, expected: Any, *, number: int) -> Checked:
+    differs = value != expected
+    if value.dtype.kind == "f":
+        differs = (differs | (jnp.signbit(value) != jnp.signbit(expected))) & ~(jnp.isnan(value) & jnp.isnan(expected))
+    return Checked((), differs)
+
+
+LOWERINGS: weakref.WeakKeyDictionary[Op, Callable[..., Any]] = weakref.WeakKeyDictionary({guard: _lower_guard})
+"""Each op as JAX calls: `(*jax_arrays, **attrs)`. Without an entry, or where it returns `NotImplemented`,
+XLA calls the kernel back on the host. Constants arrive as ndarrays, and results are cast for it."""
 
 
 class Lowered(NamedTuple):
@@ -64,18 +73,20 @@ def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | N
     return Lowered([jnp.asarray(read(value)) for value in graph.results], failures)
 
 
-def lower_body(graph: Graph, args: Sequence[Array]) -> tuple[list[Array], Array]:
-    """Lower a subgraph. Returns its results, and whether anything in it failed."""
-    results, failures = lower(graph.derived("for xla", lambda: optimise(graph, "xla")), args)
-    if not failures:
-        return results, np.False_
-    _fallible.add(graph)
-    return results, jnp.any(jnp.stack([flag for _, flag in failures]))
+class Bodies:
+    """Lowers the subgraphs of one op, and notes whether any can fail, which a traced flag does not show."""
 
+    can_fail = False
 
-def checked(results: Sequence[Array], failed: Array, *graphs: Graph) -> Any:
-    """The results of an op with subgraphs, with the flag from `lower_body` unless it is sure to be false."""
-    return Checked(results, failed) if any(graph in _fallible for graph in graphs) else results
+    def lower(self, graph: Graph, args: Sequence[Array]) -> tuple[list[Array], Array]:
+        """The results of a subgraph, and whether anything in it failed."""
+        results, failures = lower(graph.derived("for xla", lambda: optimise(graph, "xla")), args)
+        self.can_fail |= bool(failures)
+        return results, jnp.any(jnp.stack([flag for _, flag in failures])) if failures else np.False_
+
+    def checked(self, results: Sequence[Array], failed: Array) -> Any:
+        """The results of the op, with its flag unless that is sure to be false."""
+        return Checked(results, failed) if self.can_fail else results
 
 
 def failure_code(failures: Sequence[tuple[Node, Array]]) -> Array:
@@ -92,7 +103,7 @@ def _cast(array: Array, dtype: Any) -> Array:
 
 def _lower_node(node: Node, args: list[Array]) -> Any:
     operands = args if node.op.ufunc is None else _in_loop_dtypes(node, args)
-    result = NotImplemented if node.op.xla is None else node.op.xla(*operands, **node.attrs)
+    result = LOWERINGS[node.op](*operands, **node.attrs) if node.op in LOWERINGS else NotImplemented
     if result is NotImplemented:
         return _call_back(node, args)
     if node.op.ufunc is None:

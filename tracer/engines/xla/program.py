@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.engines.interface import Engine, Executable, executable
-from tracer.engines.xla.lowering import failure_code, has_long_doubles, lower
+from tracer.engines.xla.lowering import LOWERINGS, failure_code, has_long_doubles, lower
 from tracer.engines.xla.packing import Packing
 from tracer.engines.xla.shardings import explicit_again, gathered, is_explicit, leader, placed_like
 from tracer.engines.xla.shardings import is_device_array as is_device_array
@@ -18,6 +18,7 @@ from tracer.engines.xla.staging import staged
 from tracer.graph import Constant, Graph, Value
 from tracer.guard import GuardFailed
 from tracer.interop.lazy import jax
+from tracer.op import Op
 from tracer.passes import optimise
 from tracer.settings import config
 from tracer.spec import Array
@@ -35,9 +36,13 @@ _EMBEDDED = 1024  # elements; larger constants are arguments that stay on the de
 class XlaEngine(Engine):
     name = "xla"
     takes_device_arrays = True
+    shards_replicas = True
 
     def compile(self, graph: Graph) -> Executable:
         return functools.partial(on_numpy, graph) if has_long_doubles(graph) else XlaProgram(graph)
+
+    def prefers_to_run(self, op: Op) -> bool:
+        return op in LOWERINGS
 
 
 def on_numpy(graph: Graph, *args: Array) -> Sequence[Array]:
