@@ -12,7 +12,7 @@ import numpy as np
 
 from tracer.ops.primitives.casts import known
 from tracer.ops.primitives.elementwise import keep_op
-from tracer.ops.primitives.index_shapes import Index
+from tracer.ops.primitives.indexing import Index
 from tracer.spec import Array, shaped
 
 

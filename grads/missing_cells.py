@@ -17,7 +17,7 @@ from tracer.grads.families import Gradient, Multilinear, Parents, Slot
 from tracer.grads.records import Record, Step
 from tracer.ops.primitives.casts import known
 from tracer.ops.primitives.elementwise import keep_op
-from tracer.ops.primitives.index_shapes import ARRAY
+from tracer.ops.primitives.indexing import ARRAY
 from tracer.ops.primitives.reductions import any_op, reduce_to
 from tracer.ops.primitives.shapes import broadcast, reshape
 from tracer.spec import Array, Shape, Shaped

@@ -10,8 +10,7 @@ from tracer.grads.cotangents import Scattered, split
 from tracer.grads.families import Parents, Structural
 from tracer.grads.registry import define
 from tracer.ops.primitives.elementwise import keep_op
-from tracer.ops.primitives.index_shapes import Index
-from tracer.ops.primitives.indexing import add_at_op, getitem_op, last_writes, setitem_op
+from tracer.ops.primitives.indexing import Index, add_at_op, getitem_op, last_writes, setitem_op
 from tracer.ops.primitives.reductions import reduce_to
 from tracer.ops.primitives.shapes import zeros_for
 from tracer.spec import Array, shape_of

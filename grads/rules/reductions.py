@@ -8,12 +8,11 @@ from typing import Any
 from tracer.grads.cotangents import only
 from tracer.grads.families import MaskAware, Structural
 from tracer.grads.registry import define
-from tracer.ops.primitives.axes import reduced_shape
 from tracer.ops.primitives.casts import cast
 from tracer.ops.primitives.elementwise import keep_op
 from tracer.ops.primitives.reductions import sum_op
 from tracer.ops.primitives.scans import cumprod_op, delayed, flipped, merged_last
-from tracer.ops.primitives.shapes import inverse_permutation, reshape, transpose
+from tracer.ops.primitives.shapes import inverse_permutation, reduced_shape, reshape, transpose
 from tracer.spec import Array
 
 Axes = tuple[int, ...]

@@ -7,8 +7,7 @@ from typing import Any
 
 from tracer.grads.families import Structural
 from tracer.grads.registry import define
-from tracer.ops.primitives.index_shapes import Index
-from tracer.ops.primitives.indexing import getitem_op
+from tracer.ops.primitives.indexing import Index, getitem_op
 from tracer.ops.primitives.reductions import reduce_to
 from tracer.ops.primitives.shapes import inverse_permutation, reshape, transpose
 from tracer.spec import Array, shape_of

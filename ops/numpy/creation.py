@@ -13,10 +13,9 @@ import numpy as np
 from tracer.handles.layouts import consulted, layout_of, with_layout
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import OVERRIDES, Unsupported, any_traced, implements
-from tracer.ops.primitives.axes import as_shape
 from tracer.ops.primitives.casts import asarray, cast, copy_op, operand
 from tracer.ops.primitives.indexing import iota
-from tracer.ops.primitives.shapes import broadcast, move_axis, reshape
+from tracer.ops.primitives.shapes import as_shape, broadcast, move_axis, reshape
 from tracer.ops.primitives.validity import insist
 from tracer.ops.tensor.subscripts import set_at
 from tracer.spec import Array, broadcast_shapes, result_type, shape_of, shaped

@@ -9,12 +9,10 @@ import numpy as np
 
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import implements, write
-from tracer.ops.primitives.axes import as_shape, one_axis
 from tracer.ops.primitives.casts import asarray, cast, copy_op, operand
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.index_shapes import ARRAY
-from tracer.ops.primitives.indexing import getitem_op, iota
-from tracer.ops.primitives.shapes import filled, move_axis
+from tracer.ops.primitives.indexing import ARRAY, getitem_op, iota
+from tracer.ops.primitives.shapes import as_shape, filled, move_axis, one_axis
 from tracer.ops.tensor.subscripts import set_at
 from tracer.ops.tensor.views import ReadOnly, linked
 from tracer.spec import Array

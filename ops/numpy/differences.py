@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements
-from tracer.ops.primitives.axes import all_axes, one_axis
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
 from tracer.ops.primitives.elementwise import keep_op, select
 from tracer.ops.primitives.scans import cumsum_op, span
-from tracer.ops.primitives.shapes import broadcast, concatenate_op, reshape
+from tracer.ops.primitives.shapes import all_axes, broadcast, concatenate_op, one_axis, reshape
 from tracer.spec import Array, result_type, shape_of
 
 

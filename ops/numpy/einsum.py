@@ -14,8 +14,7 @@ import numpy as np
 
 from tracer.interop.overrides import implements, store
 from tracer.ops.primitives.casts import asarray, cast, copy_op
-from tracer.ops.primitives.index_shapes import ARRAY
-from tracer.ops.primitives.indexing import getitem_op, iota, setitem_op
+from tracer.ops.primitives.indexing import ARRAY, getitem_op, iota, setitem_op
 from tracer.ops.primitives.matmul import matmul_op
 from tracer.ops.primitives.matrices import nominal_length
 from tracer.ops.primitives.reductions import sum_op

@@ -11,9 +11,8 @@ import numpy as np
 from tracer.interop.overrides import implements
 from tracer.ops.numpy.joining import flat_or_along
 from tracer.ops.numpy.take_and_put import in_range
-from tracer.ops.primitives.axes import as_shape
 from tracer.ops.primitives.casts import asarray, cast
-from tracer.ops.primitives.shapes import move_axis, reshape
+from tracer.ops.primitives.shapes import as_shape, move_axis, reshape
 from tracer.ops.primitives.validity import as_indices, insist
 from tracer.spec import Array
 

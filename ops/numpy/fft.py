@@ -10,10 +10,9 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.op import Op
-from tracer.ops.primitives.axes import as_shape, one_axis
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
 from tracer.ops.primitives.indexing import getitem_op
-from tracer.ops.primitives.shapes import concatenate_op, filled
+from tracer.ops.primitives.shapes import as_shape, concatenate_op, filled, one_axis
 from tracer.ops.primitives.signals import OPPOSITE_NORM, fft_op, ifft_op, irfft_op, rfft_op
 from tracer.spec import Array
 

@@ -12,10 +12,9 @@ from tracer.handles.layouts import order_of, with_layout
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import implements
 from tracer.ops.numpy.creation import grid_indices
-from tracer.ops.primitives.axes import one_axis
 from tracer.ops.primitives.casts import asarray, cast, item_op
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.shapes import broadcast, filled, move_axis, reshape
+from tracer.ops.primitives.shapes import broadcast, filled, move_axis, one_axis, reshape
 from tracer.ops.tensor.subscripts import getitem, set_at
 from tracer.spec import Array, broadcast_shapes
 

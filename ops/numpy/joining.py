@@ -12,10 +12,9 @@ import numpy as np
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import any_traced, implements
 from tracer.ops.numpy.creation import converted
-from tracer.ops.primitives.axes import one_axis
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.indexing import iota
-from tracer.ops.primitives.shapes import broadcast, filled, move_axis, reshape
+from tracer.ops.primitives.shapes import broadcast, filled, move_axis, one_axis, reshape
 from tracer.ops.primitives.validity import as_indices, insist
 from tracer.ops.tensor.subscripts import getitem, set_at
 from tracer.spec import Array, broadcast_shapes

@@ -1,21 +1,44 @@
-"""Linear systems, inverses, determinants and the Cholesky factor."""
+"""`numpy.linalg`: linear systems, inverses, determinants, decompositions, norms and least squares."""
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
 
 import numpy as np
-from numpy.linalg._linalg import SlogdetResult
+from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
 from tracer.handles.plain import adopt
-from tracer.interop.overrides import implements
-from tracer.ops.primitives.casts import asarray, cast
+from tracer.interop.overrides import Unsupported, implements
+from tracer.ops.primitives.casts import as_inexact, asarray, cast, known, operand, real_op
+from tracer.ops.primitives.decompositions import (
+    eig_op,
+    eigh_op,
+    eigvals_op,
+    eigvalsh_op,
+    lstsq_op,
+    pinv_op,
+    qr_op,
+    svd_op,
+    svdvals_op,
+)
+from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.linalg import cholesky_op, det_op, inv_op, slogdet_op, solve_op
-from tracer.ops.primitives.matrices import as_column, nominal_length, on_diagonal
-from tracer.ops.primitives.shapes import broadcast, move_axis, reshape, swap_last
-from tracer.spec import Array
+from tracer.ops.primitives.matrices import (
+    adjoint,
+    as_column,
+    as_row,
+    hermitian_from,
+    nominal_length,
+    on_diagonal,
+    per_matrix,
+)
+from tracer.ops.primitives.norms import euclidean_norm_op, root_op, spelled_norm
+from tracer.ops.primitives.shapes import all_axes, broadcast, move_axis, one_axis, reduced_shape, reshape, swap_last
+from tracer.spec import Array, broadcast_shapes
+from tracer.tensor import is_traced, peek
 from tracer.values.sizes import unify
 
 
@@ -141,3 +164,231 @@ def _cheapest_chain(factors: list[Array]) -> Array:
         return factors[i] if j == i + 1 else product(i, best[i, j][1]) @ product(best[i, j][1], j)
 
     return product(0, len(factors))
+
+
+def _euclidean(x: Array, axes: tuple[int, ...]) -> Array:
+    if x.dtype.kind not in "fc":
+        return spelled_norm(lambda op, *args, **attrs: op(*args, **attrs), x, tuple(sorted(axes)))
+    return euclidean_norm_op(x, axis=tuple(sorted(axes)))
+
+
+def vector_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
+    if isinstance(order, str):
+        raise ValueError(f"Invalid norm order '{order}' for vectors")
+    fixed = not is_traced(order)  # a shortcut for one order would hide the derivative with respect to it
+    if order is None or (fixed and order == 2):
+        return _euclidean(x, axes)
+    size = np.abs(x)
+    if order == math.inf:
+        return _largest(size, axes)
+    if order == -math.inf:
+        return np.min(size, axes)
+    if order == 0:
+        return np.sum(cast(x != 0, size.dtype), axes)
+    if fixed and order == 1:
+        return np.sum(size, axes)
+    degree = cast(operand(order), size.dtype)
+    return root_op(np.sum(size**degree, axes), degree)
+
+
+def _largest(x: Array, axes: tuple[int, ...]) -> Array:
+    return np.sum(x, axes) if any(x.shape[i] == 0 for i in axes) else np.max(x, axes)
+
+
+def matrix_norm(x: Array, order: Any) -> Array:
+    """The norm over the last two axes."""
+    order = float(order) if is_traced(order) else order
+    if order in (None, "fro", "f"):
+        return _euclidean(x, (x.ndim - 2, x.ndim - 1))
+    if order in (2, -2, "nuc"):
+        sizes = np.linalg.svdvals(x)
+    elif order in (1, -1, math.inf, -math.inf):
+        sizes = np.sum(np.abs(x), -2 if abs(order) == 1 else -1)
+    else:
+        raise ValueError("Invalid norm order for matrices.")
+    if order == "nuc":
+        return np.sum(sizes, -1)
+    return _largest(sizes, (-1,)) if order > 0 else np.min(sizes, -1)
+
+
+@implements("numpy.linalg.norm")
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = as_inexact(x)
+    named = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (int(axis),)
+    axes = tuple(one_axis(i, x.ndim) for i in named)
+    if axis is None and (ord is None or (x.ndim == 2 and isinstance(ord, str) and ord in ("f", "fro"))):
+        result = _euclidean(reshape(x, (x.size,)), (0,))
+    elif len(axes) == 1:
+        result = vector_norm(x, ord, axes)
+    elif len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    elif axes[0] == axes[1]:
+        raise ValueError("Duplicate axes given.")
+    else:
+        result = matrix_norm(move_axis(x, axes, (-2, -1)), ord)
+    return reshape(result, reduced_shape(x.shape, axes, bool(keepdims)))
+
+
+@implements("numpy.linalg.vector_norm")
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    x = as_inexact(x)
+    axes = all_axes(axis, x.ndim)
+    return reshape(vector_norm(x, ord, axes), reduced_shape(x.shape, axes, bool(keepdims)))
+
+
+@implements("numpy.linalg.matrix_norm")
+def _matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    return _norm(x, ord, (-2, -1), keepdims)
+
+
+def _triangle_name(uplo: str) -> str:
+    if uplo.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    return uplo.upper()
+
+
+@implements("numpy.linalg.eigh")
+def _eigh(a: Any, UPLO: str = "L") -> Any:
+    return EighResult(*eigh_op(*in_linalg_dtype(as_square(a)), uplo=_triangle_name(UPLO)))
+
+
+@implements("numpy.linalg.eigvalsh")
+def _eigvalsh(a: Any, UPLO: str = "L") -> Array:
+    return eigvalsh_op(*in_linalg_dtype(as_square(a)), uplo=_triangle_name(UPLO))
+
+
+@functools.cache
+def _eig_can_be_real() -> bool:
+    return np.isrealobj(np.linalg.eigvals([[1.0]]))
+
+
+def _answers_in_reals(x: Array, values: Array) -> bool:
+    """Older releases of NumPy do, where the spectrum is real. Asking leaves a guard."""
+    return x.dtype.kind == "f" and _eig_can_be_real() and bool(np.all(np.imag(values) == 0))
+
+
+@implements("numpy.linalg.eig")
+def _eig(a: Any) -> Any:
+    (x,) = in_linalg_dtype(as_square(a))
+    values, vectors = eig_op(x)
+    return EigResult(real_op(values), real_op(vectors)) if _answers_in_reals(x, values) else EigResult(values, vectors)
+
+
+@implements("numpy.linalg.eigvals")
+def _eigvals(a: Any) -> Array:
+    (x,) = in_linalg_dtype(as_square(a))
+    values = eigvals_op(x)
+    return real_op(values) if _answers_in_reals(x, values) else values
+
+
+def _hermitian_svd(a: Any) -> Any:
+    values, vectors = _eigh(a)
+    order = np.argsort(np.abs(values))[..., ::-1]
+    values, u = np.take_along_axis(values, order, -1), np.take_along_axis(vectors, as_row(order), -1)
+    return SVDResult(u, np.abs(values), adjoint(np.where(as_row(np.signbit(values)), -u, u)))
+
+
+@implements("numpy.linalg.svd")
+def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    if hermitian:
+        return _hermitian_svd(a) if compute_uv else np.sort(np.abs(_eigvalsh(a)))[..., ::-1]
+    if not compute_uv:
+        return _svdvals(a)
+    return SVDResult(*svd_op(*in_linalg_dtype(as_matrices(a)), full=bool(full_matrices)))
+
+
+@implements("numpy.linalg.svdvals")
+def _svdvals(x: Any, /) -> Array:
+    return svdvals_op(*in_linalg_dtype(as_matrices(x)))
+
+
+@implements("numpy.linalg.qr")
+def _qr(a: Any, mode: str = "reduced") -> Any:
+    if mode in ("raw", "full", "f", "economic", "e"):
+        raise Unsupported(f"`numpy.linalg.qr` is not traced in mode {mode!r}.", "Use 'reduced', 'complete' or 'r'.")
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f"Unrecognized mode '{mode}'")
+    q, r = qr_op(*in_linalg_dtype(as_matrices(a)), mode="reduced" if mode == "r" else mode)
+    return r if mode == "r" else QRResult(q, r)
+
+
+_NOT_GIVEN: Any = object()
+
+
+def rounding_level(x: Array) -> float:
+    """The relative size under which a singular value of `x` is noise."""
+    return float(max(x.shape[-2:]) * np.finfo(x.dtype).eps)
+
+
+def pseudo_inverse(x: Array, cutoff: Any) -> Array:
+    """Singular values up to `cutoff` times the largest count as zero."""
+    cutoff = cast(asarray(cutoff), float)
+    x = broadcast(x, (*broadcast_shapes(x.shape[:-2], cutoff.shape), *x.shape[-2:]))
+    return pinv_op(x, cutoff, truncates=_truncates(x, known(cutoff)))
+
+
+def _truncates(x: Array, cutoff: Any) -> bool:
+    return cutoff is None or bool(np.any(cutoff > 1e-15) and np.any(cutoff > rounding_level(x)))
+
+
+@implements("numpy.linalg.pinv")
+def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Array:
+    (x,) = in_linalg_dtype(as_square(a) if hermitian else as_matrices(a))
+    if rcond is None:
+        rcond = 1e-15 if rtol is _NOT_GIVEN else rounding_level(x) if rtol is None else rtol
+    elif rtol is not _NOT_GIVEN:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    return pseudo_inverse(hermitian_from(x) if hermitian else x, rcond)
+
+
+@implements("numpy.linalg.lstsq")
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
+    a, b = in_linalg_dtype(asarray(a), asarray(b))
+    columns = as_column(b) if b.ndim == 1 else b
+    for given in (a, columns):
+        if given.ndim != 2:
+            raise np.linalg.LinAlgError(f"{given.ndim}-dimensional array given. Array must be two-dimensional")
+    m, n = a.shape
+    if not unify(m, columns.shape[0]):
+        raise np.linalg.LinAlgError("Incompatible dimensions")
+    cutoff = float(np.finfo(float).eps * max(m, n) if rcond is None else rcond)
+    if not 0 < cutoff < 1:
+        cutoff = float(np.finfo(float).epsneg)  # as LAPACK does
+    x, rank, s = lstsq_op(a, columns, cutoff=cutoff, truncates=_truncates(a, cutoff))
+    # The rank decides the shape of the residuals, so this is a guard. Under vmap, `a` may still be one matrix.
+    if m > n and (_matrix_rank(a, rtol=cutoff) if peek(rank) is None else rank) == n:
+        error = columns - a @ x
+        residuals = np.sum(np.real(error * np.conjugate(error)), 0)
+    else:
+        residuals = np.zeros(0, s.dtype)
+    return reshape(x, (n, *b.shape[1:])), residuals, rank, s
+
+
+@implements("numpy.linalg.matrix_rank")
+def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
+    if rtol is not None and tol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    x = asarray(A)
+    if x.ndim < 2:
+        return np.count_nonzero(np.any(x != 0))
+    (x,) = in_linalg_dtype(x)
+    s = np.abs(np.linalg.eigvalsh(x)) if hermitian else np.linalg.svdvals(x)
+    if tol is None:
+        tol = np.max(s, -1, initial=0) * (rounding_level(x) if rtol is None else asarray(rtol))
+    return np.count_nonzero(s > as_column(asarray(tol)), -1)
+
+
+@implements("numpy.linalg.cond")
+def _cond(x: Any, p: Any = None) -> Array:
+    (x,) = in_linalg_dtype(as_matrices(x))
+    if 0 in x.shape[-2:]:
+        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
+    with np.errstate(all="ignore"):
+        if p in (None, 2, -2):
+            s = np.linalg.svdvals(x)
+            ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        else:
+            singular = slogdet_op(as_square(x))[0] == 0
+            inverse = inv_op(select(per_matrix(singular), on_diagonal(x.shape[-1]), x))
+            ratio = matrix_norm(x, p) * matrix_norm(inverse, p) / cast(~singular, np.finfo(x.dtype).dtype)
+        return select(np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1)), np.inf, ratio)[()]

@@ -10,12 +10,11 @@ import numpy as np
 
 from tracer.interop.overrides import implements, store
 from tracer.ops.numpy.ufuncs import implements_ufunc
-from tracer.ops.primitives.axes import all_axes
 from tracer.ops.primitives.casts import asarray, cast, promoted, strong
 from tracer.ops.primitives.indexing import getitem_op
 from tracer.ops.primitives.matmul import matmul_op
 from tracer.ops.primitives.matrices import as_column, as_row, conjugate
-from tracer.ops.primitives.shapes import move_axis, reshape, swap_last, transpose
+from tracer.ops.primitives.shapes import all_axes, move_axis, reshape, swap_last, transpose
 from tracer.spec import Array
 from tracer.values.sizes import unify
 

@@ -9,12 +9,11 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.ops.numpy.statistics import aligned_weights
-from tracer.ops.primitives.axes import all_axes, reduced_shape
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
 from tracer.ops.primitives.elementwise import keep_op, select
 from tracer.ops.primitives.families import probe
 from tracer.ops.primitives.scans import merged_last
-from tracer.ops.primitives.shapes import broadcast, filled, move_axis, reshape
+from tracer.ops.primitives.shapes import all_axes, broadcast, filled, move_axis, reduced_shape, reshape
 from tracer.ops.primitives.sorting import picked, stable_order
 from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, is_weak, shaped

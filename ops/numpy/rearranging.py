@@ -11,9 +11,18 @@ import numpy as np
 from tracer.handles.layouts import consulted, order_of, with_layout
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import Unsupported, implements
-from tracer.ops.primitives.axes import all_axes, as_shape, one_axis
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op
-from tracer.ops.primitives.shapes import broadcast, concatenate_op, moved_axes, reshape, stack_op, zeros_for
+from tracer.ops.primitives.shapes import (
+    all_axes,
+    as_shape,
+    broadcast,
+    concatenate_op,
+    moved_axes,
+    one_axis,
+    reshape,
+    stack_op,
+    zeros_for,
+)
 from tracer.ops.tensor.views import broadcast_view, in_order, linked, reshaped_view, transposed_view
 from tracer.spec import Array, Shape, shape_of
 from tracer.tensor import Tensor, is_scalar, peek

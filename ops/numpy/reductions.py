@@ -10,12 +10,11 @@ import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
 from tracer.op import Op
-from tracer.ops.primitives.axes import all_axes, one_axis, reduced_shape
 from tracer.ops.primitives.casts import asarray, cast, operand
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.reductions import all_op, any_op, argmax_op, argmin_op, max_op, min_op, prod_op, sum_op
 from tracer.ops.primitives.scans import cumprod_op, cumsum_op, preceded
-from tracer.ops.primitives.shapes import broadcast, reshape
+from tracer.ops.primitives.shapes import all_axes, broadcast, one_axis, reduced_shape, reshape
 from tracer.spec import Array
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements
-from tracer.ops.primitives.axes import all_axes, one_axis
 from tracer.ops.primitives.casts import asarray, cast
-from tracer.ops.primitives.shapes import filled, move_axis, reshape
+from tracer.ops.primitives.shapes import all_axes, filled, move_axis, one_axis, reshape
 from tracer.ops.primitives.sorting import insertion_points, picked, ranks, stable_order, unsorted_order_op
 from tracer.ops.tensor.subscripts import getitem
 from tracer.spec import Array

@@ -14,11 +14,10 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.op import Op
-from tracer.ops.primitives.axes import one_axis
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.indexing import getitem_op
-from tracer.ops.primitives.shapes import broadcast, move_axis, reshape
+from tracer.ops.primitives.shapes import broadcast, move_axis, one_axis, reshape
 from tracer.ops.primitives.sorting import (
     argpartition_op,
     argsort_op,

@@ -9,11 +9,10 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.ops.numpy.reductions import count_reduced, reduce
-from tracer.ops.primitives.axes import all_axes
 from tracer.ops.primitives.casts import asarray, cast, imag_op, operand, real_op, stop_gradient_op
 from tracer.ops.primitives.elementwise import deviation_op, keep_op
 from tracer.ops.primitives.reductions import sum_op
-from tracer.ops.primitives.shapes import broadcast, reshape, transpose
+from tracer.ops.primitives.shapes import all_axes, broadcast, reshape, transpose
 from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, result_type
 

@@ -9,11 +9,10 @@ import numpy as np
 from tracer.interop.overrides import implements, write
 from tracer.ops.numpy.creation import along
 from tracer.ops.numpy.joining import flat_or_along, on_axis
-from tracer.ops.primitives.axes import one_axis
 from tracer.ops.primitives.casts import asarray, cast, operand, promoted
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.indexing import iota
-from tracer.ops.primitives.shapes import broadcast, reshape
+from tracer.ops.primitives.shapes import broadcast, one_axis, reshape
 from tracer.ops.primitives.validity import as_indices, check_cast, insist
 from tracer.ops.tensor.subscripts import flatnonzero, getitem, nonzero, set_at
 from tracer.spec import Array, broadcast_shapes, is_weak, result_type

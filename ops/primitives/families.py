@@ -14,8 +14,7 @@ from tracer.context import dispatch
 from tracer.interop.lazy import jnp
 from tracer.op import Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.axes import reduced_shape
-from tracer.ops.primitives.shapes import Batched, batch_leading, broadcast, with_rank
+from tracer.ops.primitives.shapes import Batched, batch_leading, broadcast, reduced_shape, with_rank
 from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Shaped, Spec, broadcast_shapes, shape_of, shaped
 from tracer.values.sizes import unify
 

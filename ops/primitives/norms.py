@@ -11,13 +11,12 @@ import numpy as np
 from tracer.interop.lazy import jnp
 from tracer.op import Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.axes import reduced_shape
 from tracer.ops.primitives.casts import imag_op, real_op
 from tracer.ops.primitives.elementwise import UFUNCS, add, square_root_op
 from tracer.ops.primitives.families import elementwise
 from tracer.ops.primitives.matmul import matmul_op
 from tracer.ops.primitives.reductions import sum_op
-from tracer.ops.primitives.shapes import Batched, broadcast
+from tracer.ops.primitives.shapes import Batched, broadcast, reduced_shape
 from tracer.spec import Array, Shaped, Spec
 
 root_op = elementwise("root", lambda x, degree: x ** (1 / degree), xla=lambda x, degree: x ** (1 / degree))

@@ -7,9 +7,8 @@ import numpy as np
 from tracer.interop.lazy import jnp
 from tracer.op import Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.axes import reduced_shape
 from tracer.ops.primitives.families import reduction
-from tracer.ops.primitives.shapes import batch_leading, reshape
+from tracer.ops.primitives.shapes import batch_leading, reduced_shape, reshape
 from tracer.spec import Array, Shape, Shaped, Spec, shape_of
 
 sum_op = reduction("sum", np.add, "sum")

@@ -1,21 +1,49 @@
-"""The ops that rearrange elements: reshape, transpose, broadcast, join."""
+"""The ops that rearrange elements (reshape, transpose, broadcast, join), and the arithmetic of axes and shapes."""
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracer.interop.lazy import jnp
 from tracer.op import Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.axes import all_axes
 from tracer.spec import Array, Shape, Shaped, Spec, broadcast_shapes, shape_of
 from tracer.tensor import is_traced
 from tracer.tracing import lift
-from tracer.values.sizes import is_symbolic, unify
+from tracer.values.sizes import Size, is_symbolic, unify
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    """An axis as a non-negative int. Raises NumPy's `AxisError`."""
+    return normalize_axis_index(operator.index(axis), ndim)
+
+
+def all_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """An `axis` argument (`None`, an int or several) as a tuple of non-negative ints."""
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
+    return normalize_axis_tuple(axis, ndim)
+
+
+def as_shape(shape: Any) -> Shape:
+    """A `shape` argument as a tuple of ints and symbolic sizes."""
+    lengths = shape if isinstance(shape, tuple | list) or getattr(shape, "shape", None) else (shape,)
+    return tuple([n if type(n) is int or type(n) is Size else operator.index(n) for n in lengths])
+
+
+def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:
+    if keepdims:
+        return tuple([1 if i in axis else n for i, n in enumerate(shape)])
+    return tuple([n for i, n in enumerate(shape) if i not in axis])
+
 
 Batched = Sequence[bool]
 

@@ -12,8 +12,7 @@ from tracer.op import Checked, Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.casts import promoted
 from tracer.ops.primitives.families import stacked
-from tracer.ops.primitives.index_shapes import ARRAY
-from tracer.ops.primitives.indexing import getitem_op, iota, setitem_op
+from tracer.ops.primitives.indexing import ARRAY, getitem_op, iota, setitem_op
 from tracer.ops.primitives.shapes import batch_leading, reshape, zeros_for
 from tracer.spec import Array, Shaped, Spec
 

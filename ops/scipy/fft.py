@@ -9,8 +9,8 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.ops.numpy.fft import ONE_AXIS, SEVERAL_AXES
-from tracer.ops.primitives.axes import all_axes, as_shape
 from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.shapes import all_axes, as_shape
 from tracer.spec import Array
 
 

@@ -9,11 +9,10 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.ops.numpy.differences import laid_along, neighbour_steps
-from tracer.ops.primitives.axes import one_axis
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
 from tracer.ops.primitives.elementwise import divide_or_zero
 from tracer.ops.primitives.scans import preceded, span
-from tracer.ops.primitives.shapes import move_axis
+from tracer.ops.primitives.shapes import move_axis, one_axis
 from tracer.spec import Array, shape_of, shaped
 
 

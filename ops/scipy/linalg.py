@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
-from tracer.ops.numpy.decompositions import pseudo_inverse, rounding_level
-from tracer.ops.numpy.linalg import solve_for
+from tracer.ops.numpy.linalg import pseudo_inverse, rounding_level, solve_for
 from tracer.ops.primitives.casts import asarray, cast, item_op, promoted, real_op, stop_gradient_op
 from tracer.ops.primitives.decompositions import (
     driven_eigh_op,

@@ -9,8 +9,8 @@ import numpy as np
 from tracer.interop.lazy import LazyModule
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.numpy.mathematical import checked_mode, cropped, mirrored
-from tracer.ops.primitives.axes import all_axes
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, promoted
+from tracer.ops.primitives.shapes import all_axes
 from tracer.ops.primitives.signals import convolve_op, scipy_signal
 from tracer.spec import Array
 

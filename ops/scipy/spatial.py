@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
-from tracer.ops.numpy.norms import vector_norm
+from tracer.ops.numpy.linalg import vector_norm
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.elementwise import select, square_root_op
 from tracer.ops.primitives.shapes import filled

@@ -14,8 +14,7 @@ from tracer.handles.views import assign
 from tracer.interop.overrides import any_traced
 from tracer.ops.primitives.casts import asarray, cast, known, operand, strong
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.index_shapes import ARRAY, Index
-from tracer.ops.primitives.indexing import add_at_op, flatnonzero_op, getitem_op, setitem_op
+from tracer.ops.primitives.indexing import ARRAY, Index, add_at_op, flatnonzero_op, getitem_op, setitem_op
 from tracer.ops.primitives.shapes import reshape
 from tracer.ops.tensor.views import linked
 from tracer.spec import Array, Shape, shape_of

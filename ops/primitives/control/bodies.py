@@ -15,8 +15,7 @@ from tracer.errors import TracerTypeError
 from tracer.graph import Graph, Value
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import number, strong
-from tracer.ops.primitives.index_shapes import ARRAY
-from tracer.ops.primitives.indexing import getitem_op, iota
+from tracer.ops.primitives.indexing import ARRAY, getitem_op, iota
 from tracer.ops.primitives.shapes import Batched, broadcast
 from tracer.ops.primitives.subgraphs import conformed, run
 from tracer.spec import Array, Shaped, result_type, shape_of, shaped

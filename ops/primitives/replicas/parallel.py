@@ -17,8 +17,7 @@ from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.collectives import Replica, enclosing
 from tracer.ops.primitives.replicas.divergence import diverging
-from tracer.ops.primitives.replicas.launching import Flags, device_program, lower, on_host, on_numpy
-from tracer.ops.primitives.replicas.layout import Names
+from tracer.ops.primitives.replicas.launching import Flags, Names, device_program, lower, on_host, on_numpy
 from tracer.ops.primitives.shapes import Batched, move_axis
 from tracer.ops.primitives.subgraphs import any_may_raise, derive, run
 from tracer.spec import Array, Shaped, Spec, shaped
