@@ -9,15 +9,8 @@ import numpy as np
 
 from tracer.grads.families import Gradient
 from tracer.grads.registry import define
+from tracer.ops.primitives import matrices
 from tracer.ops.primitives.linalg import cofactors_op, cofactors_slope_op, det_op, inv_op, solve_op
-from tracer.ops.primitives.matrices import (
-    adjoint,
-    conjugate,
-    folded_onto_triangle,
-    half_triangle,
-    hermitian_from,
-    per_matrix,
-)
 from tracer.ops.primitives.reductions import reduce_to
 from tracer.ops.primitives.shapes import swap_last
 from tracer.spec import Array
@@ -49,7 +42,7 @@ def _slogdet(g: Any, out: Any, a: Array) -> Array:
     if g_sign is not None and a.dtype.kind == "c":
         turn = 1j * np.imag(g_sign * out[0])
         weight = turn if weight is None else weight + turn
-    return None if weight is None else per_matrix(weight) * swap_last(inv_op(a))
+    return None if weight is None else matrices.per_matrix(weight) * swap_last(inv_op(a))
 
 
 def _slogdet_tangent(tangents: Tangents, out: Any, a: Array) -> tuple[Array, Array]:
@@ -61,20 +54,22 @@ def _det_third_derivative(g: Array, _out: Array, a: Array, direction: Array) -> 
     """Unlike the first two, this one needs an invertible matrix."""
     b = swap_last(inv_op(a))
     p, q = b @ swap_last(direction), b @ swap_last(g)
-    p_trace, q_trace = per_matrix(_paired(b, direction)), per_matrix(_paired(b, g))
-    scale = p_trace * q_trace - per_matrix(_paired(p, swap_last(q)))
+    p_trace, q_trace = matrices.per_matrix(_paired(b, direction)), matrices.per_matrix(_paired(b, g))
+    scale = p_trace * q_trace - matrices.per_matrix(_paired(p, swap_last(q)))
     result = scale * b + (p @ q + q @ p - q_trace * p - p_trace * q) @ b
-    return reduce_to(per_matrix(det_op(a)) * result, a.shape)
+    return reduce_to(matrices.per_matrix(det_op(a)) * result, a.shape)
 
 
 def _cholesky(g: Array, factor: Array, _a: Array) -> Array:
     inverse = inv_op(factor)
-    return folded_onto_triangle(swap_last(inverse) @ half_triangle(swap_last(factor) @ g) @ conjugate(inverse))
+    return matrices.folded_onto_triangle(
+        swap_last(inverse) @ matrices.half_triangle(swap_last(factor) @ g) @ matrices.conjugate(inverse)
+    )
 
 
 def _cholesky_tangent(tangents: Tangents, factor: Array, _a: Array) -> Array:
     inverse = inv_op(factor)
-    return factor @ half_triangle(inverse @ hermitian_from(tangents[0]) @ adjoint(inverse))
+    return factor @ matrices.half_triangle(inverse @ matrices.hermitian_from(tangents[0]) @ matrices.adjoint(inverse))
 
 
 define("solve", Gradient(joint=_solve, jvp=_solve_tangent))
@@ -85,7 +80,10 @@ define(
 define("slogdet", Gradient(_slogdet, jvp=_slogdet_tangent))
 define(
     "det",
-    Gradient(lambda g, _out, a: per_matrix(g) * cofactors_op(a), jvp=lambda t, _out, a: _paired(cofactors_op(a), t[0])),
+    Gradient(
+        lambda g, _out, a: matrices.per_matrix(g) * cofactors_op(a),
+        jvp=lambda t, _out, a: _paired(cofactors_op(a), t[0]),
+    ),
 )
 define(
     "cofactors",

@@ -12,29 +12,10 @@ from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult,
 
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import Unsupported, implements
+from tracer.ops.primitives import decompositions, matrices
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, known, operand, real_op
-from tracer.ops.primitives.decompositions import (
-    eig_op,
-    eigh_op,
-    eigvals_op,
-    eigvalsh_op,
-    lstsq_op,
-    pinv_op,
-    qr_op,
-    svd_op,
-    svdvals_op,
-)
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.linalg import cholesky_op, det_op, inv_op, slogdet_op, solve_op
-from tracer.ops.primitives.matrices import (
-    adjoint,
-    as_column,
-    as_row,
-    hermitian_from,
-    nominal_length,
-    on_diagonal,
-    per_matrix,
-)
 from tracer.ops.primitives.norms import euclidean_norm_op, root_op, spelled_norm
 from tracer.ops.primitives.shapes import all_axes, broadcast, move_axis, one_axis, reduced_shape, reshape, swap_last
 from tracer.spec import Array, broadcast_shapes
@@ -68,7 +49,7 @@ def solve_for(solver: Any, a: Array, b: Array, **attrs: Any) -> Array:
     """Apply an op that takes a matrix right-hand side to a vector too."""
     if b.ndim != 1:
         return solver(a, b, **attrs)
-    x = solver(a, as_column(b), **attrs)
+    x = solver(a, matrices.as_column(b), **attrs)
     return reshape(x, x.shape[:-1])
 
 
@@ -106,7 +87,7 @@ def _matrix_power(a: Any, n: Any) -> Array:
     except TypeError as error:
         raise TypeError("exponent must be an integer") from error
     if n == 0:
-        return adopt(np.copy(broadcast(cast(on_diagonal(x.shape[-1]), x.dtype), x.shape), order="C"))
+        return adopt(np.copy(broadcast(cast(matrices.on_diagonal(x.shape[-1]), x.dtype), x.shape), order="C"))
     result = x = _inv(x) if n < 0 else x
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ x if bit == "1" else result @ result
@@ -151,7 +132,7 @@ def _cheapest_chain(factors: list[Array]) -> Array:
     """The product, bracketed for the fewest multiplications."""
     first, last = factors[0], factors[-1]
     edges = [1 if first.ndim == 1 else first.shape[0], *(x.shape[0] for x in factors[1:]), math.prod(last.shape[1:])]
-    lengths = list(map(nominal_length, edges))
+    lengths = list(map(matrices.nominal_length, edges))
     best = {(i, i + 1): (0, i) for i in range(len(factors))}
     for width in range(2, len(factors) + 1):
         for i in range(len(factors) - width + 1):
@@ -249,12 +230,12 @@ def _triangle_name(uplo: str) -> str:
 
 @implements("numpy.linalg.eigh")
 def _eigh(a: Any, UPLO: str = "L") -> Any:
-    return EighResult(*eigh_op(*in_linalg_dtype(as_square(a)), uplo=_triangle_name(UPLO)))
+    return EighResult(*decompositions.eigh_op(*in_linalg_dtype(as_square(a)), uplo=_triangle_name(UPLO)))
 
 
 @implements("numpy.linalg.eigvalsh")
 def _eigvalsh(a: Any, UPLO: str = "L") -> Array:
-    return eigvalsh_op(*in_linalg_dtype(as_square(a)), uplo=_triangle_name(UPLO))
+    return decompositions.eigvalsh_op(*in_linalg_dtype(as_square(a)), uplo=_triangle_name(UPLO))
 
 
 @functools.cache
@@ -270,22 +251,22 @@ def _answers_in_reals(x: Array, values: Array) -> bool:
 @implements("numpy.linalg.eig")
 def _eig(a: Any) -> Any:
     (x,) = in_linalg_dtype(as_square(a))
-    values, vectors = eig_op(x)
+    values, vectors = decompositions.eig_op(x)
     return EigResult(real_op(values), real_op(vectors)) if _answers_in_reals(x, values) else EigResult(values, vectors)
 
 
 @implements("numpy.linalg.eigvals")
 def _eigvals(a: Any) -> Array:
     (x,) = in_linalg_dtype(as_square(a))
-    values = eigvals_op(x)
+    values = decompositions.eigvals_op(x)
     return real_op(values) if _answers_in_reals(x, values) else values
 
 
 def _hermitian_svd(a: Any) -> Any:
     values, vectors = _eigh(a)
     order = np.argsort(np.abs(values))[..., ::-1]
-    values, u = np.take_along_axis(values, order, -1), np.take_along_axis(vectors, as_row(order), -1)
-    return SVDResult(u, np.abs(values), adjoint(np.where(as_row(np.signbit(values)), -u, u)))
+    values, u = np.take_along_axis(values, order, -1), np.take_along_axis(vectors, matrices.as_row(order), -1)
+    return SVDResult(u, np.abs(values), matrices.adjoint(np.where(matrices.as_row(np.signbit(values)), -u, u)))
 
 
 @implements("numpy.linalg.svd")
@@ -294,12 +275,12 @@ def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian:
         return _hermitian_svd(a) if compute_uv else np.sort(np.abs(_eigvalsh(a)))[..., ::-1]
     if not compute_uv:
         return _svdvals(a)
-    return SVDResult(*svd_op(*in_linalg_dtype(as_matrices(a)), full=bool(full_matrices)))
+    return SVDResult(*decompositions.svd_op(*in_linalg_dtype(as_matrices(a)), full=bool(full_matrices)))
 
 
 @implements("numpy.linalg.svdvals")
 def _svdvals(x: Any, /) -> Array:
-    return svdvals_op(*in_linalg_dtype(as_matrices(x)))
+    return decompositions.svdvals_op(*in_linalg_dtype(as_matrices(x)))
 
 
 @implements("numpy.linalg.qr")
@@ -308,7 +289,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
         raise Unsupported(f"`numpy.linalg.qr` is not traced in mode {mode!r}.", "Use 'reduced', 'complete' or 'r'.")
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"Unrecognized mode '{mode}'")
-    q, r = qr_op(*in_linalg_dtype(as_matrices(a)), mode="reduced" if mode == "r" else mode)
+    q, r = decompositions.qr_op(*in_linalg_dtype(as_matrices(a)), mode="reduced" if mode == "r" else mode)
     return r if mode == "r" else QRResult(q, r)
 
 
@@ -324,7 +305,7 @@ def pseudo_inverse(x: Array, cutoff: Any) -> Array:
     """Singular values up to `cutoff` times the largest count as zero."""
     cutoff = cast(asarray(cutoff), float)
     x = broadcast(x, (*broadcast_shapes(x.shape[:-2], cutoff.shape), *x.shape[-2:]))
-    return pinv_op(x, cutoff, truncates=_truncates(x, known(cutoff)))
+    return decompositions.pinv_op(x, cutoff, truncates=_truncates(x, known(cutoff)))
 
 
 def _truncates(x: Array, cutoff: Any) -> bool:
@@ -338,13 +319,13 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NO
         rcond = 1e-15 if rtol is _NOT_GIVEN else rounding_level(x) if rtol is None else rtol
     elif rtol is not _NOT_GIVEN:
         raise ValueError("`rtol` and `rcond` can't be both set.")
-    return pseudo_inverse(hermitian_from(x) if hermitian else x, rcond)
+    return pseudo_inverse(matrices.hermitian_from(x) if hermitian else x, rcond)
 
 
 @implements("numpy.linalg.lstsq")
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
     a, b = in_linalg_dtype(asarray(a), asarray(b))
-    columns = as_column(b) if b.ndim == 1 else b
+    columns = matrices.as_column(b) if b.ndim == 1 else b
     for given in (a, columns):
         if given.ndim != 2:
             raise np.linalg.LinAlgError(f"{given.ndim}-dimensional array given. Array must be two-dimensional")
@@ -354,7 +335,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Arra
     cutoff = float(np.finfo(float).eps * max(m, n) if rcond is None else rcond)
     if not 0 < cutoff < 1:
         cutoff = float(np.finfo(float).epsneg)  # as LAPACK does
-    x, rank, s = lstsq_op(a, columns, cutoff=cutoff, truncates=_truncates(a, cutoff))
+    x, rank, s = decompositions.lstsq_op(a, columns, cutoff=cutoff, truncates=_truncates(a, cutoff))
     # The rank decides the shape of the residuals, so this is a guard. Under vmap, `a` may still be one matrix.
     if m > n and (_matrix_rank(a, rtol=cutoff) if peek(rank) is None else rank) == n:
         error = columns - a @ x
@@ -375,7 +356,7 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any 
     s = np.abs(np.linalg.eigvalsh(x)) if hermitian else np.linalg.svdvals(x)
     if tol is None:
         tol = np.max(s, -1, initial=0) * (rounding_level(x) if rtol is None else asarray(rtol))
-    return np.count_nonzero(s > as_column(asarray(tol)), -1)
+    return np.count_nonzero(s > matrices.as_column(asarray(tol)), -1)
 
 
 @implements("numpy.linalg.cond")
@@ -389,6 +370,6 @@ def _cond(x: Any, p: Any = None) -> Array:
             ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
         else:
             singular = slogdet_op(as_square(x))[0] == 0
-            inverse = inv_op(select(per_matrix(singular), on_diagonal(x.shape[-1]), x))
+            inverse = inv_op(select(matrices.per_matrix(singular), matrices.on_diagonal(x.shape[-1]), x))
             ratio = matrix_norm(x, p) * matrix_norm(inverse, p) / cast(~singular, np.finfo(x.dtype).dtype)
         return select(np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1)), np.inf, ratio)[()]

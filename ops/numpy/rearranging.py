@@ -11,18 +11,8 @@ import numpy as np
 from tracer.handles.layouts import consulted, order_of, with_layout
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import Unsupported, implements
+from tracer.ops.primitives import shapes
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op
-from tracer.ops.primitives.shapes import (
-    all_axes,
-    as_shape,
-    broadcast,
-    concatenate_op,
-    moved_axes,
-    one_axis,
-    reshape,
-    stack_op,
-    zeros_for,
-)
 from tracer.ops.tensor.views import broadcast_view, in_order, linked, reshaped_view, transposed_view
 from tracer.spec import Array, Shape, shape_of
 from tracer.tensor import Tensor, is_scalar, peek
@@ -59,7 +49,7 @@ def _axes_in(order: Any, x: Array) -> Sequence[int]:
 @implements("numpy.reshape", view=True)
 def _reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
     x = asarray(a)
-    shape = _resolved(as_shape(shape), x.size)
+    shape = _resolved(shapes.as_shape(shape), x.size)
     if order in ("K", "k"):
         raise ValueError("order 'K' is not permitted for reshaping")
     if order in ("F", "f") or _axes_in(order, x) != range(x.ndim):
@@ -81,13 +71,13 @@ def _ravel(a: Any, order: Any = "C") -> Array:
 @implements("numpy.transpose", view=True)
 def _transpose(a: Any, axes: Any = None) -> Array:
     x = asarray(a)
-    return transposed_view(x, range(x.ndim)[::-1] if axes is None else all_axes(axes, x.ndim))
+    return transposed_view(x, range(x.ndim)[::-1] if axes is None else shapes.all_axes(axes, x.ndim))
 
 
 @implements("numpy.swapaxes", view=True)
 def _swapaxes(a: Any, axis1: int, axis2: int) -> Array:
     x = asarray(a)
-    order, i, j = list(range(x.ndim)), one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
+    order, i, j = list(range(x.ndim)), shapes.one_axis(axis1, x.ndim), shapes.one_axis(axis2, x.ndim)
     order[i], order[j] = j, i
     return transposed_view(x, order)
 
@@ -102,21 +92,21 @@ def _matrix_transpose(x: Any, /) -> Array:
 @implements("numpy.moveaxis", view=True)
 def _moveaxis(a: Any, source: Any, destination: Any) -> Array:
     x = asarray(a)
-    return transposed_view(x, moved_axes(x.ndim, source, destination))
+    return transposed_view(x, shapes.moved_axes(x.ndim, source, destination))
 
 
 @implements("numpy.expand_dims", view=True)
 def _expand_dims(a: Any, axis: Any) -> Array:
     x = asarray(a)
     ndim = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
-    added, lengths = all_axes(axis, ndim), iter(x.shape)
+    added, lengths = shapes.all_axes(axis, ndim), iter(x.shape)
     return reshaped_view(x, tuple(1 if i in added else next(lengths) for i in range(ndim)))
 
 
 @implements("numpy.squeeze", view=True)
 def _squeeze(a: Any, axis: Any = None) -> Array:
     x = asarray(a)
-    removed = [i for i, n in enumerate(x.shape) if int(n) == 1] if axis is None else all_axes(axis, x.ndim)
+    removed = [i for i, n in enumerate(x.shape) if int(n) == 1] if axis is None else shapes.all_axes(axis, x.ndim)
     if any(x.shape[i] != 1 for i in removed):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
     return reshaped_view(x, tuple(n for i, n in enumerate(x.shape) if i not in removed))
@@ -124,8 +114,8 @@ def _squeeze(a: Any, axis: Any = None) -> Array:
 
 @implements("numpy.broadcast_to", view=True)
 def _broadcast_to(array: Any, shape: Any) -> Array:
-    x, shape = asarray(array), as_shape(shape)
-    return broadcast_view(x, shape) if known(x) is None else broadcast(x, shape)
+    x, shape = asarray(array), shapes.as_shape(shape)
+    return broadcast_view(x, shape) if known(x) is None else shapes.broadcast(x, shape)
 
 
 def _joined(arrays: Any, dtype: Any, casting: Any) -> list[Array]:
@@ -146,16 +136,16 @@ def _joined(arrays: Any, dtype: Any, casting: Any) -> list[Array]:
 def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = _joined(arrays, dtype, casting)
     if axis is None:
-        return concatenate_op(*(reshape(part, (part.size,)) for part in parts), axis=0)
+        return shapes.concatenate_op(*(shapes.reshape(part, (part.size,)) for part in parts), axis=0)
     if not parts[0].ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
-    return concatenate_op(*parts, axis=one_axis(axis, parts[0].ndim))
+    return shapes.concatenate_op(*parts, axis=shapes.one_axis(axis, parts[0].ndim))
 
 
 @implements("numpy.stack")
 def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = _joined(arrays, dtype, casting)
-    return stack_op(*parts, axis=one_axis(axis, parts[0].ndim + 1))
+    return shapes.stack_op(*parts, axis=shapes.one_axis(axis, parts[0].ndim + 1))
 
 
 @implements("numpy.copy")
@@ -224,7 +214,9 @@ def _real(val: Any) -> Array:
 def _imag(val: Any) -> Array:
     x = operand(val)
     return (
-        linked(imag_op(x), x, _Part(imaginary=True)) if x.dtype.kind == "c" else with_layout(zeros_for(x), order_of(x))
+        linked(imag_op(x), x, _Part(imaginary=True))
+        if x.dtype.kind == "c"
+        else with_layout(shapes.zeros_for(x), order_of(x))
     )
 
 
@@ -241,4 +233,4 @@ def _ndim(a: Any) -> int:
 @implements("numpy.size")
 def _size(a: Any, axis: Any = None) -> Any:
     shape = _shape(a)
-    return math.prod(shape[i] for i in all_axes(axis, len(shape)))
+    return math.prod(shape[i] for i in shapes.all_axes(axis, len(shape)))

@@ -14,19 +14,11 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.op import Op
+from tracer.ops.primitives import sorting
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.indexing import getitem_op
 from tracer.ops.primitives.shapes import broadcast, move_axis, one_axis, reshape
-from tracer.ops.primitives.sorting import (
-    argpartition_op,
-    argsort_op,
-    insertion_points,
-    lexsort_op,
-    partition_op,
-    picked,
-    sort_op,
-)
 from tracer.ops.primitives.validity import insist
 from tracer.spec import Array
 
@@ -52,13 +44,13 @@ def _algorithm(kind: Any, stable: Any, descending: Any) -> dict[str, Any]:
 @implements("numpy.sort")
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = ...) -> Array:
     x, axis = _with_axis(a, axis)
-    return sort_op(x, axis=axis, **_algorithm(kind, stable, descending))
+    return sorting.sort_op(x, axis=axis, **_algorithm(kind, stable, descending))
 
 
 @implements("numpy.argsort")
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = ...) -> Array:
     x, axis = _with_axis(a, axis if asarray(a).ndim else None)
-    return argsort_op(x, axis=axis, **_algorithm(kind, stable, descending))
+    return sorting.argsort_op(x, axis=axis, **_algorithm(kind, stable, descending))
 
 
 @implements("numpy.sort_complex")
@@ -80,8 +72,8 @@ def _partitioning(op: Op) -> Callable[..., Array]:
     return form
 
 
-implements("numpy.partition")(_partitioning(partition_op))
-_argpartition = implements("numpy.argpartition")(_partitioning(argpartition_op))
+implements("numpy.partition")(_partitioning(sorting.partition_op))
+_argpartition = implements("numpy.argpartition")(_partitioning(sorting.argpartition_op))
 
 
 @implements("numpy.top_k")
@@ -96,8 +88,8 @@ def _top_k(a: Any, k: Any, /, *, axis: Any = -1, mode: str = "largest", sorted: 
     order = _argpartition(x, max(k - 1, 0), axis, descending=descending)
     places = getitem_op(order, index=(*(slice(None),) * axis, slice(k)))
     if sorted:
-        places = picked(places, _argsort(picked(x, places, axis), axis, descending=descending), axis)
-    return picked(x, places, axis), places
+        places = sorting.picked(places, _argsort(sorting.picked(x, places, axis), axis, descending=descending), axis)
+    return sorting.picked(x, places, axis), places
 
 
 @implements("numpy.lexsort")
@@ -111,7 +103,7 @@ def _lexsort(keys: Any, axis: int = -1) -> Array:
     if not shape and axis in (0, -1):
         return np.intp(0)
     axis = one_axis(axis, len(shape))
-    return move_axis(lexsort_op(*(move_axis(group, (0, axis + 1), (-2, -1)) for group in groups)), -1, axis)
+    return move_axis(sorting.lexsort_op(*(move_axis(group, (0, axis + 1), (-2, -1)) for group in groups)), -1, axis)
 
 
 @implements("numpy.searchsorted")
@@ -121,8 +113,8 @@ def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Arr
     if sorter is not None:
         if asarray(sorter).shape != table.shape:
             raise ValueError("sorter.size must equal a.size")
-        table = picked(table, asarray(sorter), 0)
-    return insertion_points(table, asarray(v), side)[()]
+        table = sorting.picked(table, asarray(sorter), 0)
+    return sorting.insertion_points(table, asarray(v), side)[()]
 
 
 @implements("numpy.digitize")
@@ -137,5 +129,5 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Array:
     falling = bins[0] > bins[-1]
     rising = select(falling, bins[::-1], bins)
     insist(~(rising[:-1] > rising[1:]), "bins must be monotonically increasing or decreasing")
-    places = insertion_points(rising, x, "left" if right else "right")
+    places = sorting.insertion_points(rising, x, "left" if right else "right")
     return select(falling, bins.size - places, places)[()]

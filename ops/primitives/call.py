@@ -7,7 +7,7 @@ from typing import Any
 
 from tracer.context import Attrs, floor
 from tracer.engines import Engine, engine_named, executable
-from tracer.engines.xla.lowering import Bodies
+from tracer.engines.xla.lowering import BodyLowering
 from tracer.errors import TracerError
 from tracer.graph import Graph
 from tracer.interop.lazy import lax
@@ -41,9 +41,9 @@ def _batch_call(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
 
 
 def _lower_call(*args: Array, graph: Graph, engine: str) -> Any:
-    bodies = Bodies()
+    lowering = BodyLowering()
     # Without the barrier XLA would merge a recomputation with the forward pass, and keep its values.
-    return bodies.checked(*bodies.lower(graph, lax.optimization_barrier(args)))
+    return lowering.checked(*lowering.lower(graph, lax.optimization_barrier(args)))
 
 
 call_op = primitive(

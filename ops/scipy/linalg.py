@@ -10,30 +10,11 @@ import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.numpy.linalg import pseudo_inverse, rounding_level, solve_for
+from tracer.ops.primitives import decompositions, matrices
 from tracer.ops.primitives.casts import asarray, cast, item_op, promoted, real_op, stop_gradient_op
-from tracer.ops.primitives.decompositions import (
-    driven_eigh_op,
-    eigh_op,
-    eigvals_op,
-    eigvalsh_op,
-    qr_op,
-    svd_op,
-    svdvals_op,
-)
 from tracer.ops.primitives.elementwise import keep_op, select
 from tracer.ops.primitives.indexing import iota
 from tracer.ops.primitives.linalg import cholesky_op, det_op, inv_op, solve_op
-from tracer.ops.primitives.matrices import (
-    adjoint,
-    as_column,
-    conjugate,
-    half_triangle,
-    hermitian_from,
-    on_diagonal,
-    rows_in_order,
-    safe_scale,
-    triangle,
-)
 from tracer.ops.primitives.scipy_linalg import (
     expm_op,
     lu_factor_op,
@@ -87,14 +68,14 @@ def _as_assumed(a: Array, structure: str | None, lower: bool) -> Array:
             return a
         case "diagonal" | "tridiagonal":
             steps = iota(a.shape[-1])
-            return keep_op(a, np.abs(as_column(steps) - steps) <= (structure == "tridiagonal"))
+            return keep_op(a, np.abs(matrices.as_column(steps) - steps) <= (structure == "tridiagonal"))
         case "lower triangular" | "upper triangular":
-            return triangle(a, structure == "lower triangular")
+            return matrices.triangle(a, structure == "lower triangular")
         case "sym" | "symmetric":
-            half = half_triangle(a, lower)
+            half = matrices.half_triangle(a, lower)
             return half + swap_last(half)
         case "her" | "hermitian":
-            return hermitian_from(a, lower)
+            return matrices.hermitian_from(a, lower)
     raise ValueError(f"{structure} is not a recognized matrix structure")
 
 
@@ -103,7 +84,7 @@ def _factor(a: Array, lower: bool) -> Array:
 
 
 def _solve_factored(factor: Array, b: Array, *, lower: bool) -> Array:
-    first, second = (factor, adjoint(factor)) if lower else (adjoint(factor), factor)
+    first, second = (factor, matrices.adjoint(factor)) if lower else (matrices.adjoint(factor), factor)
     return solve_triangular_op(second, solve_triangular_op(first, b, lower=True, unit=False), lower=False, unit=False)
 
 
@@ -136,11 +117,11 @@ def _inv(
 ) -> Array:
     (a,) = in_dtype_of("inv", checked_square(a, check_finite))
     if assume_a == "diagonal":  # SciPy leaves the other elements as they were
-        return select(on_diagonal(a.shape[-1]), inv_op(_as_assumed(a, assume_a, lower)), a)
+        return select(matrices.on_diagonal(a.shape[-1]), inv_op(_as_assumed(a, assume_a, lower)), a)
     if assume_a not in _DEFINITE:
         return inv_op(_as_assumed(a, assume_a, lower))
     inverse = inv_op(_factor(a, lower))
-    return adjoint(inverse) @ inverse if lower else inverse @ adjoint(inverse)
+    return matrices.adjoint(inverse) @ inverse if lower else inverse @ matrices.adjoint(inverse)
 
 
 @implements("scipy.linalg.det")
@@ -151,7 +132,7 @@ def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
 def _transposed_by(trans: Any, a: Array) -> tuple[Array, bool]:
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
-    return (a, False) if trans in (0, "N") else (swap_last(a) if trans in (1, "T") else adjoint(a), True)
+    return (a, False) if trans in (0, "N") else (swap_last(a) if trans in (1, "T") else matrices.adjoint(a), True)
 
 
 @implements("scipy.linalg.solve_triangular")
@@ -178,7 +159,7 @@ def _cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_fini
 @implements("scipy.linalg.cho_factor")
 def _cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Any]:
     factor = _cholesky(a, lower, overwrite_a, check_finite)
-    untouched = triangle(cast(np.atleast_2d(asarray(a)), factor.dtype), not lower, strict=True)
+    untouched = matrices.triangle(cast(np.atleast_2d(asarray(a)), factor.dtype), not lower, strict=True)
     return factor + untouched, np.full(factor.shape[:-2], lower) if factor.ndim > 2 else lower
 
 
@@ -200,9 +181,9 @@ def _lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> 
 
 
 def _solve_by_lu(lu: Array, b: Array, *, order: Array, flipped: bool) -> Array:
-    b = solve_triangular_op(lu, b if flipped else rows_in_order(b, order), lower=True, unit=not flipped)
+    b = solve_triangular_op(lu, b if flipped else matrices.rows_in_order(b, order), lower=True, unit=not flipped)
     b = solve_triangular_op(lu, b, lower=False, unit=flipped)
-    return rows_in_order(b, np.argsort(order)) if flipped else b
+    return matrices.rows_in_order(b, np.argsort(order)) if flipped else b
 
 
 @implements("scipy.linalg.lu_solve")
@@ -236,7 +217,7 @@ def _solve_sylvester(a: Any, b: Any, q: Any) -> Array:
 @implements("scipy.linalg.solve_continuous_lyapunov")
 def _solve_continuous_lyapunov(a: Any, q: Any) -> Array:
     a = checked_square(a, True)
-    return _solve_sylvester(a, adjoint(a), checked(q, True))
+    return _solve_sylvester(a, matrices.adjoint(a), checked(q, True))
 
 
 def _rectangular(a: Any, check_finite: bool) -> Array:
@@ -267,11 +248,11 @@ def _eigh(
     uplo = "L" if lower else "U"
     a, *metric = promoted([_rectangular(checked_square(x, False), check_finite) for x in (a, b) if x is not None])
     if metric:  # reduce to a standard problem, as LAPACK does
-        factor = cholesky_op(hermitian_from(metric[0], lower))
-        half = solve_triangular_op(factor, hermitian_from(a, lower), lower=True, unit=False)
-        a = solve_triangular_op(factor, adjoint(half), lower=True, unit=False)
+        factor = cholesky_op(matrices.hermitian_from(metric[0], lower))
+        half = solve_triangular_op(factor, matrices.hermitian_from(a, lower), lower=True, unit=False)
+        a = solve_triangular_op(factor, matrices.adjoint(half), lower=True, unit=False)
     if eigvals_only:
-        values = eigvalsh_op(a, uplo=uplo)
+        values = decompositions.eigvalsh_op(a, uplo=uplo)
         if subset_by_index is None:
             return values
         first, last = map(int, subset_by_index)
@@ -279,9 +260,9 @@ def _eigh(
             raise ValueError(f"the eigenvalue indices {first} to {last} are not valid for a matrix of shape {a.shape}")
         return values[..., first : last + 1]
     if not metric:
-        return driven_eigh_op(a, uplo=uplo, driver=driver)
-    values, vectors = eigh_op(a, uplo=uplo)
-    return values, solve_triangular_op(adjoint(factor), vectors, lower=False, unit=False)
+        return decompositions.driven_eigh_op(a, uplo=uplo, driver=driver)
+    values, vectors = decompositions.eigh_op(a, uplo=uplo)
+    return values, solve_triangular_op(matrices.adjoint(factor), vectors, lower=False, unit=False)
 
 
 @implements("scipy.linalg.eigvalsh")
@@ -300,7 +281,7 @@ def _eigvalsh(
 
 @implements("scipy.linalg.eigvals")
 def _eigvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return eigvals_op(*in_dtype_of("svd", checked_square(a, check_finite)))
+    return decompositions.eigvals_op(*in_dtype_of("svd", checked_square(a, check_finite)))
 
 
 @implements("scipy.linalg.svd")
@@ -308,19 +289,19 @@ def _svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     x = _rectangular(a, check_finite)
-    return svd_op(x, full=bool(full_matrices)) if compute_uv else svdvals_op(x)
+    return decompositions.svd_op(x, full=bool(full_matrices)) if compute_uv else decompositions.svdvals_op(x)
 
 
 @implements("scipy.linalg.svdvals")
 def _svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return svdvals_op(_rectangular(a, check_finite))
+    return decompositions.svdvals_op(_rectangular(a, check_finite))
 
 
 @implements("scipy.linalg.qr")
 def _qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> Any:
     if mode not in ("full", "economic", "r"):
         raise Unsupported(f"`scipy.linalg.qr` is not traced in mode {mode!r}.", "Use 'full', 'economic' or 'r'.")
-    q, r = qr_op(_rectangular(a, check_finite), mode="reduced" if mode == "economic" else "complete")
+    q, r = decompositions.qr_op(_rectangular(a, check_finite), mode="reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
 
 
@@ -333,12 +314,12 @@ def _pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = Fal
     cutoff = rounding_level(x) if rtol is None else rtol
     if atol is None and not return_rank:
         return pseudo_inverse(x, cutoff)
-    s = svdvals_op(stop_gradient_op(x))
+    s = decompositions.svdvals_op(stop_gradient_op(x))
     largest = np.max(s, -1, initial=0)
     if atol is not None:
         cutoff = cutoff + atol / select(largest == 0, 1, largest)
     inverse = pseudo_inverse(x, cutoff)
-    return (inverse, np.sum(s > as_column(cutoff * largest), -1)) if return_rank else inverse
+    return (inverse, np.sum(s > matrices.as_column(cutoff * largest), -1)) if return_rank else inverse
 
 
 @implements("scipy.linalg.norm")
@@ -346,7 +327,7 @@ def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, che
     x = checked(a, check_finite)
     if x.size != 0 and x.dtype.char in "fdFD" and axis is None and not keepdims:  # BLAS answers, with a Python float
         if x.ndim == 1 and ord in (None, 2):
-            scale = safe_scale(x, (0,))
+            scale = matrices.safe_scale(x, (0,))
             return item_op(np.linalg.norm(x / scale) * scale[0])
         if x.ndim == 2 and ord in (1, np.inf):
             return item_op(np.linalg.norm(x, ord))
@@ -384,7 +365,7 @@ def _joined(first: Array, second: Array) -> Array:
 @implements("scipy.linalg.toeplitz")
 def _toeplitz(c: Any, r: Any = None) -> Array:
     column = np.atleast_1d(asarray(c))
-    row = conjugate(column) if r is None else np.atleast_1d(asarray(r))
+    row = matrices.conjugate(column) if r is None else np.atleast_1d(asarray(r))
     # Negative offsets wrap round to the row, which is stored backwards.
     offsets = np.subtract.outer(np.arange(column.shape[-1]), np.arange(row.shape[-1]))
     return getitem(_joined(column, row[..., :0:-1]), (..., offsets))

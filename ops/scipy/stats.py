@@ -12,22 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
+from tracer.ops.primitives import special as sp
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, known, promoted, stop_gradient_op
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.shapes import reshape
-from tracer.ops.primitives.special import (
-    betainc,
-    betaln,
-    entr,
-    gammaln,
-    log_ndtr,
-    ndtr,
-    ndtri,
-    rel_entr,
-    split_power,
-    xlog1py,
-    xlogy,
-)
 from tracer.ops.primitives.validity import insist
 from tracer.spec import Array
 
@@ -51,19 +39,19 @@ class _Density(NamedTuple):
     def logarithm(self, z: Array) -> Array:
         total = self.rest
         if self.lower is not None:
-            total = total + xlogy(self.lower, z)
+            total = total + sp.xlogy(self.lower, z)
         if self.upper is not None:
-            total = total + xlog1py(self.upper, -z)
+            total = total + sp.xlog1py(self.upper, -z)
         return total if self.inside is None else select(self.inside, total, -np.inf)
 
     def value(self, offset: Array, scale: Array) -> Array:
         """The density at `z = offset / scale`. At `z = 0` it is flat in the scale, however steep in the offset."""
         total, factors = self.rest - np.log(scale), []
         if self.lower is not None:
-            logarithm, factor = split_power(offset, self.lower)
+            logarithm, factor = sp.split_power(offset, self.lower)
             total, factors = total + logarithm - self.lower * np.log(scale), [factor]
         if self.upper is not None:
-            logarithm, factor = split_power(-offset / scale, self.upper, plus_one=True)
+            logarithm, factor = sp.split_power(-offset / scale, self.upper, plus_one=True)
             total, factors = total + logarithm, [*factors, factor]
         result = math.prod(factors, start=np.exp(total))
         return result if self.inside is None else select(self.inside, result, 0.0)
@@ -74,12 +62,12 @@ def _is_count(k: Array) -> Array:
 
 
 def _student(z: Array, df: Array) -> _Density:
-    finite = -betaln(0.5 * df, 0.5) - 0.5 * np.log(df) - 0.5 * (df + 1) * np.log1p(z * z / df)
+    finite = -sp.betaln(0.5 * df, 0.5) - 0.5 * np.log(df) - 0.5 * (df + 1) * np.log1p(z * z / df)
     return _Density(select(np.isinf(df), -0.5 * z * z - _LOG_ROOT_TAU, finite))
 
 
 def _binomial(k: Array, n: Array, p: Array) -> _Density:
-    return _Density(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1), _is_count(k) & (k <= n), k, n - k)
+    return _Density(sp.gammaln(n + 1) - sp.gammaln(k + 1) - sp.gammaln(n - k + 1), _is_count(k) & (k <= n), k, n - k)
 
 
 # The density of the standardised variable, given shape parameters that are all positive.
@@ -90,10 +78,10 @@ _CONTINUOUS: dict[str, Formula] = {
     "logistic": lambda z: _Density(-np.logaddexp(0, z) - np.logaddexp(0, -z)),
     "expon": lambda z: _Density(-z, z >= 0),
     "uniform": lambda z: _Density(0.0, (z >= 0) & (z <= 1)),
-    "gamma": lambda z, a: _Density(-z - gammaln(a), z >= 0, a - 1),
-    "beta": lambda z, a, b: _Density(-betaln(a, b), (z >= 0) & (z <= 1), a - 1, b - 1),
-    "chi2": lambda z, df: _Density(-z / 2 - gammaln(df / 2) - df / 2 * math.log(2), z >= 0, df / 2 - 1),
-    "invgamma": lambda z, a: _Density(-(a + 1) * np.log(z) - 1 / z - gammaln(a), z > 0),
+    "gamma": lambda z, a: _Density(-z - sp.gammaln(a), z >= 0, a - 1),
+    "beta": lambda z, a, b: _Density(-sp.betaln(a, b), (z >= 0) & (z <= 1), a - 1, b - 1),
+    "chi2": lambda z, df: _Density(-z / 2 - sp.gammaln(df / 2) - df / 2 * math.log(2), z >= 0, df / 2 - 1),
+    "invgamma": lambda z, a: _Density(-(a + 1) * np.log(z) - 1 / z - sp.gammaln(a), z > 0),
     "weibull_min": lambda z, c: _Density(np.log(c) - z**c, z >= 0, c - 1),
     "halfnorm": lambda z: _Density(-0.5 * z * z + math.log(2) - _LOG_ROOT_TAU, z >= 0),
     "lognorm": lambda z, s: _Density(-0.5 * (np.log(z) / s) ** 2 - np.log(s * z) - _LOG_ROOT_TAU, z > 0),
@@ -102,7 +90,7 @@ _CONTINUOUS: dict[str, Formula] = {
 
 # The probability of a count, and which shape parameters are valid.
 _DISCRETE: dict[str, tuple[Formula, Formula]] = {
-    "poisson": (lambda k, mu: _Density(-gammaln(k + 1) - mu, _is_count(k), k), lambda mu: mu >= 0),
+    "poisson": (lambda k, mu: _Density(-sp.gammaln(k + 1) - mu, _is_count(k), k), lambda mu: mu >= 0),
     "binom": (_binomial, lambda n, p: _is_count(n) & (p >= 0) & (p <= 1)),
     "bernoulli": (lambda k, p: _binomial(k, 1.0, p), lambda p: (p >= 0) & (p <= 1)),
 }
@@ -185,12 +173,12 @@ def _normal_tail(area: Formula, side: int) -> Formula:
 
 
 def _normal_quantile(side: int) -> Formula:
-    return lambda q, loc, scale: _nan_unless(scale > 0, loc + side * scale * ndtri(q))
+    return lambda q, loc, scale: _nan_unless(scale > 0, loc + side * scale * sp.ndtri(q))
 
 
 for _area, _quantile, _side in (("cdf", "ppf", 1), ("sf", "isf", -1)):
-    _register(f"norm.{_area}", _normal_tail(ndtr, _side), ["x"], loc=0, scale=1)
-    _register(f"norm.log{_area}", _normal_tail(log_ndtr, _side), ["x"], loc=0, scale=1)
+    _register(f"norm.{_area}", _normal_tail(sp.ndtr, _side), ["x"], loc=0, scale=1)
+    _register(f"norm.log{_area}", _normal_tail(sp.log_ndtr, _side), ["x"], loc=0, scale=1)
     _register(f"norm.{_quantile}", _normal_quantile(_side), ["q"], loc=0, scale=1)
 
 
@@ -267,7 +255,7 @@ def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Array:
         raise ValueError("`base` must be a positive number or `None`.")
     with np.errstate(invalid="ignore"):
         shares = [p / np.sum(p, axis, keepdims=True) for p in _together(*([pk] if qk is None else [pk, qk]))]
-    total = np.sum(entr(*shares) if qk is None else rel_entr(*shares), axis)
+    total = np.sum(sp.entr(*shares) if qk is None else sp.rel_entr(*shares), axis)
     return total if base is None else total / np.log(promoted([total, base])[1])
 
 
@@ -293,4 +281,4 @@ def _pearsonr(x: Any, y: Any, *, axis: Any = 0) -> PearsonRResult:
     r = np.clip(np.sum(_direction(x, axis) * _direction(y, axis), axis), -1, 1)
     if n == 2:
         return PearsonRResult(np.rint(r), np.abs(np.rint(r)))
-    return PearsonRResult(r, 2 * betainc(n / 2 - 1, n / 2 - 1, (1 - np.abs(r)) / 2))
+    return PearsonRResult(r, 2 * sp.betainc(n / 2 - 1, n / 2 - 1, (1 - np.abs(r)) / 2))

@@ -6,18 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer.context import Attrs
+from tracer.grads import subgraphs
 from tracer.grads.cotangents import split
 from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define
-from tracer.grads.subgraphs import (
-    in_full,
-    or_zeros,
-    pull_through,
-    push_along_tape,
-    push_through,
-    reads_inputs,
-    with_mask,
-)
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives.control.branching import cond_op, each_branch
@@ -32,7 +24,11 @@ class _CondGradient(Gradient):
 
         def backward(graph: Graph) -> list[Any]:
             # What the branch taken does not use is discarded, as by `where`.
-            pulled = map(with_mask, pull_through(graph, inputs[1:], in_full(g, slot), wanted), (p for _, p in parents))
+            pulled = map(
+                subgraphs.with_mask,
+                subgraphs.pull_through(graph, inputs[1:], subgraphs.in_full(g, slot), wanted),
+                (p for _, p in parents),
+            )
             return [c if fragile else c.value for c, fragile in zip(pulled, wanted.values(), strict=True)]
 
         return each_branch(inputs[0], attrs, backward)  # type: ignore[no-any-return]
@@ -40,12 +36,12 @@ class _CondGradient(Gradient):
     def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
         def forward(graph: Graph) -> list[Array]:
             if attrs.get("on_tape"):
-                pushed = [split(tangent)[0] for tangent in push_along_tape(graph, inputs[1:], tangents[1:])]
+                pushed = [split(tangent)[0] for tangent in subgraphs.push_along_tape(graph, inputs[1:], tangents[1:])]
             else:
-                pushed = push_through(graph, inputs[1:], tangents[1:])[1]
-            return or_zeros(pushed, out, [True] * len(out))
+                pushed = subgraphs.push_through(graph, inputs[1:], tangents[1:])[1]
+            return subgraphs.or_zeros(pushed, out, [True] * len(out))
 
         return each_branch(inputs[0], attrs, forward)
 
 
-define(cond_op, _CondGradient(joint=reads_inputs))
+define(cond_op, _CondGradient(joint=subgraphs.reads_inputs))

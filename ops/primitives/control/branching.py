@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.engines.xla.lowering import Bodies
+from tracer.engines.xla.lowering import BodyLowering
 from tracer.errors import TracerTypeError
 from tracer.graph import Graph
 from tracer.interop.lazy import lax
@@ -17,17 +17,7 @@ from tracer.op import Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported, number
-from tracer.ops.primitives.control.bodies import (
-    agreed,
-    body_of,
-    chosen,
-    in_order_of,
-    lifted,
-    operands,
-    run_where,
-    sharing_captures,
-    stepper,
-)
+from tracer.ops.primitives.control import bodies
 from tracer.ops.primitives.shapes import Batched, filled, reshape
 from tracer.ops.primitives.subgraphs import any_may_raise, result_specs, run
 from tracer.spec import Array, shaped
@@ -44,16 +34,16 @@ def as_condition(value: Any, what: str) -> Array:
 
 
 def branch(condition: Array, on_true: Callable[..., Any], on_false: Callable[..., Any], *args: Any) -> Any:
-    leaves, structure = operands(args, "an operand of cond")
-    yes = body_of(on_true, structure, leaves, "true branch")
-    no = body_of(lambda *xs: in_order_of(yes.structure, on_false(*xs)), structure, leaves, "false branch")
-    specs = agreed(
+    leaves, structure = bodies.operands(args, "an operand of cond")
+    yes = bodies.body_of(on_true, structure, leaves, "true branch")
+    no = bodies.body_of(lambda *xs: bodies.in_order_of(yes.structure, on_false(*xs)), structure, leaves, "false branch")
+    specs = bodies.agreed(
         "the results of the two branches of cond",
         ("true ", yes.structure, yes.graph.results),
         ("false", no.structure, no.graph.results),
     )
-    graphs, captures = sharing_captures(yes.returning(specs), no.returning(specs))
-    results = cond_op(*lifted([condition, *leaves, *captures], *graphs), on_true=graphs[0], on_false=graphs[1])
+    graphs, captures = bodies.sharing_captures(yes.returning(specs), no.returning(specs))
+    results = cond_op(*bodies.lifted([condition, *leaves, *captures], *graphs), on_true=graphs[0], on_false=graphs[1])
     return yes.structure.unflatten(exported(results))
 
 
@@ -67,19 +57,21 @@ def _batch(op: Op, batched: Batched, pred: Array, *args: Array, **attrs: Any) ->
 
     def where_taken(graph: Graph, taken: Array) -> Any:
         nothing = [filled((*taken.shape, *value.shape), 0, value.dtype) for value in graph.results]
-        return branch(np.any(taken), lambda: run_where(graph, args, batched[1:], taken), lambda: nothing)
+        return branch(np.any(taken), lambda: bodies.run_where(graph, args, batched[1:], taken), lambda: nothing)
 
-    return chosen(where_taken(attrs["on_true"], pred), pred, where_taken(attrs["on_false"], ~pred))
+    return bodies.chosen(where_taken(attrs["on_true"], pred), pred, where_taken(attrs["on_false"], ~pred))
 
 
 def _lower(pred: Array, *args: Array, on_true: Graph, on_false: Graph) -> Any:
-    bodies = Bodies()
-    return bodies.checked(*lax.cond(pred, lambda: bodies.lower(on_true, args), lambda: bodies.lower(on_false, args)))
+    lowering = BodyLowering()
+    return lowering.checked(
+        *lax.cond(pred, lambda: lowering.lower(on_true, args), lambda: lowering.lower(on_false, args))
+    )
 
 
 cond_op = primitive(
     "cond",
-    lambda pred, *args, on_true, on_false: stepper(on_true if pred else on_false)(*args),
+    lambda pred, *args, on_true, on_false: bodies.stepper(on_true if pred else on_false)(*args),
     infer=lambda *_, on_true, on_false: result_specs(on_true),
     batch=_batch,
     xla=_lower,

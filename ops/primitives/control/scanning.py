@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.engines.xla.lowering import Bodies
+from tracer.engines.xla.lowering import BodyLowering
 from tracer.errors import TracerValueError
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp, lax
@@ -18,17 +18,7 @@ from tracer.op import Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import exported
-from tracer.ops.primitives.control.bodies import (
-    around_loop,
-    batch_where,
-    lifted,
-    loop_body,
-    operands,
-    owned,
-    parts,
-    reached,
-    stepper,
-)
+from tracer.ops.primitives.control import bodies
 from tracer.ops.primitives.shapes import Batched, move_axis, reshape
 from tracer.ops.primitives.subgraphs import any_may_raise, run
 from tracer.spec import Array, Shaped, Spec, shape_of, shaped
@@ -46,9 +36,9 @@ def loop(
     unroll: int = 1,
     checkpoint: bool | None = False,
 ) -> tuple[Any, Any]:
-    sequences, structure = operands(xs, "an input of scan")
+    sequences, structure = bodies.operands(xs, "an input of scan")
     length = _length(sequences, length)
-    body, carry = loop_body(
+    body, carry = bodies.loop_body(
         step, init, structure.unflatten(Shaped(x.shape[1:], x.dtype) for x in sequences), "scan body"
     )
     if checkpoint is None and not is_symbolic((length, *(shaped(x).size for x in carry))):
@@ -58,7 +48,7 @@ def loop(
     if checkpoint and length > 3:
         results = _in_blocks(body.graph, args, length, attrs)
     else:
-        results = scan_op(*lifted(args, body.graph, length=length), body=body.graph, length=length, **attrs)
+        results = scan_op(*bodies.lifted(args, body.graph, length=length), body=body.graph, length=length, **attrs)
     return body.structure.unflatten(exported(results))  # type: ignore[return-value]
 
 
@@ -77,7 +67,7 @@ def _length(sequences: Sequence[Array], length: Any) -> Any:
 
 def _in_blocks(body: Graph, args: Sequence[Array], length: int, attrs: dict[str, Any]) -> list[Array]:
     """A scan of scans. A gradient keeps the carries of the outer one, and those of one block at a time."""
-    carry, xs, captures = parts(args, attrs["carries"], attrs["sequences"])
+    carry, xs, captures = bodies.parts(args, attrs["carries"], attrs["sequences"])
     size = math.isqrt(length)
     blocks, rest = divmod(length, size)
     order = -1 if attrs["reverse"] else 1
@@ -100,8 +90,8 @@ def _kernel(
     *args: Array, body: Graph, carries: int, sequences: int, length: int, reverse: bool, unroll: int
 ) -> tuple[Array, ...]:
     carry: Sequence[Array]
-    carry, xs, captures = parts(args, carries, sequences)
-    step, carry = stepper(body, donated=carries), owned(carry)
+    carry, xs, captures = bodies.parts(args, carries, sequences)
+    step, carry = bodies.stepper(body, donated=carries), bodies.owned(carry)
     ys = [np.empty((length, *value.shape), value.dtype) for value in body.results[carries:]]
     order = slice(None, None, -1 if reverse else 1)
     outputs = list(enumerate(ys, carries))
@@ -114,15 +104,15 @@ def _kernel(
 
 
 def _lower(*args: Array, body: Graph, carries: int, sequences: int, length: int, reverse: bool, unroll: int) -> Any:
-    carry, xs, captures = parts(list(map(jnp.asarray, args)), carries, sequences)
-    bodies = Bodies()
+    carry, xs, captures = bodies.parts(list(map(jnp.asarray, args)), carries, sequences)
+    lowering = BodyLowering()
 
     def step(state: Any, x: Any) -> Any:
-        results, failed = bodies.lower(body, [*state[0], *x, *captures])
+        results, failed = lowering.lower(body, [*state[0], *x, *captures])
         return (results[:carries], state[1] | failed), results[carries:]
 
     (carry, failed), ys = lax.scan(step, (carry, np.False_), xs, length, reverse, unroll)
-    return bodies.checked([*carry, *ys], failed)
+    return lowering.checked([*carry, *ys], failed)
 
 
 def _infer(*_: Shaped, body: Graph, carries: int, length: Any, **__: Any) -> tuple[Spec, ...]:
@@ -137,17 +127,17 @@ def scan_like(attrs: Attrs, step: Any, init: Any, xs: Any, backwards: bool = Fal
 def _batch(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
     body, counts = attrs["body"], (attrs["carries"], attrs["sequences"])
     size = args[batched.index(True)].shape[0]
-    flags = around_loop(reached, body, batched, counts[0])
-    carry, xs, captures = parts(batch_where(args, batched, flags, size), *counts)
-    xs = [move_axis(x, 0, 1) if has else x for x, has in zip(xs, parts(flags, *counts)[1], strict=True)]
+    flags = bodies.around_loop(bodies.reached, body, batched, counts[0])
+    carry, xs, captures = bodies.parts(bodies.batch_where(args, batched, flags, size), *counts)
+    xs = [move_axis(x, 0, 1) if has else x for x, has in zip(xs, bodies.parts(flags, *counts)[1], strict=True)]
     mapped = flags[: counts[0]] + [True] * (len(body.results) - counts[0])
 
     def step(state: Sequence[Array], x: Sequence[Array]) -> Any:
         results = map_flat(lambda *values: run(body, values), [*state, *x, *captures], flags, mapped)
-        return parts(results, counts[0])
+        return bodies.parts(results, counts[0])
 
     carry, ys = scan_like(attrs, step, carry, xs)
-    return [*batch_where(carry, flags, [True] * len(carry), size), *(move_axis(y, 1, 0) for y in ys)]
+    return [*bodies.batch_where(carry, flags, [True] * len(carry), size), *(move_axis(y, 1, 0) for y in ys)]
 
 
 scan_op = primitive("scan", _kernel, infer=_infer, batch=_batch, xla=_lower, multiple=True, raises=any_may_raise)

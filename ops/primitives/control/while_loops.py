@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.engines.xla.lowering import Bodies
+from tracer.engines.xla.lowering import BodyLowering
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp, lax
 from tracer.op import Op
@@ -16,20 +16,7 @@ from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import exported
 from tracer.ops.primitives.collectives import failed_together
-from tracer.ops.primitives.control.bodies import (
-    around_loop,
-    batch_where,
-    body_of,
-    chosen,
-    lifted,
-    loop_body,
-    owned,
-    parts,
-    reached,
-    run_where,
-    sharing_captures,
-    stepper,
-)
+from tracer.ops.primitives.control import bodies
 from tracer.ops.primitives.control.branching import as_condition
 from tracer.ops.primitives.shapes import Batched
 from tracer.ops.primitives.subgraphs import any_may_raise, result_specs, run
@@ -38,64 +25,68 @@ from tracer.values import trees
 
 
 def repeat(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
-    body, carry = loop_body(lambda state, _: (step(state), None), init, None, "loop body")
+    body, carry = bodies.loop_body(lambda state, _: (step(state), None), init, None, "loop body")
     structure = trees.flatten((init,))[1]
-    condition = body_of(lambda state: as_condition(test(state), "a loop's condition"), structure, carry, "loop test")
-    graphs, captures = sharing_captures(condition, body)
-    results = while_op(*lifted([*carry, *captures], *graphs), test=graphs[0], body=graphs[1])
+    condition = bodies.body_of(
+        lambda state: as_condition(test(state), "a loop's condition"), structure, carry, "loop test"
+    )
+    graphs, captures = bodies.sharing_captures(condition, body)
+    results = while_op(*bodies.lifted([*carry, *captures], *graphs), test=graphs[0], body=graphs[1])
     return structure.unflatten(exported(results))[0]
 
 
 def _kernel(*args: Array, test: Graph, body: Graph) -> Sequence[Array]:
     carry: Sequence[Array]
-    carry, captures = parts(args, len(body.results))
-    holds, step, carry = stepper(test), stepper(body, donated=len(carry)), owned(carry)
+    carry, captures = bodies.parts(args, len(body.results))
+    holds, step, carry = bodies.stepper(test), bodies.stepper(body, donated=len(carry)), bodies.owned(carry)
     while holds(*carry, *captures)[0]:
         carry = step(*carry, *captures)
     return tuple(carry)
 
 
-def _lower_trips(bodies: Bodies, args: Sequence[Array], test: Graph, body: Graph) -> tuple[list[Array], Array, Array]:
+def _lower_trips(
+    lowering: BodyLowering, args: Sequence[Array], test: Graph, body: Graph
+) -> tuple[list[Array], Array, Array]:
     """The last carry, the number of trips, and whether anything failed, which also ends the loop."""
-    carry, captures = parts(list(map(jnp.asarray, args)), len(body.results))
+    carry, captures = bodies.parts(list(map(jnp.asarray, args)), len(body.results))
 
     def tested(carry: list[Array], trips: Array, failed: Array) -> tuple[Any, ...]:
-        (holds,), test_failed = bodies.lower(test, [*carry, *captures])
+        (holds,), test_failed = lowering.lower(test, [*carry, *captures])
         return carry, trips, failed_together(failed | test_failed, test, body), holds
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        carry, failed = bodies.lower(body, [*state[0], *captures])
+        carry, failed = lowering.lower(body, [*state[0], *captures])
         return tested(carry, state[1] + 1, failed)
 
     return lax.while_loop(lambda state: state[3] & ~state[2], step, tested(carry, np.int64(0), np.False_))[:3]  # type: ignore[no-any-return]
 
 
 def _lower(*args: Array, test: Graph, body: Graph) -> Any:
-    bodies = Bodies()
-    carry, _, failed = _lower_trips(bodies, args, test, body)
-    return bodies.checked(carry, failed)
+    lowering = BodyLowering()
+    carry, _, failed = _lower_trips(lowering, args, test, body)
+    return lowering.checked(carry, failed)
 
 
 def batch_while(op: Op, batched: Batched, *args: Array, test: Any, body: Any) -> Any:
     n, size = len(body.results), args[batched.index(True)].shape[0]
-    flags = around_loop(reached, body, batched, n)
-    (each_its_own,) = reached(test, flags)
+    flags = bodies.around_loop(bodies.reached, body, batched, n)
+    (each_its_own,) = bodies.reached(test, flags)
     if each_its_own:
         flags[:n] = [True] * n
-    carry, captures = parts(batch_where(args, batched, flags, size), n)
+    carry, captures = bodies.parts(bodies.batch_where(args, batched, flags, size), n)
 
     def mapped(graph: Any, state: Sequence[Array], results: Batched) -> list[Array]:
         return map_flat(lambda *values: run(graph, values), [*state, *captures], flags, results)
 
     def step_unfinished(state: Any) -> Any:
         going, old = state
-        new = chosen(run_where(body, [*old, *captures], flags, going), going, old)
+        new = bodies.chosen(bodies.run_where(body, [*old, *captures], flags, going), going, old)
         return mapped(test, new, [True])[0], new
 
     if each_its_own:
         return repeat(lambda state: np.any(state[0]), step_unfinished, (mapped(test, carry, [True])[0], carry))[1]
     carry = repeat(lambda state: mapped(test, state, [False])[0], lambda state: mapped(body, state, flags[:n]), carry)
-    return batch_where(carry, flags, [True] * n, size)
+    return bodies.batch_where(carry, flags, [True] * n, size)
 
 
 while_op = primitive(
@@ -140,8 +131,13 @@ def _states_backwards(
 
 def _rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tuple[int, ...]) -> tuple[Array, ...]:
     totals: Sequence[Array]
-    totals, carry, captures = parts(args, len(wanted), len(body.results))
-    holds, step, pull, totals = stepper(test), stepper(body), stepper(backward, donated=len(wanted)), owned(totals)
+    totals, carry, captures = bodies.parts(args, len(wanted), len(body.results))
+    holds, step, pull, totals = (
+        bodies.stepper(test),
+        bodies.stepper(body),
+        bodies.stepper(backward, donated=len(wanted)),
+        bodies.owned(totals),
+    )
     most = _checkpoints_per_level(body)
     for state in _states_backwards(lambda s: step(*s, *captures), carry, lambda s, _: holds(*s, *captures)[0], most):
         totals = pull(*totals, *state, *captures)
@@ -149,20 +145,20 @@ def _rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tup
 
 
 def _lower_rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wanted: tuple[int, ...]) -> Any:
-    totals, carry, captures = parts(list(map(jnp.asarray, args)), len(wanted), len(body.results))
-    bodies = Bodies()
-    _, trips, failed = _lower_trips(bodies, [*carry, *captures], test, body)
+    totals, carry, captures = bodies.parts(list(map(jnp.asarray, args)), len(wanted), len(body.results))
+    lowering = BodyLowering()
+    _, trips, failed = _lower_trips(lowering, [*carry, *captures], test, body)
     most = _checkpoints_per_level(body)
 
     def advance(state: Any, count: Array) -> Any:
-        return lax.fori_loop(0, count, lambda _, s: bodies.lower(body, [*s, *captures])[0], state)
+        return lax.fori_loop(0, count, lambda _, s: lowering.lower(body, [*s, *captures])[0], state)
 
     def rewind(level: int, state: Any, count: Array, found: Any) -> Any:
         """Pull `found` back through `count` trips that start at `state`."""
         if level == 0:  # one trip, unless there are more than the levels can split
 
             def pull(i: Array, found: Any) -> Any:
-                results, failed = bodies.lower(backward, [*found[0], *advance(state, count - 1 - i), *captures])
+                results, failed = lowering.lower(backward, [*found[0], *advance(state, count - 1 - i), *captures])
                 return results, found[1] | failed
 
             return lax.fori_loop(0, count, pull, found)
@@ -180,7 +176,7 @@ def _lower_rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wante
         _, buffers = lax.fori_loop(0, spans, store, (state, [jnp.zeros((most, *x.shape), x.dtype) for x in state]))
         return lax.fori_loop(0, spans, descend, found)
 
-    return bodies.checked(*rewind(_XLA_LEVELS, carry, trips, (totals, failed)))
+    return lowering.checked(*rewind(_XLA_LEVELS, carry, trips, (totals, failed)))
 
 
 rewind_op = primitive(

@@ -18,7 +18,7 @@ import numpy as np
 from tracer.distributed import process_count
 from tracer.distributed.job import contact
 from tracer.engines.xla import COMPILER_OPTIONS
-from tracer.engines.xla.lowering import Bodies, refuse_long_doubles
+from tracer.engines.xla.lowering import BodyLowering, refuse_long_doubles
 from tracer.engines.xla.placement import Device, device_name, devices, find_device, listed, to_host
 from tracer.engines.xla.program import numpy_semantics
 from tracer.engines.xla.shardings import is_device_array, placed_like
@@ -117,7 +117,7 @@ def _sharded(replica: Graph, mapped: Flags, stacked: Flags, mesh: Any) -> Callab
     def one(*blocks: Array) -> tuple[tuple[Array, ...], Array]:
         pairs = zip(blocks, mapped, replica.parameters[1:], strict=True)
         args = [jnp.asarray(x[0] if has else x, parameter.dtype) for x, has, parameter in pairs]
-        results, failed = Bodies().lower(replica, [lax.axis_index(AXIS).astype(np.int64), *args])
+        results, failed = BodyLowering().lower(replica, [lax.axis_index(AXIS).astype(np.int64), *args])
         blocks = tuple(x[None] if has else x for x, has in zip(results, stacked, strict=True))
         if isinstance(failed, np.bool_):
             return blocks, None

@@ -73,7 +73,7 @@ def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | N
     return Lowered([jnp.asarray(read(value)) for value in graph.results], failures)
 
 
-class Bodies:
+class BodyLowering:
     """Lowers the subgraphs of one op, and notes whether any can fail, which a traced flag does not show."""
 
     can_fail = False
