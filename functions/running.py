@@ -9,8 +9,8 @@ from tracer.engines import Engine, executable
 from tracer.engines.xla.shardings import is_device_array, leader, placed_like
 from tracer.graph import Graph
 from tracer.handles.plain import adopt
-from tracer.ops.primitives.call import run_in_context
 from tracer.ops.primitives.casts import exported
+from tracer.ops.primitives.subgraphs import run_in_context
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach
 from tracer.tracing import as_operand

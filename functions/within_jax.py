@@ -19,7 +19,7 @@ from tracer.engines.xla.program import numpy_semantics
 from tracer.engines.xla.shardings import is_explicit
 from tracer.errors import TracerError, TracerTypeError
 from tracer.grads.cotangents import split
-from tracer.grads.subgraphs import pull_through
+from tracer.grads.rules.subgraphs import pull_through
 from tracer.graph import Graph
 from tracer.guard import guard
 from tracer.interop.lazy import jax, jnp, lax

@@ -29,8 +29,7 @@ from tracer.functions.running import run_graph
 from tracer.functions.state.effects import Obstacle
 from tracer.functions.wrappers import Wrapper, call_checked
 from tracer.guard import GuardFailed
-from tracer.ops.primitives.call import is_being_traced
-from tracer.ops.primitives.subgraphs import replacements
+from tracer.ops.primitives.subgraphs import is_being_traced, replacements
 from tracer.settings import config
 from tracer.values import trees
 

@@ -11,9 +11,9 @@ from tracer.functions.control.outer_state import OuterState
 from tracer.functions.routing.routing import route
 from tracer.functions.wrappers import result_of
 from tracer.interop import overrides
-from tracer.ops.primitives.call import call_op, is_being_traced
 from tracer.ops.primitives.casts import exported
 from tracer.ops.primitives.control.bodies import body_of
+from tracer.ops.primitives.subgraphs import call_op, is_being_traced
 from tracer.spec import Array
 from tracer.tensor import detach
 from tracer.values import trees

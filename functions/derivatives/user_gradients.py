@@ -22,7 +22,6 @@ from tracer.grads.cotangents import conjugated
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.registry import GRADIENTS, define
 from tracer.op import OPS, Op, op_named
-from tracer.ops.primitives.call import call_op
 from tracer.ops.primitives.casts import number, operand
 from tracer.ops.primitives.control.branching import cond_op
 from tracer.ops.primitives.control.scanning import scan_op
@@ -30,7 +29,7 @@ from tracer.ops.primitives.control.while_loops import rewind_op, while_op
 from tracer.ops.primitives.families import batch_elementwise
 from tracer.ops.primitives.reductions import reduce_to
 from tracer.ops.primitives.shapes import zeros_for
-from tracer.ops.primitives.subgraphs import replacements
+from tracer.ops.primitives.subgraphs import call_op, replacements
 from tracer.settings import config
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import detach

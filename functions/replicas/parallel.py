@@ -25,13 +25,13 @@ from tracer.functions.state.observing import observers, report_effect
 from tracer.functions.wrappers import result_of
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp
-from tracer.ops.primitives.call import is_being_traced
 from tracer.ops.primitives.casts import exported, number
 from tracer.ops.primitives.collectives import enclosing
 from tracer.ops.primitives.replicas.divergence import diverging
 from tracer.ops.primitives.replicas.launching import Names, fitted, named
 from tracer.ops.primitives.replicas.parallel import INDEX, as_replica, hosts_op, parallel_op, sliced
 from tracer.ops.primitives.shapes import all_axes, move_axis
+from tracer.ops.primitives.subgraphs import is_being_traced
 from tracer.spec import Array, Shaped, is_weak, shaped
 from tracer.tensor import Tensor, detach
 from tracer.tracing import innermost_trace

@@ -1,16 +1,21 @@
-"""Derivatives through a graph, for the gradients of the ops that hold one."""
+"""Derivatives through a graph, and the gradient of the op that calls one."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracer.context import Attrs
 from tracer.grads.cotangents import Masked, split
+from tracer.grads.families import Gradient, Parents
 from tracer.grads.forward import ForwardContext
+from tracer.grads.registry import define
 from tracer.grads.tape import TapeContext
 from tracer.graph import Graph
+from tracer.op import Op
 from tracer.ops.primitives.shapes import broadcast, filled, zeros_for
-from tracer.ops.primitives.subgraphs import run
+from tracer.ops.primitives.subgraphs import call_op, run, staged
 from tracer.spec import Array, is_inexact, shaped
 from tracer.tensor import detach
 
@@ -78,3 +83,28 @@ def with_mask(cotangent: Any, like: Array) -> Masked:
     spec = shaped(like)
     value, live = (zeros_for(spec), None) if cotangent is None else split(cotangent)
     return Masked(value, filled(spec.shape, cotangent is not None, bool) if live is None else live)
+
+
+class _CallGradient(Gradient):
+    fragile = True
+
+    def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
+        wanted = {i: parent.fragile for i, parent in parents}
+
+        def backward(xs: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+            return pull_through(attrs["graph"], xs, cotangents, wanted)
+
+        return list(staged(attrs, ("vjp", *wanted.items()), backward, list(inputs), in_full(g, slot)))
+
+    def carry(self, op: Op, tangents: Sequence[Any], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
+        def forward(xs: Sequence[Array], ts: Sequence[Any]) -> list[Any]:
+            with ForwardContext() as context:
+                return [context.split_masked(y)[1] for y in run(attrs["graph"], list(map(context.pair, xs, ts)))]
+
+        if attrs.get("on_tape"):
+            along_tape = functools.partial(push_along_tape, attrs["graph"])
+            return staged(attrs, "jvp on tape", along_tape, list(inputs), list(tangents))
+        return staged(attrs, "jvp", forward, list(inputs), list(tangents))
+
+
+define(call_op, _CallGradient(joint=reads_inputs))

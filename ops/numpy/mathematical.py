@@ -1,4 +1,4 @@
-"""Elementwise functions that are not one ufunc, rounding, interpolation, convolution and `numpy.emath`."""
+"""Elementwise functions that are not one ufunc, interpolation, convolution, packed bits and `numpy.emath`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import implements, write
+from tracer.ops.numpy.joining import flat_or_along
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op, strong
 from tracer.ops.primitives.elementwise import on_segment, round_op, select
-from tracer.ops.primitives.shapes import broadcast, reshape
+from tracer.ops.primitives.shapes import broadcast, move_axis, reshape
 from tracer.ops.primitives.signals import convolve_op, flipped
 from tracer.ops.primitives.special import numpy_i0_op, sinc_op
 from tracer.ops.primitives.validity import insist
@@ -227,3 +228,38 @@ def mirrored(x: Array) -> Array:
 def _correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     x, y = _vectors(a, v)
     return _convolve_vectors(x, mirrored(y), mode, late=y.size > x.size)
+
+
+def _bit_places(bitorder: str) -> Array:
+    if bitorder not in ("big", "little"):
+        raise ValueError("'order' must be either 'little' or 'big'")
+    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
+
+
+def _zero_padded(x: Array, count: int) -> Array:
+    return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, count)])
+
+
+@implements("numpy.packbits")
+def _packbits(a: Any, /, axis: Any = None, bitorder: str = "big") -> Array:
+    x, axis = flat_or_along(a, axis)
+    if x.dtype.kind not in "iub":
+        raise TypeError("Expected an input array of integer or boolean data type")
+    bits = _zero_padded(cast(move_axis(x, axis, -1) != 0, np.uint8), operator.index(-x.shape[axis] % 8))
+    octets = reshape(bits, (*bits.shape[:-1], bits.shape[-1] // 8, 8))
+    return move_axis(np.sum(octets << _bit_places(bitorder), axis=-1, dtype=np.uint8), -1, axis)
+
+
+@implements("numpy.unpackbits")
+def _unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: str = "big") -> Array:
+    if asarray(a).dtype != np.uint8:
+        raise TypeError("Expected an input array of unsigned byte data type")
+    x, axis = flat_or_along(a, axis)
+    x = move_axis(x, axis, -1)
+    bits = reshape((x[..., None] >> _bit_places(bitorder)) & 1, (*x.shape[:-1], 8 * x.shape[-1]))
+    if count is not None:
+        count = operator.index(count)
+        if -count > bits.shape[-1]:
+            raise ValueError("-count larger than number of elements")
+        bits = _zero_padded(bits, max(count - bits.shape[-1], 0))[..., :count]
+    return move_axis(bits, -1, axis)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tracer.ops.numpy.joining import flat_or_along, on_axis
 from tracer.ops.primitives.casts import asarray, cast, operand, promoted
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.indexing import iota
-from tracer.ops.primitives.shapes import broadcast, one_axis, reshape
+from tracer.ops.primitives.shapes import as_shape, broadcast, one_axis, reshape
 from tracer.ops.primitives.validity import as_indices, check_cast, insist
 from tracer.ops.tensor.subscripts import flatnonzero, getitem, nonzero, set_at
 from tracer.spec import Array, broadcast_shapes, is_weak, result_type
@@ -154,3 +155,33 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 implements("numpy.flatnonzero")(flatnonzero)
 implements("numpy.nonzero", reorders=True)(nonzero)
+
+
+def _slowest_first(order: str) -> slice:
+    if order not in ("C", "F"):
+        raise ValueError("only 'C' or 'F' order is permitted")
+    return slice(None, None, 1 if order == "C" else -1)
+
+
+@implements("numpy.ravel_multi_index")
+def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+    shape = as_shape(dims)
+    if len(multi_index) != len(shape):
+        raise ValueError(f"parameter multi_index must be a sequence of length {len(shape)}")
+    modes = [mode] * len(shape) if isinstance(mode, str) else mode
+    flat: Array = np.intp(0)
+    for index, length, rule in list(zip(multi_index, shape, modes, strict=True))[_slowest_first(order)]:
+        digit = in_range(as_indices(index), length, rule)
+        insist((digit >= 0) & (digit < length), "invalid entry in coordinates array")
+        flat = flat * length + digit
+    return flat
+
+
+@implements("numpy.unravel_index", reorders=True)
+def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
+    flat, shape, digits = as_indices(indices), as_shape(shape), []
+    insist((flat >= 0) & (flat < math.prod(shape)), f"index is out of bounds for array with size {math.prod(shape)}")
+    for length in reversed(shape[_slowest_first(order)]):
+        flat, digit = flat // length, flat % length
+        digits.append(digit)
+    return tuple(digits[::-1][_slowest_first(order)])

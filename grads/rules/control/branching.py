@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer.context import Attrs
-from tracer.grads import subgraphs
 from tracer.grads.cotangents import split
 from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define
+from tracer.grads.rules import subgraphs
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives.control.branching import cond_op, each_branch

@@ -8,7 +8,7 @@ from typing import Any
 from tracer.context import Attrs, dispatch
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.registry import define
-from tracer.grads.subgraphs import reads_inputs
+from tracer.grads.rules.subgraphs import reads_inputs
 from tracer.op import Op
 from tracer.ops.primitives.control.custom_vjp import attach_op
 from tracer.ops.primitives.shapes import zeros_for

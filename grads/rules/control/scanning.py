@@ -11,7 +11,7 @@ from tracer.context import Attrs
 from tracer.grads.cotangents import Masked
 from tracer.grads.families import Gradient, Parents
 from tracer.grads.registry import define
-from tracer.grads.subgraphs import in_full, or_zeros, pull_through, push_through, reads_inputs, with_mask
+from tracer.grads.rules.subgraphs import in_full, or_zeros, pull_through, push_through, reads_inputs, with_mask
 from tracer.op import Op
 from tracer.ops.primitives.control.bodies import around_loop, parts, reached, reaching
 from tracer.ops.primitives.control.scanning import scan_like, scan_op

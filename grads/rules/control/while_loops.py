@@ -8,7 +8,7 @@ from typing import Any
 from tracer.context import Attrs
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.registry import define
-from tracer.grads.subgraphs import or_zeros, pull_back_through, pull_through, push_through, reads_inputs
+from tracer.grads.rules.subgraphs import or_zeros, pull_back_through, pull_through, push_through, reads_inputs
 from tracer.op import Op
 from tracer.ops.primitives.control.bodies import around_loop, batch_where, parts, reached, reaching
 from tracer.ops.primitives.control.while_loops import batch_while, repeat, rewind_op, while_op

@@ -8,7 +8,7 @@ from typing import Any
 from tracer.context import Attrs
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.registry import define
-from tracer.grads.subgraphs import pull_through, push_through, reads_inputs
+from tracer.grads.rules.subgraphs import pull_through, push_through, reads_inputs
 from tracer.op import Op
 from tracer.ops.primitives.casts import cast, strong
 from tracer.ops.primitives.collectives import psum_op

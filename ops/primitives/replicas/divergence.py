@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from tracer.errors import TracerError
 from tracer.graph import Graph, Node
-from tracer.ops.primitives.call import call_op
 from tracer.ops.primitives.collectives import all_gather_op, communicates, psum_op, psum_scatter_op
 from tracer.ops.primitives.control.bodies import around_loop
 from tracer.ops.primitives.control.branching import cond_op
 from tracer.ops.primitives.control.custom_vjp import attach_op
 from tracer.ops.primitives.control.scanning import scan_op
 from tracer.ops.primitives.control.while_loops import rewind_op, while_op
+from tracer.ops.primitives.subgraphs import call_op
 
 
 def diverging(graph: Graph, sources: Sequence[bool]) -> list[bool]:
