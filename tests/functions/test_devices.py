@@ -42,9 +42,9 @@ def results_stay_on_the_chosen_device():
 
 
 def numpy_arguments_run_on_the_chosen_device():
-    from tracer.engines import xla
+    from tracer.engines.xla.program import XlaProgram
 
-    seen, original = [], xla.XlaProgram.__call__
+    seen, original = [], XlaProgram.__call__
 
     def spy(program, *args):
         seen.append(where((results := original(program, *map(to_device, args)))[0]))
@@ -52,7 +52,7 @@ def numpy_arguments_run_on_the_chosen_device():
 
     f = function(lambda x: x + 1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(xla.XlaProgram, "__call__", spy)
+        patch.setattr(XlaProgram, "__call__", spy)
         function(lambda x: x + 1, device=2)(X)
         patch.setattr(tracer.config, "device", "cpu:3")
         assert_same(f(X), X + 1)
