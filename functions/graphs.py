@@ -17,16 +17,17 @@ from tracer.engines import current_engine
 from tracer.engines.numpy.generated import numpy_source
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
-from tracer.functions.boundary import checked_callable, exported, name_of, number
+from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
-from tracer.functions.subgraphs import cast_like
 from tracer.functions.wrappers import entry_point
 from tracer.graph import GRAPH_METHODS, Graph, Value
 from tracer.interop.exchange import has_dlpack
 from tracer.interop.guard import GuardFailed, guard
+from tracer.ops.primitives.casts import exported, number
+from tracer.ops.primitives.subgraphs import cast_like
 from tracer.spec import Array, Spec, shaped
 from tracer.storage.graphs import save_graph
 from tracer.storage.stablehlo import to_stablehlo

@@ -24,10 +24,10 @@ from tracer.functions.state.effects import Obstacle, random_state
 from tracer.functions.state.leaks import Containers, settle
 from tracer.functions.state.libraries import is_users_function
 from tracer.functions.state.reach import Survey
-from tracer.functions.subgraphs import closed_graph
 from tracer.graph import Graph
 from tracer.interop import overrides
 from tracer.op import Op
+from tracer.ops.primitives.subgraphs import closed_graph
 from tracer.spec import Array
 from tracer.tensor import Tensor, current, detach, peek
 from tracer.tracing import TracingContext
@@ -57,7 +57,7 @@ class CallContext(TracingContext, observing.Observer):
     def compute(self, op: Op, values: Sequence[Array], attrs: Attrs) -> Any:
         try:
             loops = op.multiple and any(isinstance(attr, Graph) for attr in attrs.values())
-            if loops and op.xla and self.engine.name == "xla" and Tensor not in map(type, values):
+            if loops and self.engine.prefers_to_run(op) and Tensor not in map(type, values):
                 # A long loop would take far longer on NumPy than it takes to compile.
                 alone = closed_graph(lambda *args: op(*args, **attrs), tuple(values), op.name)
                 return self.engine.compile(alone)(*values)

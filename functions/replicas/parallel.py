@@ -8,29 +8,29 @@ from typing import Any, NamedTuple, ParamSpec
 
 import optree
 
+import tracer.grads.rules.replicas  # noqa: F401
 from tracer.context import active, floor
-from tracer.engines import current_engine
-from tracer.engines.xla import placement
+from tracer.engines import Engine, current_engine
 from tracer.engines.xla.program import numpy_semantics
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerValueError
 from tracer.functions.batching import leading
-from tracer.functions.boundary import checked_callable, exported, name_of, number
+from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.cache.function import Function
 from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.foreign import accepts_foreign
-from tracer.functions.replicas.collectives import enclosing
-from tracer.functions.replicas.divergence import diverging
-from tracer.functions.replicas.layout import Names, fitted, named
-from tracer.functions.replicas.rules import INDEX, as_replica, hosts_op, parallel_op, sliced
 from tracer.functions.routing.routing import route
 from tracer.functions.state.observing import observers, report_effect
-from tracer.functions.subgraphs import is_being_traced
 from tracer.functions.wrappers import result_of
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp
-from tracer.ops.axes import all_axes
-from tracer.ops.shapes import move_axis
+from tracer.ops.primitives.casts import exported, number
+from tracer.ops.primitives.collectives import enclosing
+from tracer.ops.primitives.replicas.divergence import diverging
+from tracer.ops.primitives.replicas.launching import Names, fitted, named
+from tracer.ops.primitives.replicas.parallel import INDEX, as_replica, hosts_op, parallel_op, sliced
+from tracer.ops.primitives.shapes import all_axes, move_axis
+from tracer.ops.primitives.subgraphs import is_being_traced
 from tracer.spec import Array, Shaped, is_weak, shaped
 from tracer.symbolic.bodies import trace_body
 from tracer.tensor import Tensor, detach
@@ -119,7 +119,7 @@ def parallel(
         engine = current_engine()
         planner = cached_plan if engine.traces and innermost_trace() is None else plan_for
         planned = planner(_Carried(_Call(structure, axes, types), others))
-        return _run(planned.fixed, operands, planned.leaves, engine.name)
+        return _run(planned.fixed, operands, planned.leaves, engine)
 
     return mapped
 
@@ -204,7 +204,7 @@ def _trace(fun: Callable[..., Any], call: _Call, others: Sequence[Any], out_axes
     return _Carried(_Plan(graph, flags, stacked, length * processes, names, processes, structure, places), captures)
 
 
-def _run(plan: _Plan, operands: Sequence[Array], captures: Sequence[Array], engine: str) -> Any:
+def _run(plan: _Plan, operands: Sequence[Array], captures: Sequence[Array], chosen: Engine) -> Any:
     args, op = [*operands, *map(detach, captures)], parallel_op
     traced = bool(active.get()) and is_being_traced(args)
     if plan.processes > 1:
@@ -212,8 +212,8 @@ def _run(plan: _Plan, operands: Sequence[Array], captures: Sequence[Array], engi
         op, engine = hosts_op, "xla"
     elif traced:
         engine = "graph"  # the enclosing graph's engine decides
-    elif engine == "auto":
-        engine = "xla" if plan.replicas <= len(placement.devices(local=True)) or plan.devices else "graph"
+    else:
+        engine = chosen.delegate_for_replicas(plan.replicas, bool(plan.devices)) or chosen.name
     if Tensor in map(type, args):
         args = [number(x, "an argument of parallel") for x in args]
     attrs = {"mapped": plan.mapped, "stacked": plan.stacked, "replicas": plan.replicas, "devices": plan.devices}

@@ -1,4 +1,4 @@
-"""Gradients of linear systems, inverses, determinants, the Cholesky factor and norms."""
+"""Gradients of linear systems, inverses, determinants and the Cholesky factor."""
 
 from __future__ import annotations
 
@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tracer.grads.families import Elementwise, Gradient
+from tracer.grads.families import Gradient
 from tracer.grads.registry import define
-from tracer.ops.cofactors import cofactors_op, cofactors_slope_op
-from tracer.ops.elementwise import divide_or_zero, select
-from tracer.ops.linalg import det_op, inv_op, solve_op
-from tracer.ops.matrices import adjoint, conjugate, folded_onto_triangle, half_triangle, hermitian_from, per_matrix
-from tracer.ops.reductions import reduce_to
-from tracer.ops.shapes import swap_last
+from tracer.ops.primitives import matrices
+from tracer.ops.primitives.linalg import cofactors_op, cofactors_slope_op, det_op, inv_op, solve_op
+from tracer.ops.primitives.reductions import reduce_to
+from tracer.ops.primitives.shapes import swap_last
 from tracer.spec import Array
 
 Tangents = Sequence[Array]
@@ -44,7 +42,7 @@ def _slogdet(g: Any, out: Any, a: Array) -> Array:
     if g_sign is not None and a.dtype.kind == "c":
         turn = 1j * np.imag(g_sign * out[0])
         weight = turn if weight is None else weight + turn
-    return None if weight is None else per_matrix(weight) * swap_last(inv_op(a))
+    return None if weight is None else matrices.per_matrix(weight) * swap_last(inv_op(a))
 
 
 def _slogdet_tangent(tangents: Tangents, out: Any, a: Array) -> tuple[Array, Array]:
@@ -56,24 +54,22 @@ def _det_third_derivative(g: Array, _out: Array, a: Array, direction: Array) -> 
     """Unlike the first two, this one needs an invertible matrix."""
     b = swap_last(inv_op(a))
     p, q = b @ swap_last(direction), b @ swap_last(g)
-    p_trace, q_trace = per_matrix(_paired(b, direction)), per_matrix(_paired(b, g))
-    scale = p_trace * q_trace - per_matrix(_paired(p, swap_last(q)))
+    p_trace, q_trace = matrices.per_matrix(_paired(b, direction)), matrices.per_matrix(_paired(b, g))
+    scale = p_trace * q_trace - matrices.per_matrix(_paired(p, swap_last(q)))
     result = scale * b + (p @ q + q @ p - q_trace * p - p_trace * q) @ b
-    return reduce_to(per_matrix(det_op(a)) * result, a.shape)
+    return reduce_to(matrices.per_matrix(det_op(a)) * result, a.shape)
 
 
 def _cholesky(g: Array, factor: Array, _a: Array) -> Array:
     inverse = inv_op(factor)
-    return folded_onto_triangle(swap_last(inverse) @ half_triangle(swap_last(factor) @ g) @ conjugate(inverse))
+    return matrices.folded_onto_triangle(
+        swap_last(inverse) @ matrices.half_triangle(swap_last(factor) @ g) @ matrices.conjugate(inverse)
+    )
 
 
 def _cholesky_tangent(tangents: Tangents, factor: Array, _a: Array) -> Array:
     inverse = inv_op(factor)
-    return factor @ half_triangle(inverse @ hermitian_from(tangents[0]) @ adjoint(inverse))
-
-
-def _root_degree(g: Array, out: Array, x: Array, degree: Array) -> Array:
-    return -g * out * np.log(select(x == 0, 1, x)) / (degree * degree)
+    return factor @ matrices.half_triangle(inverse @ matrices.hermitian_from(tangents[0]) @ matrices.adjoint(inverse))
 
 
 define("solve", Gradient(joint=_solve, jvp=_solve_tangent))
@@ -84,7 +80,10 @@ define(
 define("slogdet", Gradient(_slogdet, jvp=_slogdet_tangent))
 define(
     "det",
-    Gradient(lambda g, _out, a: per_matrix(g) * cofactors_op(a), jvp=lambda t, _out, a: _paired(cofactors_op(a), t[0])),
+    Gradient(
+        lambda g, _out, a: matrices.per_matrix(g) * cofactors_op(a),
+        jvp=lambda t, _out, a: _paired(cofactors_op(a), t[0]),
+    ),
 )
 define(
     "cofactors",
@@ -97,4 +96,3 @@ define(
     ),
 )
 define("cholesky", Gradient(_cholesky, jvp=_cholesky_tangent))
-define("root", Elementwise(lambda g, out, x, degree: g * divide_or_zero(out, degree * x), _root_degree))
