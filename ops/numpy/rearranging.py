@@ -14,7 +14,7 @@ from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives import shapes
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op
 from tracer.ops.tensor.views import broadcast_view, in_order, linked, reshaped_view, transposed_view
-from tracer.spec import Array, Shape, shape_of
+from tracer.spec import Array, Shape, is_weak, shape_of
 from tracer.tensor import Tensor, is_scalar, peek
 
 
@@ -204,15 +204,21 @@ class _Part:
         return real + 1j * imag
 
 
+def _with_parts(val: Any) -> Array:
+    """The parts of a Python bool are ints."""
+    x = operand(val)
+    return +x if is_weak(x) and x.dtype.kind == "b" else x
+
+
 @implements("numpy.real", view=True)
 def _real(val: Any) -> Array:
-    x = operand(val)
+    x = _with_parts(val)
     return linked(real_op(x), x, _Part(imaginary=False)) if x.dtype.kind == "c" else x
 
 
 @implements("numpy.imag", view=True)
 def _imag(val: Any) -> Array:
-    x = operand(val)
+    x = _with_parts(val)
     return (
         linked(imag_op(x), x, _Part(imaginary=True))
         if x.dtype.kind == "c"

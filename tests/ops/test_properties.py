@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -62,10 +62,30 @@ def test_promotion(engine, examples):
     check()
 
 
+def is_typed_by_value(f, x, y):
+    """Whether no spec can tell the dtype, as for `2 ** -3`, `(-3) ** 2.5` and `2 << 300`."""
+    try:
+        return f in (operator.pow, operator.lshift) and np.result_type(f(x, y)) != np.result_type(x, y, 0)
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
 @settings(max_examples=150)
+@example(operator.pow, True, -3)
+@example(operator.pow, -3, 2.5)
+@example(operator.lshift, 2, 300)
 @given(st.sampled_from(BINARY), scalars, scalars)
 def test_promotion_of_scalars(f, x, y):
-    check_like_numpy(f, [x, y])
+    if {type(x), type(y)} <= {bool, int, float} and is_typed_by_value(f, x, y):
+        specs = [tracer.Spec((), type(number), weak=True) for number in (x, y)]
+        assert repr(tracer.trace(f, *specs)(x, y)) == repr(f(x, y))
+    else:
+        check_like_numpy(f, [x, y])
+
+
+@pytest.mark.parametrize("part", [np.real, np.imag])
+def test_the_parts_of_a_python_bool_are_ints(part, compiled):
+    check_like_numpy(part, [True], compiled)
 
 
 @pytest.mark.parametrize(("engine", "examples"), [("graph", 120), ("xla", 25)])
