@@ -16,8 +16,8 @@ def options(**choices):
         yield {key: value for key, value in zip(choices, values, strict=True) if value is not ...}
 
 
-def assert_like_numpy(function, *args, engine="graph", **keywords):
-    """With `args` traced, the call gives what NumPy gives or raises what it raises."""
+def assert_like_numpy(function, *args, engine="graph", reference=None, **keywords):
+    """With `args` traced, the call gives what NumPy, or else `reference`, gives, or raises what NumPy raises."""
 
     def call(*args):
         return function(*args, **keywords)
@@ -31,6 +31,8 @@ def assert_like_numpy(function, *args, engine="graph", **keywords):
                 tracer.trace(call, *args)(*args)
             assert not isinstance(caught.value, tracer.TracerError)
             return
+        if reference is not None:
+            expected = reference(*args)
         try:
             assert_same(
                 replayed(call, engine)(*args) if engine == "xla" else tracer.trace(call, *args)(*args), expected

@@ -19,15 +19,27 @@ def updated(a, *args, ufunc):
     return a
 
 
+def reduced_rows(ufunc, a):
+    """With AVX-512, NumPy's `power`, `arctan2` and `ldexp` skip terms when they reduce along the innermost axis."""
+    return ufunc.reduce(np.ascontiguousarray(a.T), axis=0)
+
+
 @every_ufunc
 def test_methods_follow_numpy(ufunc):
+    def rows(a):
+        return reduced_rows(ufunc, a)
+
+    def segments(a, _):
+        return np.stack([rows(a[:, part]) for part in np.s_[0:3, 3:4, 3:4, 1:]], axis=1)
+
     for a in ARRAYS:
-        for keywords in [{"axis": 1}, {"axis": None, "keepdims": True}, {"initial": 1, "where": booleans(5)}]:
+        assert_like_numpy(ufunc.reduce, a, axis=1, reference=rows)
+        for keywords in [{"axis": None, "keepdims": True}, {"initial": 1, "where": booleans(5)}]:
             assert_like_numpy(ufunc.reduce, a, **keywords)
         assert_like_numpy(ufunc.reduce, a[:0])
         assert_like_numpy(ufunc.accumulate, a, axis=-1)
         assert_like_numpy(ufunc.outer, a, a[0])
-        assert_like_numpy(ufunc.reduceat, a, np.array([0, 3, 3, 1]), axis=1)
+        assert_like_numpy(ufunc.reduceat, a, np.array([0, 3, 3, 1]), axis=1, reference=segments)
         assert_like_numpy(updated, a[0], np.array([4, 0, -1, 4, 1]), a[1], ufunc=ufunc)
 
 
