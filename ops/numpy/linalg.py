@@ -372,4 +372,6 @@ def _cond(x: Any, p: Any = None) -> Array:
             singular = slogdet_op(as_square(x))[0] == 0
             inverse = inv_op(select(matrices.per_matrix(singular), matrices.on_diagonal(x.shape[-1]), x))
             ratio = matrix_norm(x, p) * matrix_norm(inverse, p) / cast(~singular, np.finfo(x.dtype).dtype)
+            # Early releases of NumPy 2.3 give a complex matrix a complex condition number.
+            ratio = cast(ratio, np.linalg.cond(np.eye(1, dtype=x.dtype), 1).dtype)
         return select(np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1)), np.inf, ratio)[()]

@@ -66,7 +66,7 @@ def _unique(
         return values, *extras
     if sorted or keys.ndim == 2:
         return values
-    return getitem(values, unsorted_order_op(keys, values, equal_nan=bool(equal_nan)))
+    return getitem(values, unsorted_order_op(keys, values, equal_nan=bool(equal_nan), axis=axis))
 
 
 def _named_results(function: Callable[..., Any], **flags: bool) -> Callable[..., Any]:

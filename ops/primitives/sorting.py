@@ -106,12 +106,12 @@ def insertion_points(table: Array, values: Array, side: str) -> Array:
     return reshape(searchsorted_op(table, reshape(values, (values.size,)), side=side), values.shape)
 
 
-def _unsorted_order(x: Array, distinct: Array, *, equal_nan: bool) -> Array:
-    found = np.unique(x, equal_nan=equal_nan, sorted=False)
+def _unsorted_order(x: Array, distinct: Array, *, equal_nan: bool, axis: int | None = None) -> Array:
+    found = np.unique(x, axis=axis, equal_nan=equal_nan, sorted=False)
     return np.argsort(np.argsort(found, stable=True))
 
 
 # With `sorted=False` NumPy may give the order of its hash table, which only NumPy can tell.
 unsorted_order_op = primitive(
-    "unsorted_order", _unsorted_order, infer=lambda x, distinct, *, equal_nan: Spec(distinct.shape, np.intp), fresh=True
+    "unsorted_order", _unsorted_order, infer=lambda x, distinct, **_: Spec(distinct.shape, np.intp), fresh=True
 )

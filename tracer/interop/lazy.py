@@ -32,6 +32,11 @@ def import_jax() -> None:
             np.random.rand = rand
 
 
+def scipy_is_before(release: str) -> bool:
+    """For a traced form whose function has changed its answer between the supported releases."""
+    return np.lib.NumpyVersion(importlib.import_module("scipy").__version__) < release
+
+
 class LazyModule:
     def __init__(self, name: str) -> None:
         self._name = name

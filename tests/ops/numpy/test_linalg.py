@@ -44,12 +44,15 @@ def test_variants_match_numpy_and_finite_differences(name, make):
 
 @pytest.mark.parametrize("a", [integers(1, 9, 3, 3), np.zeros((0, 0)), np.zeros((0, 3, 3)), normal(3, 3).astype(">f4")])
 def test_unusual_matrices(a, compiled):
-    names = "inv det slogdet eigh eigvalsh eig svd svdvals qr pinv matrix_rank matrix_norm".split()
+    names = "inv det slogdet eigh eigvalsh eig svd svdvals qr pinv matrix_norm".split()
 
     def everything(a):
         return [getattr(linalg, name)(a) for name in names]
 
     assert_same(replayed(everything)(a), everything(a))
+    # NumPy 2.3.0 fails on a matrix without entries.
+    rank = linalg.matrix_rank(a) if a.shape[-1] else np.intp(0)
+    assert_same(replayed(lambda a: linalg.matrix_rank(a))(a), rank)
 
 
 @pytest.mark.parametrize("a", [singular, np.outer([1.0, 2, 3], [1, 0, 1]), np.zeros((2, 2)), normal(4, 4)])

@@ -53,7 +53,7 @@ SWEEPS = [
                 "q": [[0, 0.3, 1]],
                 "axis": [1],
                 "method": ["inverted_cdf", "linear"],
-                "weights": [np.tile([0, 2, 1, 4, 0], (4, 1)), x, 0 * x],
+                "weights": [np.tile([0, 2, 1, 4, 0], (4, 1)), x],
             },
         )
         for f in (np.quantile, np.nanquantile)
@@ -67,6 +67,13 @@ def test_keywords_and_dtypes(function, choices):
     for keywords in options(**choices):
         for a in ARRAYS:
             assert_like_numpy(function, a, **keywords)
+
+
+@pytest.mark.parametrize("function", [np.quantile, np.nanquantile])
+def test_weights_that_are_all_zero_are_an_error(function):
+    """As in later releases of NumPy. In 2.3.0 the answer comes from dividing zero by zero."""
+    with pytest.raises(ValueError, match="all zero"):
+        tracer.trace(lambda a: function(a, [0, 0.3, 1], axis=1, method="inverted_cdf", weights=0 * x), x)(x)
 
 
 @pytest.mark.parametrize(

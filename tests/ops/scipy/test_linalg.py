@@ -6,20 +6,23 @@ from scipy import linalg
 from scipy.spatial import distance
 
 import tracer
+from tests.ops.sweeps import options
 from tests.ops.table import Sample, complexes, integers, normal
 from tests.ops.test_table import Trial
 from tests.support import assert_same
+from tracer.interop.lazy import scipy_is_before
 
 STRUCTURES = ["gen", "diagonal", "lower triangular", "upper triangular", "sym", "her", "pos"]
 METRICS = "euclidean sqeuclidean cityblock chebyshev cosine correlation canberra braycurtis seuclidean mahalanobis"
 SIDES = (False, True)
+INVERSES = [{}] if scipy_is_before("1.17.0") else [{}, *options(assume_a=STRUCTURES, lower=SIDES)]
 
 VARIANTS = {
     "solve": lambda a, b: [
         linalg.solve(a, b, lower, assume_a=structure) for structure in [*STRUCTURES, "tridiagonal"] for lower in SIDES
     ],
     "transposed": lambda a, b: [linalg.solve(a.real, b.real, assume_a=s, transposed=True) for s in STRUCTURES],
-    "inv": lambda a, b: [linalg.inv(a, assume_a=s, lower=lower) for s in STRUCTURES for lower in SIDES],
+    "inv": lambda a, b: [linalg.inv(a, **keywords) for keywords in INVERSES],
     "triangular": lambda a, b: [linalg.solve_triangular(a, b, t, lower, t == 1) for t in (0, 1, 2) for lower in SIDES],
     "cholesky": lambda a, b: [(linalg.cholesky(a, s), linalg.cho_solve((a, s), b[:, 0])) for s in SIDES],
     "lu": lambda a, b: [linalg.lu_solve(linalg.lu_factor(a[[2, 0, 3, 1]]), b, trans) for trans in (0, 1, 2)],

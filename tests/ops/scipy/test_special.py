@@ -112,9 +112,9 @@ def test_logsumexp_follows_scipy(a, keywords):
 
 def test_multigammaln_checks_its_domain_on_every_call(compiled):
     f = replayed(lambda a: special.multigammaln(a, 3))
-    f(np.array([2.0]))
+    f(np.array(2.0))  # SciPy 1.16 can put only a scalar in its message
     with pytest.raises(ValueError, match="not met"):
-        f(np.array([0.7]))
+        f(np.array(0.7))
 
 
 def test_emath_turns_complex_with_the_data():

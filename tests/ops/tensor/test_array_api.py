@@ -18,10 +18,14 @@ from scipy import cluster, integrate, stats
 
 import tracer
 from tests.support import numeric_gradient
+from tracer.interop.lazy import scipy_is_before
 from tracer.interop.overrides import override_for
 
 x = np.random.default_rng(0).uniform(0.5, 2, (7, 3))
-for f in (stats.gmean, stats.skew, stats.zscore, stats.variation, integrate.cumulative_simpson, cluster.vq.whiten):
+functions = [stats.gmean, stats.skew, stats.zscore, stats.variation, cluster.vq.whiten]
+if not scipy_is_before("1.17.0"):  # which moved it to the standard
+    functions.append(integrate.cumulative_simpson)
+for f in functions:
     assert override_for(f) is None
     loss = lambda x: np.sum(np.sin(f(x)))
     for gradient in (tracer.grad(loss), tracer.function(tracer.grad(loss), engine="graph")):
