@@ -18,7 +18,7 @@ from tracer.ops.primitives.signals import convolve_op, flipped
 from tracer.ops.primitives.special import numpy_i0_op, sinc_op
 from tracer.ops.primitives.validity import insist
 from tracer.ops.tensor.subscripts import getitem
-from tracer.spec import Array, Shape
+from tracer.spec import Array, Shape, is_weak, result_type
 from tracer.tensor import Tensor, is_scalar
 
 
@@ -65,13 +65,25 @@ def _real_if_close(a: Any, tol: Any = 100) -> Array:
     return x.real if np.all(np.abs(x.imag) < (tol * np.finfo(x.dtype).eps if tol > 1 else tol)) else x
 
 
+def _where_checks_range() -> bool:
+    """Recent releases of NumPy refuse a Python int that the other branch's dtype cannot hold. Earlier ones wrap it."""
+    try:
+        np.where(True, -1, np.uint8(0))
+    except OverflowError:
+        return True
+    return False
+
+
 @implements("numpy.where")
 def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None and y is None:
         return np.nonzero(condition)
     if x is None or y is None:
         raise ValueError("either both or neither of x and y should be given")
-    return select(cast(operand(condition), bool), operand(x), operand(y))
+    x, y = operand(x), operand(y)
+    if is_weak(x) != is_weak(y) and (dtype := result_type(x, y)).kind in "iu" and _where_checks_range():
+        x, y = (dtype.type(0) + branch if is_weak(branch) else branch for branch in (x, y))  # addition checks it too
+    return select(cast(operand(condition), bool), x, y)
 
 
 @implements("numpy.clip")

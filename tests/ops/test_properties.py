@@ -74,6 +74,7 @@ def is_typed_by_value(f, x, y):
 @example(operator.pow, True, -3)
 @example(operator.pow, -3, 2.5)
 @example(operator.lshift, 2, 300)
+@example(BINARY[-2], -3, np.uint8(2))
 @given(st.sampled_from(BINARY), scalars, scalars)
 def test_promotion_of_scalars(f, x, y):
     if {type(x), type(y)} <= {bool, int, float} and is_typed_by_value(f, x, y):
