@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.interop.lazy import scipy_is_before
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.numpy.linalg import pseudo_inverse, rounding_level, solve_for
 from tracer.ops.primitives import decompositions, matrices
@@ -364,8 +365,9 @@ def _joined(first: Array, second: Array) -> Array:
 
 @implements("scipy.linalg.toeplitz")
 def _toeplitz(c: Any, r: Any = None) -> Array:
-    column = np.atleast_1d(asarray(c))
-    row = matrices.conjugate(column) if r is None else np.atleast_1d(asarray(r))
+    vectors: Any = np.ravel if scipy_is_before("1.17.0") else np.atleast_1d  # batches came with that release
+    column = vectors(asarray(c))
+    row = matrices.conjugate(column) if r is None else vectors(asarray(r))
     # Negative offsets wrap round to the row, which is stored backwards.
     offsets = np.subtract.outer(np.arange(column.shape[-1]), np.arange(row.shape[-1]))
     return getitem(_joined(column, row[..., :0:-1]), (..., offsets))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.interop.lazy import scipy_is_before
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives import special as sp
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, known, promoted, stop_gradient_op
@@ -281,4 +282,5 @@ def _pearsonr(x: Any, y: Any, *, axis: Any = 0) -> PearsonRResult:
     r = np.clip(np.sum(_direction(x, axis) * _direction(y, axis), axis), -1, 1)
     if n == 2:
         return PearsonRResult(np.rint(r), np.abs(np.rint(r)))
-    return PearsonRResult(r, 2 * sp.betainc(n / 2 - 1, n / 2 - 1, (1 - np.abs(r)) / 2))
+    pvalue = 2 * sp.betainc(n / 2 - 1, n / 2 - 1, (1 - np.abs(r)) / 2)
+    return PearsonRResult(r, cast(pvalue, float) if scipy_is_before("1.17.0") else pvalue)
