@@ -13,7 +13,7 @@ from tracer.context import active
 from tracer.engines import current_engine
 from tracer.engines.interface import Executable
 from tracer.engines.xla import COMPILER_OPTIONS, XlaEngine
-from tracer.engines.xla.lowering import has_long_doubles
+from tracer.engines.xla.lowering import needs_numpy
 from tracer.engines.xla.placement import Device, device_name, local_device, to_device, to_host
 from tracer.engines.xla.program import XlaProgram, numpy_semantics
 from tracer.engines.xla.shardings import is_device_array
@@ -44,7 +44,7 @@ class PlacedFunction(Function[P, R]):
         given_up = self._given_up(args, kwargs)
         if self.device is not None and any(map(self._is_stray, trees.leaves((args, kwargs)))):
             args, kwargs = trees.map_leaves(self._moved, (args, kwargs))
-        run = self._on_xla if current_engine(self.engine).name in ("xla", "auto") else super().__call__
+        run = self._on_xla if current_engine(self.engine).places_with_xla else super().__call__
         token = _donated.set(frozenset(given_up))
         try:
             result = run(*args, **kwargs)
@@ -91,7 +91,7 @@ class _PlacedEngine(XlaEngine):
         self.device = device
 
     def compile(self, graph: Graph) -> Executable:
-        return super().compile(graph) if has_long_doubles(graph) else _PlacedProgram(graph, self.device)
+        return super().compile(graph) if needs_numpy(graph) else _PlacedProgram(graph, self.device)
 
 
 class _PlacedProgram:

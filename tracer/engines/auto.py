@@ -29,6 +29,7 @@ class AutoEngine(Engine):
     name = "auto"
     repeatable = False
     takes_device_arrays = True
+    places_with_xla = True
 
     def __init__(self, second: Engine | None = None) -> None:
         self.second = second

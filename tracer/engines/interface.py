@@ -32,6 +32,8 @@ class Engine:
         If true, JAX arrays are passed to the executable as they are.
     shards_replicas : bool
         If true, `parallel` gives each replica an XLA device. If false, the replicas run on NumPy.
+    places_with_xla : bool
+        If true, XLA runs a function that is given `device` or `donate_argnums`, in this engine's stead.
     """
 
     name: str
@@ -40,6 +42,7 @@ class Engine:
     repeatable = True
     takes_device_arrays = False
     shards_replicas = False
+    places_with_xla = False
 
     def compile(self, graph: Graph) -> Executable:
         """Return a function from the graph's parameters to the sequence of its results.
@@ -73,7 +76,7 @@ def register_engine(engine: Engine | type[Engine]) -> None:
     plugins.check_version(what, engine.interface_version)
     if engine.name in _engines:
         raise ValueError(f"there is already an engine named {engine.name!r}")
-    for optional in ("shards_replicas", "prefers_to_run", "delegate_for_replicas"):
+    for optional in ("shards_replicas", "places_with_xla", "prefers_to_run", "delegate_for_replicas"):
         if not hasattr(engine, optional):  # it need not be a subclass
             setattr(engine, optional, getattr(Engine(), optional))
     _engines[engine.name] = engine

@@ -37,6 +37,7 @@ class XlaEngine(Engine):
     name = "xla"
     takes_device_arrays = True
     shards_replicas = True
+    places_with_xla = True
 
     def compile(self, graph: Graph) -> Executable:
         return functools.partial(on_numpy, graph) if has_long_doubles(graph) else XlaProgram(graph)
