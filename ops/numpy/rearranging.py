@@ -15,7 +15,7 @@ from tracer.ops.primitives import shapes
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op
 from tracer.ops.tensor.views import broadcast_view, in_order, linked, reshaped_view, transposed_view
 from tracer.spec import Array, Shape, is_weak, shape_of
-from tracer.tensor import Tensor, is_scalar, peek
+from tracer.tensor import Tensor, detach, is_scalar, peek
 
 
 def _resolved(shape: Shape, size: Any) -> Shape:
@@ -187,6 +187,8 @@ def _asfortranarray(a: Any, dtype: Any = None) -> Array:
 @implements("numpy.astype", view=True)
 def _astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Array:
     result = cast(asarray(x), dtype)
+    if type(result) is Tensor and result is x and is_scalar(x):  # a copy would be a 0-d array
+        return detach(x)
     return copy_op(x, order="K") if copy and result is x else adopt(result)
 
 

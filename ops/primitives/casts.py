@@ -10,13 +10,13 @@ import numpy as np
 from tracer.errors import TracerTypeError, UntraceableError
 from tracer.handles.plain import adopt
 from tracer.interop.lazy import jnp
-from tracer.interop.overrides import any_traced
+from tracer.interop.overrides import Unsupported, any_traced
 from tracer.op import Checked
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.families import elementwise
 from tracer.ops.primitives.shapes import stack_op
 from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Spec, is_weak, result_type, shaped
-from tracer.tensor import Tensor, detach, is_plain
+from tracer.tensor import Tensor, detach, is_plain, peek
 from tracer.tracing import as_operand
 from tracer.values.sizes import Size
 
@@ -50,7 +50,7 @@ item_op = primitive(
     lambda x: x.item(),
     infer=lambda x: Spec((), PYTHON_TYPES[x.dtype.kind], weak=True),
     batch=lambda _op, _, x: cast(x, PYTHON_TYPES[x.dtype.kind]),
-    xla=lambda x: x,
+    xla=lambda x: Checked(x, x.astype(int) < 0) if x.dtype == np.uint64 else x,
     fresh=True,
 )
 
@@ -73,16 +73,25 @@ def cast(x: Array, dtype: Any) -> Array:
     if dtype.kind not in "fciub":
         raise UntraceableError(f"a traced value cannot become an array of dtype {dtype}.", "Use a numeric dtype.")
     if is_weak(x):
+        if dtype.kind in "fc" and is_long_int(x):
+            return astype_op(x, dtype=dtype.newbyteorder("="))
         x = strong(x)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         x = real_op(x)
     return x if x.dtype == dtype else astype_op(x, dtype=dtype.newbyteorder("="))
 
 
+def is_long_int(x: Array) -> bool:
+    """Whether `x` is a traced Python int whose present value int64 cannot hold."""
+    return type(x) is Tensor and type(value := peek(x)) is int and not -(2**63) <= value < 2**63
+
+
 def strong(x: Array) -> Array:
     """A Python scalar as the NumPy scalar of its default dtype; anything else as it is."""
     if not is_weak(x):
         return x
+    if is_long_int(x):
+        raise Unsupported("a traced Python int beyond 64 bits cannot become an array.", "Convert it to a float first.")
     return astype_op(x.as_tensor() if type(x) is Size else x, dtype=shaped(x).dtype)
 
 

@@ -34,8 +34,11 @@ def ufunc_op(path: str, kernel: Callable[..., Any] | None = None, **traits: Any)
 
 def call_ufunc(op: Op, args: Any) -> Any:
     """An operator on Python scalars gives a Python scalar, but its ufunc never does."""
-    if op.code is not None and is_weak(args[0]) and all(map(is_weak, args)):
-        args = [cast(x, result_type(*args)) for x in args]
+    if is_weak(args[0]) and all(map(is_weak, args)):
+        if op.code is not None:
+            args = [cast(x, result_type(*args)) for x in args]
+        elif result_type(*args).kind == "i":  # fails for an int beyond 64 bits, to which NumPy gives another dtype
+            args = list(map(strong, args))
     return op(*args)
 
 
@@ -148,6 +151,19 @@ for _name in ("gcd", "lcm"):  # JAX's loop never ends on the most negative integ
     ufunc_op(f"numpy.{_name}", xla=None)
 ufunc_op("numpy.ldexp", xla=None)
 frexp_op = elementwise("frexp", np.frexp, multiple=True)
+
+
+def _is_complex_power(x: Array, y: Array) -> Array:
+    return np.bool_(is_weak(x) and is_weak(y) and -np.inf < x < 0 and y % 1 > 0)
+
+
+# A lowering cannot tell Python's floats from NumPy's, so it leaves the rare case to the kernel.
+is_complex_power = elementwise(
+    "is_complex_power",
+    _is_complex_power,
+    xla=lambda x, y: Checked(jnp.zeros(jnp.shape(x + y), bool), (x < 0) & (y != jnp.floor(y))),
+)
+"""Whether `x ** y` is complex for real scalars: with Python's it can be, where NumPy's give NaN."""
 
 # Both branches have one dtype.
 where_op = elementwise("where", np.where, xla=lambda condition, x, y: jnp.where(condition, x, y))

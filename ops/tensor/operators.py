@@ -15,10 +15,11 @@ from tracer.interop import labelled, overrides
 from tracer.interop.exchange import is_pandas
 from tracer.op import Op
 from tracer.ops.primitives import elementwise as ew
-from tracer.ops.primitives.casts import operand
+from tracer.ops.primitives.casts import is_long_int, operand
 from tracer.ops.primitives.matmul import matmul_op
+from tracer.ops.tensor.powers import scalar_power
 from tracer.ops.tensor.subscripts import getitem, setitem
-from tracer.spec import Array
+from tracer.spec import Array, is_weak
 from tracer.tensor import TENSOR_MEMBERS, Tensor, is_plain, is_scalar
 from tracer.values.sizes import Size
 
@@ -79,8 +80,17 @@ def _reflected(op: Op) -> Callable[[Tensor, Any], Array]:
     return method
 
 
+def _power(base: Any, exponent: Any) -> Array:
+    if is_weak(exponent) and _is_ready(base) and _is_ready(exponent):
+        return scalar_power(base, exponent)
+    return _plain_power(base, exponent) if type(base) is Tensor else _plain_reflected_power(exponent, base)
+
+
+_plain_power, _plain_reflected_power = _binary(ew.power), _reflected(ew.power)
+
+
 def _in_place(op: Op, native: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], Array]:
-    pure = _binary(op)
+    pure = _power if op is ew.power else _binary(op)
 
     def method(self: Tensor, other: Any) -> Array:
         if is_scalar(self):
@@ -117,7 +127,9 @@ def _array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: 
         if (stranger := next(filter(_has_own_arithmetic, inputs), None)) is not None:
             return call_on_values(ufunc, inputs, kwargs, _arithmetic_of(stranger))
         return overrides.call(ufunc, inputs, kwargs)
-    return dispatch(op, inputs, _NO_ATTRS) if op.code is None else ew.call_ufunc(op, inputs)
+    if not is_weak(inputs[0]):
+        return dispatch(op, inputs, _NO_ATTRS)
+    return overrides.call(ufunc, inputs, kwargs) if any(map(is_long_int, inputs)) else ew.call_ufunc(op, inputs)
 
 
 def _ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -156,6 +168,8 @@ _SPECIAL_METHODS: dict[str, Any] = {
     **{f"r{name}": _reflected(op) for name, op in _ARITHMETIC.items()},
     **{f"i{name}": _in_place(op, getattr(operator, f"i{name}")) for name, op in _ARITHMETIC.items()},
     **{name: _unary(op) for name, op in _UNARY.items()},
+    "pow": _power,
+    "rpow": lambda self, other: _power(other, self),
     "divmod": lambda self, other: (self // other, self % other),
     "rdivmod": lambda self, other: (other // self, other % self),
     "getitem": getitem,

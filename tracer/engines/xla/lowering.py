@@ -43,6 +43,13 @@ def has_long_doubles(graph: Graph) -> bool:
     return any(map(is_long_double, (*graph.parameters, *graph.results, *inner)))
 
 
+def needs_numpy(graph: Graph) -> bool:
+    """Whether the graph holds numbers that XLA lacks: long doubles, or Python ints beyond 64 bits."""
+    values = (*graph.results, *(value for node in graph.walk() for value in node.inputs))
+    ints = (value.data for value in values if isinstance(value, Constant) and type(value.data) is int)
+    return has_long_doubles(graph) or not all(-(2**63) <= n < 2**63 for n in ints)
+
+
 def refuse_long_doubles(graph: Graph, remedy: str) -> None:
     if has_long_doubles(graph):
         raise TracerTypeError(f"`{graph.name}` uses long doubles, which XLA lacks.", remedy)
@@ -109,11 +116,11 @@ def _lower_node(node: Node, args: list[Array]) -> Any:
     if node.op.ufunc is None:
         return result
     value, failed = result if isinstance(result, Checked) else (result, False)
-    if node.outputs[0].weak and node.may_raise:
+    if node.outputs[0].weak and (node.may_raise or _may_wrap(node)):
         # Python's own arithmetic raises where NumPy gives infinity or NaN, and its ints never wrap.
         if value.dtype.kind != "i":
             return Checked(value, failed | ~jnp.isfinite(value))
-        if "dd->d" not in node.op.ufunc.types:
+        if "d" * len(args) + "->d" not in node.op.ufunc.types:
             return _call_back(node, args)
         estimate = getattr(jnp, node.op.ufunc.__name__)(*(x.astype(float) for x in operands))
         return Checked(value, failed | ~(abs(estimate) < 2.0**62))
@@ -122,6 +129,10 @@ def _lower_node(node: Node, args: list[Array]) -> Any:
             # NumPy refuses a Python int that the array's dtype cannot hold.
             failed = failed | (operand != arg)
     return result if failed is False or failed is np.False_ else Checked(value, failed)
+
+
+def _may_wrap(node: Node) -> bool:
+    return node.outputs[0].dtype.kind == "i" and node.op.ufunc in (np.add, np.subtract, np.negative, np.absolute)
 
 
 def _in_loop_dtypes(node: Node, args: list[Array]) -> list[Array]:

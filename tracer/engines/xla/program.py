@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.engines.interface import Engine, Executable, executable
-from tracer.engines.xla.lowering import LOWERINGS, failure_code, has_long_doubles, lower
+from tracer.engines.xla.lowering import LOWERINGS, failure_code, lower, needs_numpy
 from tracer.engines.xla.packing import Packing
 from tracer.engines.xla.shardings import explicit_again, gathered, is_explicit, leader, placed_like
 from tracer.engines.xla.shardings import is_device_array as is_device_array
@@ -40,7 +40,7 @@ class XlaEngine(Engine):
     places_with_xla = True
 
     def compile(self, graph: Graph) -> Executable:
-        return functools.partial(on_numpy, graph) if has_long_doubles(graph) else XlaProgram(graph)
+        return functools.partial(on_numpy, graph) if needs_numpy(graph) else XlaProgram(graph)
 
     def prefers_to_run(self, op: Op) -> bool:
         return op in LOWERINGS
