@@ -12,6 +12,8 @@ from tracer.grads.cotangents import split
 from tracer.grads.families import conformed
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
 from tracer.grads.saturation import FOLLOWED, Overflows, flattened_tangents
+from tracer.grads.searches import Searches
+from tracer.grads.ties import ORDERINGS
 from tracer.handles.plain import adopt
 from tracer.op import Op
 from tracer.spec import Array, Shaped, shaped
@@ -25,6 +27,12 @@ class _Dual(Shaped):
 
 
 class ForwardContext(Context):
+    differentiates = keeps_values = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.searches = Searches()
+
     def pair(self, value: Array, tangent: Array | None, overflows: Overflows = ()) -> Array:
         """`value` with a tangent. Where that is zero, there is nothing to follow."""
         value = detach(value)
@@ -49,6 +57,8 @@ class ForwardContext(Context):
     def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
         values, tangents = zip(*map(self.split_masked, args), strict=True)
         out = dispatch(op, values, attrs)
+        if op.name in ORDERINGS:
+            self.searches.note(values)
         outs = out if op.multiple else (out,)
         gradient = gradient_of(op)
         pushed = [None] * len(outs)

@@ -15,7 +15,8 @@ from tracer.grads.records import Record
 from tracer.grads.refining import refine
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
 from tracer.grads.saturation import FOLLOWED, Overflows, flattened_tangents
-from tracer.grads.ties import COMPARISONS, Comparison
+from tracer.grads.searches import Searches
+from tracer.grads.ties import COMPARISONS, ORDERINGS, Comparison
 from tracer.handles.plain import adopt
 from tracer.op import Op
 from tracer.ops.primitives.casts import cast
@@ -32,11 +33,14 @@ class TapeContext(Context):
     Those values may be tensors of other contexts, which then see both passes.
     """
 
+    differentiates = keeps_values = True
+
     def __init__(self, keep_all: bool = False) -> None:
         super().__init__()
         self._always_needed = -1 if keep_all else 0
         self.records: list[Record] = []
         self._comparisons: list[Comparison] = []
+        self.searches = Searches()
         self._snapshots = Snapshots()
 
     def follow(self, value: Array, fragile: bool = False) -> Tensor:
@@ -101,6 +105,8 @@ class TapeContext(Context):
         return result
 
     def _note_comparison(self, op: Op, args: Sequence[Array]) -> None:
+        if op.name in ORDERINGS:
+            self.searches.note(args)
         slots, values = [], []
         for arg in args:
             owned = type(arg) is Tensor and arg._context is self

@@ -59,6 +59,11 @@ class Handle:
 class Context:
     """Base of the contexts. A later one has a higher level, and so sees an op first."""
 
+    differentiates = False
+    """Whether its tensors carry a derivative."""
+    keeps_values = False
+    """Whether its tensors stand for plain values once it has closed."""
+
     def __init__(self) -> None:
         self.level: float = next(_levels)
         self.closed = False

@@ -7,17 +7,23 @@ import linecache
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
-import numpy as np
-
 _HERE = os.path.dirname(__file__)
 # In a checkout the three subpackages lie beside the core; in a wheel, inside it.
 _OWN_FOLDERS = tuple(os.path.realpath(os.path.join(_HERE, part)) + os.sep for part in ("", "ops", "grads", "functions"))
-_NUMPY_FOLDER = os.path.dirname(np.__file__) + os.sep
-_PASSED_THROUGH = tuple(f"{os.sep}{name}{os.sep}" for name in ("scipy", "optree", "jax", "pandas", "sklearn"))
+_STANDARD_FOLDERS = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+
+LIBRARIES = frozenset(
+    """
+    numpy scipy pandas xarray sympy mpmath numba llvmlite h5py matplotlib PIL optree jax jaxlib torch tensorflow
+    tqdm rich loguru wandb fsspec joblib threadpoolctl IPython ipykernel pytest _pytest hypothesis pydantic
+    """.split()
+)
+"""With the standard library, the code that is not the user's. Any other installed package counts as theirs."""
 
 
 class Source(NamedTuple):
@@ -64,21 +70,35 @@ def is_own_file(file: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_users_file(file: str) -> bool:
-    if "-packages" in file and any(part in file.partition("-packages")[2] for part in _PASSED_THROUGH):
+    if is_own_file(file) or (file.startswith(_STANDARD_FOLDERS) and not _is_installed(file)):
         return False
-    return not (is_own_file(file) or file.startswith(_NUMPY_FOLDER) or file.endswith("contextlib.py"))
+    folders = (folder for name in LIBRARIES for folder in getattr(sys.modules.get(name), "__path__", ()))
+    return not file.startswith(tuple(folder + os.sep for folder in folders))
+
+
+def _is_installed(file: str) -> bool:
+    return f"-packages{os.sep}" in file
+
+
+def _innermost(is_wanted: Callable[[str], bool]) -> Source | None:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        if is_wanted(frame.f_code.co_filename):
+            return Source(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
 
 
 def user_source() -> Source | None:
     """The innermost line of the user's code that led here."""
-    if (source := blamed.get()) is not None:
-        return source
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if is_users_file(frame.f_code.co_filename):
-            return Source(frame.f_code.co_filename, frame.f_lineno)
-        frame = frame.f_back
-    return None
+    return blamed.get() or _innermost(is_users_file)
+
+
+def own_caller(source: Source | None) -> Source | None:
+    """If `source` lies in an installed package, the line that the user wrote and that led there."""
+    if source is None or not _is_installed(source.file):
+        return None
+    return _innermost(lambda file: is_users_file(file) and not _is_installed(file))
 
 
 def library_caller() -> str | None:
@@ -92,8 +112,8 @@ def library_caller() -> str | None:
     return name
 
 
-def describe(cause: str, source: Source | None, remedy: str = "") -> str:
-    return "\n".join(part for part in (cause, source.quoted() if source else "", remedy) if part)
+def describe(cause: str, *sources: Source | None, remedy: str = "") -> str:
+    return "\n".join(filter(None, (cause, *(source.quoted() for source in sources if source), remedy)))
 
 
 witnesses: ContextVar[tuple[list[TracerError], ...]] = ContextVar("witnesses", default=())
@@ -109,6 +129,7 @@ class TracerError(Exception):
 
     def __init__(self, cause: str, remedy: str = "", source: Source | None = None) -> None:
         self.cause, self.remedy, self.source = cause, remedy, source or user_source()
+        self.caller = own_caller(self.source)
         super().__init__(cause, remedy, self.source)
         for refusals in witnesses.get() if self.stands else ():
             refusals.append(self)
@@ -118,7 +139,7 @@ class TracerError(Exception):
         self.stands = False
 
     def __str__(self) -> str:
-        return describe(self.cause, self.source, self.remedy)
+        return describe(self.cause, self.caller, self.source, remedy=self.remedy)
 
 
 class TracerTypeError(TracerError, TypeError):
@@ -137,6 +158,10 @@ class TracerValueError(TracerError, ValueError):
     """A refusal of a shape, a size or a name."""
 
     stands = False
+
+
+class GraphTooLarge(TracerError):
+    """A trace has passed `config.max_graph_nodes`."""
 
 
 class NonFiniteError(TracerError, FloatingPointError):

@@ -126,6 +126,9 @@ class Graph:
             found = self._derived[key] = make()
         return found
 
+    def if_derived(self, key: Hashable) -> Any:
+        return self._derived.get((key, config.epoch))
+
     def walk(self) -> Iterator[Node]:
         """Every node, including those of subgraphs."""
         for node in self.nodes:

@@ -38,6 +38,8 @@ class Op:
         The result is a tuple.
     raises
         Some values make the kernel raise, so it runs even if its result is unused.
+    effect
+        The kernel calls out to Python, so it must run once, in order, in the caller's thread.
     fresh
         The result is newly allocated and never shares memory with an operand.
     in_place
@@ -57,6 +59,7 @@ class Op:
     batch: Callable[..., Any] | None = None
     multiple: bool = False
     raises: bool | Callable[..., bool] = False
+    effect: bool = False
     fresh: bool | Callable[..., bool] = False
     in_place: Callable[..., Any] | None = None
     ufunc: Any = None

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from tracer.context import Context, Handle, active
 from tracer.errors import TracerError, library_caller
 from tracer.spec import PYTHON_TYPES, Array, Shape, shape_of
+from tracer.values.text import Text
 
 TENSOR_MEMBERS: dict[str, Any] = {}
 """By name, the function or property behind each member that `Tensor` only declares. `tracer.ops` fills it."""
@@ -132,7 +133,9 @@ class Tensor(Handle):
         for context in contexts_of(self):
             context.on_print()
         value = peek(self)
-        return f"Tensor({self._spec})" if value is None else show(value)
+        if value is None:
+            return f"Tensor({self._spec})"
+        return Text(show(value), lost_derivative=True) if has_derivative(self) else show(value)
 
     def __repr__(self) -> str:
         return self._shown(repr)
@@ -242,6 +245,10 @@ def contexts_of(value: object) -> Iterator[Context]:
             value._view.refresh(value)
         yield value._context
         value = value._data
+
+
+def has_derivative(value: Array) -> bool:
+    return any(context.differentiates and not context.closed for context in contexts_of(value))
 
 
 def peek(value: Array) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs, Context, Handle, active, dispatch, outlived
-from tracer.errors import TracerError, TracerTypeError, TracerValueError, UntraceableError, user_source
+from tracer.errors import GraphTooLarge, TracerError, TracerTypeError, TracerValueError, UntraceableError, user_source
 from tracer.graph import GRAPH_METHODS, Constant, Graph, Node, Value
 from tracer.interop.exchange import from_dlpack, has_dlpack, refuse_random_key
 from tracer.interop.guard import guard
@@ -153,6 +153,14 @@ class TracingContext(Context):
             raise outlived(f"the trace of `{self.name}`")
         return tensor._data
 
+    def record_effect(self, op: Op, args: Sequence[Array], **attrs: Any) -> Node:
+        """Record an op that the caller runs itself. It has no results until `add_result` gives it some."""
+        return self._record(op, tuple(map(self._value_of, args)), attrs, ())
+
+    def add_result(self, node: Node, example: Array) -> Tensor:
+        node.outputs += (Value(shaped(example), self._unique(f"{node.name}.{len(node.outputs)}")),)
+        return Tensor(self, example, node.outputs[-1])
+
     def _record_guard(self, inputs: tuple[Value, ...], values: list[Array]) -> tuple[()]:
         """A guard of another graph, replayed into this one."""
         attrs = {"number": len(self.guards)}
@@ -163,7 +171,7 @@ class TracingContext(Context):
 
     def _record(self, op: Op, inputs: tuple[Value, ...], attrs: Attrs, specs: Sequence[Shaped]) -> Node:
         if len(self.nodes) >= config.max_graph_nodes:
-            raise TracerError(
+            raise GraphTooLarge(
                 f"the trace of `{self.name}` has passed {config.max_graph_nodes:,} ops.",
                 "Write long loops with tracer.scan, which traces its body once, or raise config.max_graph_nodes.",
             )

@@ -13,6 +13,7 @@ from tracer.functions.boundary import checked_callable, differentiable, exported
 from tracer.functions.derivatives.reverse import grad, matching
 from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
+from tracer.functions.state.scope import scoped
 from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.forward import ForwardContext
 from tracer.ops.primitives.casts import exported, number
@@ -46,10 +47,11 @@ def jvp(
     leaves, structure = trees.flatten(tuple(primals))
     values = [differentiable(leaf, "a primal") for leaf in leaves]
     directions = matching(tuple(tangents), structure, values, "the tangent")
-    with ForwardContext() as context:
+    with scoped(), ForwardContext() as context:
         result, aux = split_aux(route(fun)(*structure.unflatten(map(context.pair, values, directions))), has_aux)
         outputs, out_structure = trees.flatten(result)
         pairs = [context.split(number(leaf, "the function's result")) for leaf in outputs]
+    context.searches.warn_if_any(is_flat=all(tangent is None for _, tangent in pairs))
     pushed = [zeros_for(shaped(value)) if tangent is None else tangent for value, tangent in pairs]
     pushed = [t[()] if type(t) is np.ndarray and not t.shape else t for t in pushed]
     results = exported([*(value for value, _ in pairs), *pushed], held=directions)

@@ -11,6 +11,7 @@ from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux, with_arguments
 from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
+from tracer.functions.state.scope import scoped
 from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.cotangents import conjugated, split
 from tracer.grads.families import Slot
@@ -29,12 +30,14 @@ class Recording:
 
     def __init__(self, function: Callable[[Any], Any], primal: Any, has_aux: bool, keep_all: bool = False) -> None:
         leaves, self.in_structure = trees.flatten(primal)
-        with TapeContext(keep_all) as self.tape:
+        with scoped(), TapeContext(keep_all) as self.tape:
             inputs = [self.tape.follow(differentiable(leaf, "an argument")) for leaf in leaves]
             self.slots: list[Slot] = [tensor._spec for tensor in inputs]
             result, self.aux = split_aux(function(self.in_structure.unflatten(inputs)), has_aux)
             outputs, self.out_structure = trees.flatten(result)
             self.outputs = [number(leaf, "the function's result") for leaf in outputs]
+            is_flat = not any(map(self.tape.owns, self.outputs))
+        self.tape.searches.warn_if_any(is_flat)
 
     def result(self) -> Any:
         values = list(map(detach, self.outputs))

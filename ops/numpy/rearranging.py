@@ -155,11 +155,11 @@ def _copy(a: Any, order: Any = "K", subok: bool = False) -> Array:
 
 @implements("numpy.array", view=True)
 def _array(
-    object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Array:
     x = asarray(object)
     converted = x if dtype is None else cast(x, dtype)
-    order = str(order or "K").upper()
+    order, copy = str(order or "K").upper(), None if copy is np._CopyMode.IF_NEEDED else copy and bool(copy)
     if (copy and converted is object) or (type(x) is Tensor and is_scalar(converted)):
         converted = copy_op(converted, order=order)
     elif order in "CF" and converted.ndim:

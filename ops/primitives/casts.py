@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import TracerTypeError, UntraceableError
-from tracer.handles.plain import adopt
+from tracer.handles.plain import adopt, outer_memory
 from tracer.interop.lazy import jnp
 from tracer.interop.overrides import Unsupported, any_traced
 from tracer.op import Checked
@@ -137,7 +137,7 @@ def known(x: Array) -> Any:
 def number(leaf: Any, what: str) -> Array:
     """A leaf as an operand under a handle of its own."""
     try:
-        return as_operand(detach(leaf))
+        return as_operand(detach(leaf if (memory := outer_memory.get()) is None else memory.live_array(leaf)))
     except TracerTypeError as error:
         error.withdraw()
         raise TracerTypeError(f"{what}: {error.cause}", error.remedy) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ class _Reshaped:
     """Whether NumPy's reshape makes a view depends on the layout in memory, which may not be known."""
 
     def __init__(self, shape: Shape, is_view: bool | None, contexts: Sequence[Any]) -> None:
-        self.shape, self.is_view, self.contexts = shape, is_view, contexts
+        self.shape, self.is_view, self.contexts = shape, is_view, weakref.WeakSet(contexts)
 
     def read(self, base: Array) -> Array:
         if self.is_view is None:

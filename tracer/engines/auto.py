@@ -28,8 +28,7 @@ _TRIAL_CALLS = 5
 class AutoEngine(Engine):
     name = "auto"
     repeatable = False
-    takes_device_arrays = True
-    places_with_xla = True
+    takes_device_arrays = places_with_xla = runs_effects = True
 
     def __init__(self, second: Engine | None = None) -> None:
         self.second = second

@@ -11,6 +11,7 @@ from tracer.graph import Graph
 class EagerEngine(Engine):
     name = "eager"
     traces = False
+    runs_effects = True
 
     def compile(self, graph: Graph) -> Executable:
         return lambda *args: [np.array(x) if type(x) is np.ndarray else x for x in graph.interpret(args)]

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
+from tracer.engines.splitting import split_at_effects
 from tracer.graph import Graph
 from tracer.interop import plugins
 from tracer.op import Op
@@ -30,6 +31,9 @@ class Engine:
         the last bit. If false, it is answered with the values that tracing computed.
     takes_device_arrays : bool
         If true, JAX arrays are passed to the executable as they are.
+    runs_effects : bool
+        If true, the executable runs each op that has an `effect` once, in order, in the caller's thread.
+        If false, `compile` is given only the stretches between such ops.
     shards_replicas : bool
         If true, `parallel` gives each replica an XLA device. If false, the replicas run on NumPy.
     places_with_xla : bool
@@ -41,6 +45,7 @@ class Engine:
     traces = True
     repeatable = True
     takes_device_arrays = False
+    runs_effects = False
     shards_replicas = False
     places_with_xla = False
 
@@ -110,7 +115,13 @@ def use_engine(name: str) -> Iterator[None]:
 def executable(graph: Graph, engine: Engine | str) -> Executable:
     """`graph` compiled for `engine`, once."""
     chosen = engine_named(engine) if isinstance(engine, str) else engine
-    return graph.derived(chosen, lambda: chosen.compile(graph))
+
+    def compiled() -> Executable:
+        if getattr(chosen, "runs_effects", False) or not any(node.op.effect for node in graph.nodes):
+            return chosen.compile(graph)
+        return split_at_effects(graph, chosen.compile, engine_named("graph").compile)
+
+    return graph.derived(chosen, compiled)
 
 
 def _known_engine(name: str | Engine) -> str:

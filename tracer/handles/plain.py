@@ -6,13 +6,14 @@ Until that happens NumPy itself does all their work, in their own memory.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, Protocol
 
 import numpy as np
 
 from tracer.context import Attrs, Context, Handle, active
 from tracer.errors import TracerError
-from tracer.handles.views import View
+from tracer.handles.views import View, Window
 from tracer.op import Op
 from tracer.spec import Array, Shaped
 from tracer.tensor import Tensor, is_plain, reveal
@@ -37,15 +38,31 @@ class PlainContext(Context):
         if not tensor._data.flags.writeable:
             raise ValueError("assignment destination is read-only")
         if not self.owner:
-            raise foreign_write()
+            if (memory := outer_memory.get()) is None:
+                raise foreign_write()
+            memory.before_write(tensor)
 
 
-_OWNED, _BORROWED = PlainContext(owner=True), PlainContext(owner=False)
+_OWNED, BORROWED = PlainContext(owner=True), PlainContext(owner=False)
+
+
+class OuterMemory(Protocol):
+    """What keeps the handles on arrays from outside a transform, and passes on what is written into them."""
+
+    def handle(self, array: Array) -> Tensor: ...
+
+    def live_array(self, value: Any) -> Any: ...
+
+    def before_write(self, root: Handle) -> None: ...
+
+
+outer_memory: ContextVar[OuterMemory | None] = ContextVar("outer_memory", default=None)
+"""Set only while routed code runs: other code would go on reading the array itself."""
 
 
 def foreign_write() -> TracerError:
     return TracerError(
-        "a traced value cannot be written into an array that was made outside the traced code.",
+        "here a traced value cannot be written into an array that was made outside the traced code.",
         "Write into a copy made inside the function (`out = out.copy()`), or use `a = a + b` for `a += b`.",
     )
 
@@ -58,8 +75,9 @@ def adopt(value: Any) -> Any:
 
 
 def borrow(array: Array) -> Tensor:
-    """A handle on someone else's array, which refuses traced writes."""
-    return Tensor(_BORROWED, array, Shaped(array.shape, array.dtype))
+    """A handle on someone else's array."""
+    memory = outer_memory.get()
+    return Tensor(BORROWED, array, Shaped(array.shape, array.dtype)) if memory is None else memory.handle(array)
 
 
 def arrays_in(value: Any) -> Iterator[Array]:
@@ -118,39 +136,6 @@ def _relate(result: Any, sources: list[Array]) -> Any:
             if result.base is not None and np.may_share_memory(result, source._data):
                 root = source._view.root if source._view else source
                 view = Tensor(root._context, result, Shaped(result.shape, result.dtype))
-                view._view = View(root, _Window(root._data, result))
+                view._view = View(root, Window(root._data, result))
                 return view
     return adopt(result)
-
-
-class _Window:
-    """Any view that NumPy made of a plain handle, described by where it lies in memory."""
-
-    def __init__(self, base: Array, view: Array) -> None:
-        self.base, self.view = base, view
-
-    def positions(self) -> Array:
-        """The index into the flattened base of each element of the view."""
-        if self.base.dtype != self.view.dtype:
-            raise TracerError(
-                "a traced value was written into an array that is also viewed with another dtype.",
-                "Build the new array from its parts, as in `re + 1j * im`.",
-            )
-        addresses = _addresses(self.base).ravel()
-        order = np.argsort(addresses)
-        return order[np.searchsorted(addresses, _addresses(self.view), sorter=order)]
-
-    def read(self, base: Array) -> Array:
-        return base.reshape(-1)[self.positions()]
-
-    def write(self, base: Array, value: Array) -> Array:
-        if not self.view.flags.writeable:
-            raise ValueError("assignment destination is read-only")
-        flat = base.flatten()
-        flat[self.positions()] = value
-        return flat.reshape(base.shape)
-
-
-def _addresses(array: Array) -> Array:
-    offsets = (i * stride for i, stride in zip(np.indices(array.shape, sparse=True), array.strides, strict=True))
-    return np.asarray(array.ctypes.data + sum(offsets))

@@ -6,12 +6,16 @@ root has been rebound, and a write undoes the steps to give the root its new val
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from tracer.context import Alias, Handle, floor
+from tracer.errors import TracerError
 from tracer.handles.layouts import layout_of, with_layout
-from tracer.spec import Array
-from tracer.tensor import peek
+from tracer.spec import Array, shaped
+from tracer.tensor import Tensor, peek
 
 
 class Step(Protocol):
@@ -32,19 +36,29 @@ class View:
         self.seen: Any = self.root._spec  # every value has its own spec, so this is a version
 
     def refresh(self, tensor: Handle) -> None:
+        if self.root._view is not None:  # it has since been found to lie within a larger array
+            self.root._view.refresh(self.root)
         if self.seen is not self.root._spec:
             value: Array = self.root
             body = floor.set(None)  # the view may outlive a body that is the first to read it
             try:
-                for step in _steps(self):
+                for step in steps_of(self):
                     value = step.read(value)
             finally:
                 floor.reset(body)
+            if not isinstance(value, Handle):  # the root's context has closed
+                value = Tensor(self.root._context, value, shaped(value))
             rebind(tensor, value)
             self.seen = self.root._spec
 
 
-def _steps(view: Alias | None) -> list[Step]:
+def root_of(tensor: Handle) -> Handle:
+    while tensor._view is not None:
+        tensor = tensor._view.root
+    return tensor
+
+
+def steps_of(view: Alias | None) -> list[Step]:
     steps = []
     while view is not None:
         steps.append(view.step)
@@ -58,17 +72,70 @@ def rebind(tensor: Handle, value: Handle) -> None:
 
 def assign(tensor: Handle, value: Handle) -> None:
     """Make `tensor`, and all that aliases it, hold `value`, which has its shape and dtype."""
+    root = root_of(tensor)
+    root._context.before_write(root)
     view = tensor._view
     root = view.root if view else tensor
-    root._context.before_write(root)
     if view is not None:
-        steps = _steps(view)
+        steps = steps_of(view)
         bases: list[Array] = [root]
         for step in steps[:-1]:
             bases.append(step.read(bases[-1]))
         for step, base in zip(reversed(steps), reversed(bases), strict=True):
             value = step.write(base, value)
+    if root._view is not None:
+        return assign(root, value)
     old, new = peek(root), peek(value)
     if old is not None and new is not None and old.strides != new.strides and 0 not in old.strides:
         value = with_layout(value, layout_of(old))  # a write leaves an array where it lies
-    rebind(root, value)
+    return rebind(root, value)
+
+
+class Window:
+    """Any view that NumPy made of a real array, described by where it lies in that array's memory."""
+
+    def __init__(self, base: Array, view: Array) -> None:
+        self.base, self.view = geometry(base, base), geometry(view, base)
+        self.writeable, self.layout = view.flags.writeable, None if 0 in view.strides else layout_of(view)
+
+    def positions(self) -> Array:
+        """The index into the flattened base of each element of the view."""
+        if self.base.dtype != self.view.dtype:
+            raise TracerError(
+                "a traced value was written into an array that is also viewed with another dtype.",
+                "Build the new array from its parts, as in `re + 1j * im`.",
+            )
+        addresses = self.base.addresses().ravel()
+        order = np.argsort(addresses)
+        return order[np.searchsorted(addresses, self.view.addresses(), sorter=order)]
+
+    def read(self, base: Array) -> Array:
+        if type(base) is not np.ndarray or not self.base.fits(base):
+            return with_layout(base.reshape(-1)[self.positions()], self.layout)
+        offset, shape, strides, dtype = self.view
+        memory = {"data": (base.ctypes.data + offset, not self.writeable), "typestr": dtype.str, "version": 3}
+        return np.asarray(SimpleNamespace(__array_interface__=memory | {"shape": shape, "strides": strides}, base=base))
+
+    def write(self, base: Array, value: Array) -> Array:
+        if not self.writeable:
+            raise ValueError("assignment destination is read-only")
+        flat = base.flatten()
+        flat[self.positions()] = value
+        return flat.reshape(base.shape)
+
+
+class Geometry(NamedTuple):
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def fits(self, array: Array) -> bool:
+        return all(n < 2 or a == b for n, a, b in zip(self.shape, self.strides, array.strides, strict=True))
+
+    def addresses(self) -> Array:
+        return np.asarray(self.offset + sum(map(np.multiply, np.indices(self.shape, sparse=True), self.strides)))
+
+
+def geometry(view: Array, base: Array) -> Geometry:
+    return Geometry(view.ctypes.data - base.ctypes.data, view.shape, view.strides, view.dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.errors import TracerError
 from tracer.handles.layouts import layouts_given, with_layout
-from tracer.handles.plain import adopt, arrays_in, call_on_values, foreign_write
+from tracer.handles.plain import adopt, arrays_in, borrow, call_on_values, foreign_write, outer_memory
 from tracer.interop import labelled
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach, is_traced, peek
@@ -209,11 +209,14 @@ def store(result: Array, out: Array, casting: Any = "same_kind") -> Array:
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise TypeError(f"Cannot cast output from {result.dtype!r} to {out.dtype!r} with casting rule {casting!r}")
     write(out, ..., result)
-    return out
+    return borrow(out) if type(out) is np.ndarray and is_traced(result) and outer_memory.get() else out
 
 
 def write(target: Array, index: Any, value: Array) -> None:
-    """`target[index] = value`, where the target may be a real ndarray that cannot hold a traced value."""
+    """`target[index] = value`, where the target may be a real ndarray."""
+    if type(target) is not Tensor and any_traced([index, value]) and outer_memory.get() is not None:
+        if type(target) in (np.ndarray, np.memmap) and target.dtype.kind in "fciub" and target.dtype.isnative:
+            target = borrow(target)
     if type(target) is Tensor:
         target[index] = value
         return

@@ -26,6 +26,7 @@ _serial = itertools.count()
 
 class GraphEngine(Engine):
     name = "graph"
+    runs_effects = True
 
     def compile(self, graph: Graph) -> Executable:
         return compile_for_numpy(graph)
