@@ -9,6 +9,7 @@ from typing import Any, ParamSpec
 from tracer.errors import TracerValueError
 from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
+from tracer.functions.state.scope import scoped
 from tracer.functions.wrappers import result_of
 from tracer.interop import overrides
 from tracer.ops.primitives.batching import BatchContext
@@ -73,7 +74,7 @@ def vmap(
         leaves, structure = trees.flatten((args, kwargs))
         axes = trees.spread(prefix, args, "to match in_axes, the arguments") + [0] * len(trees.leaves(kwargs))
         batches, size = leading(leaves, axes, axis_size, "vmap")
-        with BatchContext(size) as context:
+        with scoped(), BatchContext(size) as context:
             inputs = [x if axis is None else context.wrap(x) for x, axis in zip(batches, axes, strict=True)]
             versions = [getattr(x, "_spec", None) for x in inputs]
             examples, named = structure.unflatten(inputs)

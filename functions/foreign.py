@@ -11,7 +11,7 @@ import numpy as np
 from tracer.context import Attrs, active
 from tracer.engines.xla.shardings import is_device_array, leader, placed_like
 from tracer.functions.boundary import name_of
-from tracer.functions.state.leaks import Containers
+from tracer.functions.state.leaks import passing_on_changes
 from tracer.functions.wrappers import F, entry_point
 from tracer.interop.exchange import from_dlpack, has_dlpack
 from tracer.interop.lazy import jax
@@ -71,11 +71,8 @@ def call_with_foreign(function: Callable[..., Any], args: tuple[Any, ...], kwarg
 
         return call_within_jax(of_tracers, list(tracers.values()), name_of(function))
     call: Any = structure.unflatten(views)
-    containers = Containers((args, kwargs), call)
-    try:
+    with passing_on_changes((args, kwargs), call, dict(zip(map(id, views), leaves, strict=True))):
         result = function(*call[0], **call[1])
-    finally:
-        containers.pass_on_changes(dict(zip(map(id, views), leaves, strict=True)) | containers.originals())
     lead = leader(filter(_is_jax_value, leaves))
     if lead is None or active.get():
         return result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,10 +17,12 @@ from tracer.engines.numpy.generated import numpy_source
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, name_of
-from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
+from tracer.functions.state.arguments import leaf_names, parameter_of
+from tracer.functions.state.scope import scoped
+from tracer.functions.state.signatures import is_traceable
 from tracer.functions.wrappers import entry_point
 from tracer.graph import GRAPH_METHODS, Graph, Value
 from tracer.interop.exchange import has_dlpack
@@ -35,21 +36,6 @@ from tracer.symbolic.bodies import specialise
 from tracer.tracing import TracingContext
 from tracer.values import trees
 from tracer.values.sizes import Size, evaluate, is_symbolic
-
-
-def leaf_names(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[str]:
-    """For each leaf of a call's arguments, how code would name it, as in `params['w']`."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        parameters = {}.values()
-    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    named = [(names[i] if i < len(names) else "arg", arg) for i, arg in enumerate(args)] + list(kwargs.items())
-    return [label for name, tree in named for label in trees.labels(tree, name)]
-
-
-def parameter_of(leaf_name: str) -> str:
-    return leaf_name.partition("[")[0].partition(".")[0]
 
 
 @functools.partial(entry_point, checks_nans=False)  # it gives a graph, which is checked when it is called
@@ -71,7 +57,7 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
     leaves, structure = trees.flatten(args)
     statics = {i: x for i, x in enumerate(leaves) if not (isinstance(x, Spec) or is_traceable(x) or has_dlpack(x))}
     names = list(map(parameter_of, leaf_names(checked_callable(f, "trace"), args, {})))
-    with TracingContext(name_of(f)) as context:
+    with scoped(), TracingContext(name_of(f)) as context:
         inputs = [leaf if i in statics else context.add_parameter(leaf, names[i]) for i, leaf in enumerate(leaves)]
         result = route(f)(*structure.unflatten(inputs))
         tensors = (tensor for i, tensor in enumerate(inputs) if i not in statics)

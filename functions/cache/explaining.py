@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
-from typing import Any
 
 from tracer.display.tables import Table
 from tracer.engines import Engine
 from tracer.errors import Source
-from tracer.functions.cache.recording import Outcome
-from tracer.functions.cache.signatures import describe
-from tracer.functions.cache.traces import Trace
-from tracer.functions.state.effects import Obstacle
+from tracer.functions.cache.entries import Key
+from tracer.functions.state.reads import Obstacle
+from tracer.functions.state.signatures import describe
+from tracer.functions.state.traces import Trace
 from tracer.graph import Graph
 from tracer.values import trees
 
@@ -60,22 +59,24 @@ class History:
         self.traces = self.replays = self.eager_calls = 0
         self.reasons: collections.deque[str] = collections.deque(maxlen=_REMEMBERED)
 
-    def note_trace(self, reason: str, engine: Engine, outcome: Outcome) -> None:
+    def note_trace(self, reason: str, engine: Engine, trace: Trace | None, origin: Source | None) -> None:
         self.traces += 1
         self.reasons.append(reason)
-        self.engine, self.trace = engine, outcome.trace
-        if outcome.trace is not None:
-            self.origin = outcome.trace.watch.origin
+        self.engine, self.trace, self.origin = engine, trace, origin
+
+    def note_replay(self, engine: Engine, trace: Trace) -> None:
+        self.replays += 1
+        self.engine, self.trace = engine, trace
 
     def explain(self, name: str) -> Explanation:
         engine = self.engine.name if self.engine else None
-        fallback = self.obstacle and f"{self.obstacle.cause} ({self.obstacle.source})"
+        fallback = f"{self.obstacle.cause} ({self.obstacle.source})" if self.obstacle else None
         title = f"{name}: " + (f"engine {engine}" if engine else "not called yet")
         counts = f"traces: {self.traces}, replays: {self.replays}, eager calls: {self.eager_calls}"
         rows = [(str(n), reason) for n, reason in enumerate(self.reasons, self.traces - len(self.reasons) + 1)]
         notes = [f"ran eagerly because {fallback}"] if fallback else []
-        if self.trace is not None and self.trace.run is not None and hasattr(self.trace.run[1], "explain"):
-            notes.append(self.trace.run[1].explain())
+        if self.trace and self.engine and hasattr(run := self.trace.graph.if_derived(self.engine), "explain"):
+            notes.append(run.explain())
         text = Explanation("\n  ".join([title, counts, *(f"trace {n}: {reason}" for n, reason in rows), *notes]))
         text._table = Table(title, {"trace": ">", "why": "<"}, rows, [counts, *notes])
         text.engine, text.fallback, text.reasons = engine, fallback, list(self.reasons)
@@ -84,15 +85,15 @@ class History:
         return text
 
 
-def what_differs(old: Any, new: Any, names: Sequence[str]) -> str:
+def what_differs(old: Key | None, new: Key, names: Sequence[str]) -> str:
     """How the key of a new signature differs from the one before."""
     if old is None:
         return "first call"
-    if old[1] != new[1]:
-        return f"the arguments changed from {trees.outline(old[1])} to {trees.outline(new[1])}"
+    if old.structure != new.structure:
+        return f"the arguments changed from {trees.outline(old.structure)} to {trees.outline(new.structure)}"
     changes = [
         f"`{name}` changed from {describe(a)} to {describe(b)}"
-        for name, a, b in zip(names, old[0], new[0], strict=True)
+        for name, a, b in zip(names, old.leaves, new.leaves, strict=True)
         if a != b
     ]
     return "; ".join(changes[:3]) or (

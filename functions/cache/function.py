@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-import itertools
-import threading
 import warnings
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
 
-from tracer.context import Attrs, active, floor
-from tracer.engines import Engine, current_engine, engine_named, executable
-from tracer.errors import FallbackWarning, describe
+from tracer.context import Attrs, active
+from tracer.engines import Engine, current_engine, engine_named
+from tracer.errors import FallbackWarning, GraphTooLarge, TracerError, describe
 from tracer.functions.boundary import name_of
+from tracer.functions.cache.entries import Entries, Entry, Key, clock
 from tracer.functions.cache.explaining import Explanation, History, what_differs
-from tracer.functions.cache.recording import record
-from tracer.functions.cache.shortcuts import MISS, make_shortcut
-from tracer.functions.cache.signatures import Fixed, Signature, floats_made_numpy
-from tracer.functions.cache.traces import Trace
+from tracer.functions.cache.policy import ATTEMPTS, Allowance, ChangingInts
+from tracer.functions.cache.replaying import MISS, Call
+from tracer.functions.cache.shortcuts import HITS_FOR_SHORTCUT, Shortcut, make_shortcut
 from tracer.functions.debugging.tracebacks import hide_own_frames
 from tracer.functions.foreign import call_with_foreign, has_foreign
-from tracer.functions.graphs import leaf_names
 from tracer.functions.routing.routing import route
-from tracer.functions.running import run_graph
-from tracer.functions.state.effects import Obstacle
+from tracer.functions.state.arguments import leaf_names
+from tracer.functions.state.log import Log, Site
+from tracer.functions.state.places import Habits
+from tracer.functions.state.reads import Obstacle
+from tracer.functions.state.recording import CallContext, Recording
+from tracer.functions.state.scope import scopes
+from tracer.functions.state.script import Changed
+from tracer.functions.state.signatures import Signature
 from tracer.functions.wrappers import Wrapper, call_checked
 from tracer.interop.guard import GuardFailed
 from tracer.ops.primitives.subgraphs import is_being_traced, replacements
@@ -37,30 +39,6 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 
-_ATTEMPTS = 2  # a first run may only fill a cache, so an effect gets a second look
-_REPLAYS_PER_TRACE, _MISSES_PER_TRACE = 2, 64  # how tracing earns back its allowance
-_HITS_FOR_SHORTCUT = 8
-_clock = itertools.count()
-
-
-class _Entry:
-    """The traces for one signature, most recently used first."""
-
-    __slots__ = ("failures", "last_used", "seen", "traces")
-
-    def __init__(self) -> None:
-        self.traces: tuple[Trace, ...] = ()
-        self.failures = self.seen = 0
-        self.last_used = next(_clock)
-
-
-class _Miss:
-    """Why no trace could answer a call."""
-
-    reason: str | None = None
-    obstacle: Obstacle | None = None
-    raised = False
-
 
 class Function(Wrapper, Generic[P, R]):
     """A function that is traced once and then run by an engine. Made by `tracer.function`."""
@@ -69,157 +47,128 @@ class Function(Wrapper, Generic[P, R]):
 
     def __init__(self, f: Callable[P, R], engine: str | None = None) -> None:
         super().__init__(f, "function")
-        self._entries: dict[Any, _Entry] = {}
         self.engine: str | Engine | None = engine and engine_named(engine).name
-        self._lock = threading.Lock()
-        self._allowance = float(config.max_retraces)
-        self._int_changes: collections.Counter[int] = collections.Counter()
-        self._traced_ints: set[int] = set()
-        self._volatile: set[str] = set()
-        self._last_key: Any = None
+        self._entries = Entries()
+        self._allowance = Allowance()
+        self._ints = ChangingInts()
+        self._habits = Habits()
         self._history = History()
-        self._shortcut: Any = None
-        """The engine and the settings' epoch that the latest shortcut is for, the shortcut, and its entry."""
-        self._replays_credited = 0
+        self._shortcut: Shortcut | None = None
+        self._last_key: Key | None = None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        engine, hot = current_engine(self.engine), self._shortcut
-        if hot is not None:
-            if hot[0] is engine and hot[1] == config.epoch and not (active.get() or replacements.get()):
+        engine, log = current_engine(self.engine), None
+        if (shortcut := self._shortcut) is not None:
+            hot_engine, epoch, answer, needs_log, entry = shortcut
+            if hot_engine is engine and epoch == config.epoch and not (active.get() or replacements.get()):
                 try:
-                    result = hot[2](args, kwargs)
+                    result = answer(log := Log() if needs_log else None, args, kwargs)
                 except Exception:  # the general path meets it again, and knows what it means
                     result = MISS
+                except BaseException as interruption:
+                    (log or Log()).leave_blocks(interruption)
+                    raise
                 if result is not MISS:
                     self._history.replays += 1
                     return result  # type: ignore[no-any-return]
-            self._shortcut, hot[3].last_used = None, next(_clock)
+            self._shortcut, entry.last_used, entry.hits = None, next(clock), 0
         try:
-            if not engine.traces:
-                self._history.engine = engine
-                return self._run_python(args, kwargs)  # type: ignore[no-any-return]
-            leaves, structure = trees.flatten((args, kwargs) if kwargs else args)
-            signature = Signature(leaves, self._traced_ints)
-            if (signature.objects or not signature.ordinary) and has_foreign(leaves, takes_device_arrays=True):
-                return call_with_foreign(self, args, kwargs)  # type: ignore[no-any-return]
-            key = (signature.key, structure, not kwargs, config.epoch, replacements.get())
-            entry = self._entries.get(key) or self._new_entry(key)
-            entry.last_used, miss = next(_clock), _Miss()
-            result = self._replay(entry, signature, engine, miss)
-            if result is MISS:
-                result = self._trace_or_run(entry, key, signature, engine, miss, args, kwargs)
-            elif miss.reason is None and signature.ordinary and not (active.get() or key[-1]):
-                self._take_shortcut(entry, signature, engine, args, kwargs)
-            return result  # type: ignore[no-any-return]
+            return self._call(args, kwargs, engine, log or Log())  # type: ignore[no-any-return]
         except Exception as error:
             hide_own_frames(error)
             raise
 
-    def _replay(self, entry: _Entry, signature: Signature, engine: Engine, miss: _Miss) -> Any:
-        ruled_out: list[list[Any]] = []
-        for trace in entry.traces:
-            if ruled_out and any(trace.path[: len(path)] == path for path in ruled_out):
-                continue
-            lifted = trace.watch.check(signature.objects)
-            if type(lifted) is not list:
-                if miss.reason is None:
-                    miss.reason = f"`{lifted.label}` changed"
-                    self._volatile.update(trace.watch.changed_numbers(signature.objects))
-                continue
-            inputs = signature.inputs + lifted if lifted else signature.inputs
-            if (trace.written or trace.layouts) and not trace.fits(inputs, signature.objects):
-                miss.reason = "the layout of an argument in memory changed"
-                miss.raised = trace.layouts is None
-                continue
-            try:
-                if signature.ordinary and not active.get():
-                    compiled = trace.run
-                    if compiled is None or compiled[0] is not engine:
-                        compiled = trace.run = engine, executable(trace.graph, engine)
-                    results = self._guarded(compiled[1], inputs)
-                elif trace.path and floor.get():  # in a body, its guards would not be checked in time
-                    results = None
-                else:
-                    results = self._guarded(lambda *xs: run_graph(trace.graph, xs, engine), inputs)  # noqa: B023
-            except GuardFailed as failure:
-                number = failure.number or 0
-                ruled_out.append(trace.path[: number + 1])
-                source = trace.path[number][0]
-                miss.reason = f"the data took another path at {source}"
-                if number in trace.escapes:
-                    miss.obstacle = Obstacle(f"a value that keeps changing leaves for {trace.escapes[number]}", source)
-                continue
-            if results is None:
-                miss.raised = True
-                break
-            if trace is not entry.traces[0]:
-                entry.traces = (trace, *(other for other in entry.traces if other is not trace))
-            history = self._history
-            history.replays += 1
-            history.engine, history.trace = engine, trace
-            return trace.deliver(results, inputs)
-        return MISS
+    def _call(self, args: tuple[Any, ...], kwargs: Attrs, engine: Engine, log: Log) -> Any:
+        scope = scopes.get()
+        if scope.records and not has_foreign((args, kwargs)):  # it becomes part of the enclosing trace
+            return route(scope.read_attribute(self, "__wrapped__"))(*args, **kwargs)
+        if not engine.traces or scope.memory.written:
+            self._history.engine = engine
+            return self._run_python(args, kwargs)
+        leaves, structure = trees.flatten((args, kwargs) if kwargs else args)
+        signature = Signature(leaves, self._ints.traced)
+        if (signature.has_objects or not signature.ordinary) and has_foreign(leaves, takes_device_arrays=True):
+            return call_with_foreign(self, args, kwargs)
+        key = Key(signature.key, structure, not kwargs, config.epoch, replacements.get())
+        entry, call = self._entries.get(key), Call(args, kwargs, signature, engine, log)
+        result = call.replay_any(entry)
+        if call.trace is None:
+            return self._trace_or_run(entry, key, call)
+        self._history.note_replay(engine, call.trace)
+        if call.trace is not entry.traces[0]:
+            entry.put_first(call.trace)
+        elif signature.ordinary and not (active.get() or key.gradients):
+            entry.hits += 1
+            if entry.hits == HITS_FOR_SHORTCUT:
+                self._shortcut = make_shortcut(entry, call)
+        return result
 
-    def _take_shortcut(self, entry: _Entry, signature: Signature, engine: Engine, args: Any, kwargs: Attrs) -> None:
-        """Once a trace has answered several calls at the first try, try it first of all."""
-        trace = entry.traces[0]
-        trace.hits += 1
-        if trace.hits >= _HITS_FOR_SHORTCUT and (compiled := trace.run) is not None and compiled[0] is engine:
-            if trace.shortcut is None or trace.shortcut[0] is not engine:
-                trace.shortcut = (
-                    engine,
-                    config.epoch,
-                    make_shortcut(trace, compiled[1], args, kwargs, signature.key),
-                    entry,
-                )
-            if trace.shortcut[2] is not None:
-                self._shortcut, trace.hits = trace.shortcut, 0
+    def _trace_or_run(self, entry: Entry, key: Key, call: Call) -> Any:
+        entry.misses += 1
+        if call.needs_python or entry.failures >= ATTEMPTS or config.check_nans:
+            return self._run_again(call)
+        reason = call.reason or self._note_new_signature(key, call)
+        keeps_escaping = call.obstacle is not None and len(entry.traces) >= ATTEMPTS
+        if keeps_escaping or not self._allowance.grants(entry, self._history.replays):
+            self._warn(call.obstacle or Obstacle(f"it keeps needing new traces ({reason})", self._history.origin))
+            return self._run_again(call)
+        return self._trace(entry, call, reason)
 
-    @staticmethod
-    def _guarded(run: Callable[..., Any], inputs: list[Any]) -> Any:
-        """`None` if a kernel raised. The Python then runs, to catch the error or raise it at the user's line."""
+    def _trace(self, entry: Entry, call: Call, reason: str) -> Any:
+        recording = Recording(self.__wrapped__, CallContext(name_of(self), call.engine), self._habits, call.log)
         try:
-            return run(*inputs)
-        except GuardFailed:
-            raise
-        except Exception:
-            return None
+            recording.run(route, call.args, call.kwargs, call.signature)
+        except BaseException as error:
+            if recording.obstacle or isinstance(error, GraphTooLarge) or not isinstance(error, Exception):
+                recording.commit()
+                raise
+            # All that it did was seen, so it can be taken back. Python itself then says if it was tracing's fault.
+            recording.undo()
+            failure = _as_obstacle(error, recording)
+        else:
+            return self._keep(entry, call, reason, recording)
+        result = self._run_again(call)
+        entry.failures += 1
+        self._warn(failure)
+        return result
 
-    def _trace_or_run(
-        self, entry: _Entry, key: Any, signature: Signature, engine: Engine, miss: _Miss, args: Any, kwargs: Attrs
-    ) -> Any:
-        entry.seen += 1
-        if miss.raised or entry.failures >= _ATTEMPTS or config.check_nans:
-            return self._run_python(args, kwargs)
-        reason = miss.reason or self._note_new_signature(key, args, kwargs)
-        earned, self._replays_credited = self._history.replays - self._replays_credited, self._history.replays
-        self._allowance = min(self._allowance + earned / _REPLAYS_PER_TRACE, config.max_retraces)
-        returning = entry.seen == 2 and not entry.traces
-        if (self._allowance < 1 and not returning) or (miss.obstacle and len(entry.traces) >= _ATTEMPTS):
-            self._allowance += 1 / _MISSES_PER_TRACE
-            self._warn(miss.obstacle or Obstacle(f"it keeps needing new traces ({reason})", self._history.origin))
-            return self._run_python(args, kwargs)
-        self._allowance = max(self._allowance - 1, 0)
-        outcome = record(self.__wrapped__, args, kwargs, signature, self._volatile, engine)
-        self._history.note_trace(reason, engine, outcome)
-        trace = outcome.trace
-        if trace is None:
-            entry.failures += 1
-            outcome.commit()
-            if outcome.obstacle is not None:
-                self._warn(outcome.obstacle)
-            return outcome.result
-        entry.failures = 0
-        entry.traces = (trace, *entry.traces[: config.max_retraces - 1])
-        if (engine.repeatable or not signature.ordinary) and not is_being_traced(outcome.inputs):
-            try:
-                # NumPy has given its warnings once already.
-                with np.errstate(all="ignore"):
-                    return trace.deliver(run_graph(trace.graph, outcome.inputs, engine), outcome.inputs)
-            except GuardFailed:  # the engine rounds differently, right at a decision
-                pass
-        outcome.commit()
-        return outcome.result
+    def _keep(self, entry: Entry, call: Call, reason: str, recording: Recording) -> Any:
+        trace = recording.trace
+        self._history.note_trace(reason, call.engine, trace, recording.origin)
+        entry.failures = 0 if trace is not None or recording.journal.is_stale else entry.failures + 1
+        if trace is not None:
+            entry.put_first(trace)
+            is_wanted = call.engine.repeatable or not call.signature.ordinary
+            if is_wanted and not is_being_traced(call.signature.inputs) and (trace.is_functional or not active.get()):
+                return self._answer_by_engine(call, recording)
+        result = recording.commit()
+        if recording.obstacle is not None:
+            self._warn(recording.obstacle)
+        return result
+
+    def _answer_by_engine(self, call: Call, recording: Recording) -> Any:
+        """So that the first call agrees with the later ones to the last bit, and leaves its results on the device."""
+        assert recording.trace is not None
+        recording.undo()
+        try:
+            # NumPy has given its warnings once already.
+            with np.errstate(all=None if recording.journal.reads_error_settings else "ignore"):
+                result = call.replay(recording.trace, raises=True)
+        except (GuardFailed, Changed):  # the engine rounds differently, right at a decision
+            result = MISS
+        return self._run_again(call) if result is MISS else result
+
+    def _run_again(self, call: Call) -> Any:
+        """Run the Python, without making the host calls that have been made."""
+        if not call.log:
+            return self._run_python(call.args, call.kwargs)
+        self._history.eager_calls += 1
+        recording = Recording(self.__wrapped__, CallContext(name_of(self), call.engine), None, call.log)
+        try:
+            recording.run(route, call.args, call.kwargs, call.signature)
+        finally:
+            result = recording.commit()
+        return result
 
     def _run_python(self, args: Any, kwargs: Attrs) -> Any:
         if has_foreign((args, kwargs)):
@@ -229,33 +178,17 @@ class Function(Wrapper, Generic[P, R]):
             return call_checked(self.__wrapped__, args, kwargs)
         return (route(self.__wrapped__) if active.get() else self.__wrapped__)(*args, **kwargs)
 
-    def _new_entry(self, key: Any) -> _Entry:
-        entry = _Entry()
-        for other, relative in list(self._entries.items()) if np.float64 in key[0] else ():
-            if other[1:] == key[1:] and (positions := floats_made_numpy(other[0], key[0])):
-                entry.traces += tuple(filter(None, (trace.for_numpy_floats(positions) for trace in relative.traces)))
-                break
-        with self._lock:
-            while len(self._entries) >= config.cache_size:
-                del self._entries[min(self._entries.items(), key=lambda item: item[1].last_used)[0]]
-            return self._entries.setdefault(key, entry)
-
-    def _note_new_signature(self, key: Any, args: Any, kwargs: Attrs) -> str:
-        """Say what is new about a signature, and start tracing the ints that keep changing."""
+    def _note_new_signature(self, key: Key, call: Call) -> str:
         last, self._last_key = self._last_key, key
-        if last is not None and last[1] == key[1]:
-            for position, (old, new) in enumerate(zip(last[0], key[0], strict=True)):
-                if type(old) is type(new) is Fixed and old[0] is new[0] is int and old != new:
-                    self._int_changes[position] += 1
-                    if self._int_changes[position] >= 2:
-                        self._traced_ints.add(position)
-        return what_differs(last, key, leaf_names(self.__wrapped__, args, kwargs))
+        self._ints.note(last, key)
+        return what_differs(last, key, leaf_names(self.__wrapped__, call.args, call.kwargs))
 
     def _warn(self, obstacle: Obstacle) -> None:
         first, self._history.obstacle = self._history.obstacle is None, obstacle
         if first:
             cause = f"`{name_of(self)}` runs eagerly, because {obstacle.cause}."
-            warnings.warn(describe(cause, obstacle.source), FallbackWarning, stacklevel=4)
+            message = describe(cause, obstacle.caller, obstacle.source)
+            Site("warn").call(warnings.warn, (message, FallbackWarning), {})
 
     def explain(self) -> Explanation:
         """Say which engine ran, how often the function was traced, and what changed each time."""
@@ -275,6 +208,13 @@ class Function(Wrapper, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<tracer.function {name_of(self)}>"
+
+
+def _as_obstacle(error: Exception, recording: Recording) -> Obstacle:
+    if not isinstance(error, TracerError):
+        return Obstacle(f"tracing it raises {type(error).__name__} ({error})", recording.origin)
+    error.withdraw()
+    return Obstacle(error.cause.removesuffix("."), error.source, error.caller)
 
 
 @overload

@@ -1,46 +1,39 @@
 """Straight-line code that answers a call like the last few, without the general machinery.
 
-It checks all that the cache's key and the trace's watch would, and gives up at the first difference.
-Only names made here enter its source.
+It checks all that the cache's key would, and goes on to the trace's own script. Only names made here enter its source.
 """
 
 from __future__ import annotations
 
-import operator
-import types
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.functions.cache.signatures import Fixed, Watched
-from tracer.functions.cache.traces import Trace
-from tracer.functions.state import comparing as by
+from tracer.engines import Engine, executable
+from tracer.functions.cache.entries import Entry
+from tracer.functions.cache.replaying import MISS, Call
 from tracer.functions.state.atoms import same_atom
+from tracer.functions.state.signatures import Fixed, Watched
+from tracer.settings import config
 from tracer.values import trees
 
-MISS = object()
-Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+HITS_FOR_SHORTCUT = 8
+_LONGEST = 2000  # leaves; past this the call's other costs are the larger
 
-_LONGEST = 2000  # checks; past this the call's other costs are the larger
 
-# How the commonest readers and comparisons are spelt in line.
-_READS: dict[Any, str] = {
-    operator.getitem: "{owner}[{key}]",
-    by.read_global: "{owner}.__globals__.get({key}, MISSING)",
-    by.read_cell: "{owner}.__closure__[{key}].cell_contents",
-    by.read_stored: "{owner}.__dict__.get({key}, MISSING)",
-}
-_COMPARISONS: dict[Any, str] = {
-    by.always: "True",
-    by.never: "{value} is {expected}",
-    by.same_code: "type({value}) is FunctionType and {value}.__code__ is {expected}",
-}
+class Shortcut(NamedTuple):
+    engine: Engine
+    epoch: int
+    call: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+    """`(log, args, kwargs)`: the result, or `MISS`. It raises what the trace's script does."""
+    needs_log: bool
+    entry: Entry
 
 
 class _Writer:
     def __init__(self) -> None:
-        self.namespace: dict[str, Any] = {"MISS": MISS, "MISSING": by.MISSING, "FunctionType": types.FunctionType}
+        self.namespace: dict[str, Any] = {"MISS": MISS}
         self.lines: list[str] = []
 
     def bind(self, thing: Any) -> str:
@@ -62,7 +55,9 @@ class _Writer:
         if tree is None:
             self.require(f"{name} is None")
         elif kind is dict:
-            self.require(f"type({name}) is dict and list({name}) == {self.bind(list(tree))}")
+            self.require(
+                f"type({name}) is dict and " + (f"list({name}) == {self.bind(list(tree))}" if tree else f"not {name}")
+            )
             for key, part in tree.items():
                 yield from self.unpack(self.let(f"{name}[{self.bind(key)}]"), part)
         elif kind is list or (isinstance(tree, tuple) and not trees.flatten(tree)[1].is_leaf()):
@@ -82,52 +77,24 @@ class _Writer:
         elif type(leaf) is int:
             self.require(f"abs({name}) < 2**62")
 
-    def check_state(self, trace: Trace, objects: Sequence[str]) -> list[str]:
-        """The checks of `Watch.check`. Returns the variables of the lifted values."""
-        watch = trace.watch
-        values = [self.bind(watch.roots), self.let(_tuple(objects))]
-        for parent, read, key, same, expected, _ in watch.places[2:]:
-            reader = _READS.get(read) or f"{self.bind(read)}({{owner}}, {{key}})"
-            values.append(self.let(reader.format(owner=values[parent], key=self.bind(key))))
-            test = _COMPARISONS.get(same) or f"{{value}} is {{expected}} or {self.bind(same)}({{value}}, {{expected}})"
-            self.require(test.format(value=values[-1], expected=self.bind(expected)))
-        for first, again in watch.aliases:
-            self.require(f"{values[first]} is {values[again]}")
-        if len(watch.distinct) > 1:
-            self.require(f"len({{{', '.join(f'id({values[i]})' for i in watch.distinct)}}}) == {len(watch.distinct)}")
-        return [values[i] for i in watch.lifted]
 
-
-def _tuple(names: Sequence[str]) -> str:
-    return f"({''.join(f'{name}, ' for name in names)})"
-
-
-def make_shortcut(trace: Trace, run: Any, args: Any, kwargs: Any, roles: Sequence[Any]) -> Shortcut | None:
-    """A function of `(args, kwargs)` that replays `trace` by `run`, or returns `MISS`, or raises what `run` does.
-    `roles` is the key of the signature of `args` and `kwargs`."""
-    leaves = trees.leaves((args, kwargs))
-    if trace.written or trace.layouts or len(leaves) + len(trace.watch.places) > _LONGEST:
+def make_shortcut(entry: Entry, call: Call) -> Shortcut | None:
+    """The shortcut to the first of the entry's traces, which has just answered `call`."""
+    trace, leaves = entry.traces[0], trees.leaves((call.args, call.kwargs))
+    if len(leaves) > _LONGEST:
         return None
-    writer = _Writer()
-    found = [*writer.unpack("args", args), *writer.unpack("kwargs", kwargs)]
+    writer, roles = _Writer(), call.signature.key
+    found = [*writer.unpack("args", call.args), *writer.unpack("kwargs", call.kwargs)]
     if len(found) != len(leaves) or not all(a is b for (_, a), b in zip(found, leaves, strict=True)):
         return None  # there is a container that only optree knows
     inputs: list[str] = []
-    objects: list[str] = []
     for (name, leaf), role in zip(found, roles, strict=True):
-        if isinstance(role, Watched) and isinstance(leaf, np.ndarray):
-            return None  # whether it is traced depends on its dtype
         writer.check_leaf(name, leaf, role)
-        if not isinstance(role, Fixed):
-            (objects if isinstance(role, Watched) else inputs).append(name)
-    inputs += writer.check_state(trace, objects)
-    results = f"{writer.bind(run)}{'.on_host' * hasattr(run, 'on_host')}{_tuple(inputs)}"
-    if trace.template is None:
-        writer.lines.append(f"return {writer.bind(trace.structure.unflatten)}({results})")
-    else:
-        writer.lines.append(f"return {writer.bind(trace.deliver)}({results}, ())")
-    exec(
-        compile("\n    ".join(["def shortcut(args, kwargs):", *writer.lines]), "<tracer shortcut>", "exec"),
-        writer.namespace,
-    )
-    return writer.namespace.pop("shortcut")  # type: ignore[no-any-return]
+        if not isinstance(role, Fixed | Watched):
+            inputs.append(name)
+    run = executable(trace.graph, call.engine)
+    runner = writer.bind(run) + ".on_host" * hasattr(run, "on_host")
+    writer.lines.append(f"return {writer.bind(trace.replay)}({runner}, log, args, kwargs, {', '.join(inputs)})")
+    source = "\n    ".join(["def shortcut(log, args, kwargs):", *writer.lines])
+    exec(compile(source, "<tracer shortcut>", "exec"), writer.namespace)
+    return Shortcut(call.engine, config.epoch, writer.namespace.pop("shortcut"), trace.has_host_calls, entry)

@@ -2,33 +2,51 @@
 
 from __future__ import annotations
 
-import functools
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracer.errors import TracerError
+from tracer.errors import Source, TracerError
 from tracer.functions.boundary import checked_callable
 from tracer.functions.routing.routing import route
-from tracer.functions.state.effects import random_state
-from tracer.functions.state.reach import Survey
-from tracer.handles.views import rebind
-from tracer.tensor import Tensor
+from tracer.functions.state.accesses import Access
+from tracer.functions.state.log import state_of
+from tracer.functions.state.reach import Reach
+from tracer.functions.state.scope import scopes
+from tracer.handles.views import rebind, root_of
+from tracer.tensor import Tensor, is_plain
+from tracer.values import trees
+from tracer.values.snapshots import same_bytes
 
 
-class OuterState:
+class OuterState(Reach):
     """All that a function and its arguments can reach, as it is before the function runs."""
 
     def __init__(self, function: Any, *args: Any) -> None:
-        survey = Survey(function, args, ["an argument"] * len(args), ())
-        self.origin, self._read = survey.origin, functools.partial(survey.watch.read_all, args)
-        self._places = [(place, value) for place, _, value, _ in self._read()]
+        super().__init__(whole=False)
+        code = getattr(inspect.unwrap(function) if callable(function) else None, "__code__", None)
+        self.origin = Source(code.co_filename, code.co_firstlineno) if code else None
+        self._numbers: list[tuple[Any, Access, Any, str, Any]] = []
+        self.walk([(function, "the function"), (args, "an argument")])
         self._roots: dict[int, tuple[str, Tensor, Tensor]] = {}
-        for place, value in self._places:
-            if type(value) is Tensor:
-                root: Any = value._view.root if value._view else value
-                self._roots[id(root)] = place.label, root, _snapshot(root)
+        self._contents: list[tuple[str, Any, Any]] = []
+        for label, value in self.found:
+            if type(value := scopes.get().stand_in(value)) is Tensor:
+                root: Any = root_of(value)
+                self._roots[id(root)] = label, root, _snapshot(root)
+                value = root._data if is_plain(root) else None
+            if type(value) is np.ndarray and value.dtype.kind in "fciub":
+                self._contents.append((label, value, value.copy()))
+        self._generators = [x for _, x in self.found if isinstance(x, np.random.Generator | np.random.RandomState)]
+        self._drawn = self._random_states()
+
+    def read(self, owner: Any, access: Access, key: Any, label: str) -> Any:
+        if isinstance(value := access.get(owner, key), np.ndarray | Tensor | float):
+            self._numbers.append((owner, access, key, label, value))
+        return value
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -43,19 +61,20 @@ class OuterState:
                 rebind(root, before)
         return writes
 
-    def changed(self, *kinds: type) -> list[str]:
-        """The labels of the objects of these types whose content has changed."""
-        return [
-            place.label
-            for place, value in self._places
-            if isinstance(value, kinds) and value is not place.expected and not place.same(value, place.expected)
-        ]
+    def changed(self) -> list[str]:
+        """The labels of the real arrays that were written into, and of the variables that held an array or a float
+        and now hold another. Ints and containers may change, as they do in code that counts its traces."""
+        written = [label for label, array, copy in self._contents if not same_bytes(array, copy)]
+        return written + [label for owner, access, key, label, x in self._numbers if access.get(owner, key) is not x]
 
-    def reassigned(self) -> list[str]:
-        """The labels of the variables that held an array or a float, and now hold another.
-        Ints and containers may change, as they do in code that counts its traces."""
-        numbers = {id(place): value for place, value in self._places if isinstance(value, np.ndarray | Tensor | float)}
-        return [place.label for place, _, value, _ in self._read() if numbers.get(id(place), value) is not value]
+    def has_drawn(self) -> bool:
+        return self._random_states() != self._drawn
+
+    def _random_states(self) -> list[Any]:
+        """Libraries draw from NumPy's global generator too."""
+        shared = [sys.modules["numpy.random"].mtrand._rand] if "numpy.random" in sys.modules else []
+        states = (state_of(generator) for generator in (*self._generators, *shared))
+        return [[np.asarray(x).tobytes() if np.ndim(x) else x for x in trees.leaves(state)] for state in states]
 
 
 def _snapshot(tensor: Tensor) -> Tensor:
@@ -67,19 +86,18 @@ def as_body(function: Callable[..., Any], transform: str) -> Callable[..., Any]:
     routed = route(checked_callable(function, transform))
 
     def body(*args: Any) -> Any:
-        generators = np.random.Generator, np.random.RandomState
-        outer, drawn = OuterState(function), random_state()
+        outer = OuterState(function)
         try:
             result = routed(*args)
         finally:
             written = [label for label, _, _ in outer.undo_traced_writes()]
-        if written := written or outer.changed(np.ndarray, Tensor) or outer.reassigned():
+        if written := written or outer.changed():
             raise TracerError(
                 f"a function given to {transform} writes into `{written[0]}`, which is from outside it.",
                 "It is traced once, however often it runs. Pass that value in, and return it with the result.",
                 outer.origin,
             )
-        if outer.changed(*generators) or drawn != random_state():
+        if outer.has_drawn():
             raise TracerError(
                 f"a function given to {transform} draws random numbers, but is traced once, however often it runs.",
                 "Draw them all beforehand, and pass them in.",

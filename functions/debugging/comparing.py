@@ -14,8 +14,8 @@ from tracer.engines import engine_named, executable, use_engine
 from tracer.errors import TracerError
 from tracer.functions.boundary import name_of
 from tracer.functions.cache.function import Function
-from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.debugging.measuring import check_call, graph_and_inputs
+from tracer.functions.state.signatures import is_traceable
 from tracer.graph import Node
 from tracer.spec import Array
 from tracer.values import trees

@@ -16,10 +16,14 @@ import numpy as np
 from tracer.context import Attrs, floor
 from tracer.engines import engine_named
 from tracer.errors import NonFiniteError, Source, user_source
-from tracer.functions.cache.recording import CallContext, record
-from tracer.functions.cache.signatures import Signature
+from tracer.functions.boundary import name_of
 from tracer.functions.debugging.instrumenting import has_subgraphs, probed, with_subgraphs
 from tracer.functions.routing.routing import route
+from tracer.functions.state.log import Log
+from tracer.functions.state.places import Habits
+from tracer.functions.state.recording import CallContext, Recording
+from tracer.functions.state.scope import scopes
+from tracer.functions.state.signatures import Signature
 from tracer.graph import Graph, Node
 from tracer.op import Op
 from tracer.spec import Array
@@ -31,14 +35,17 @@ _SIGNALS = ("divide", "over", "invalid")
 
 def call_checked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Attrs) -> Any:
     leaves = trees.leaves((args, kwargs))
-    if floor.get() is not None or any(map(is_traced, leaves)):  # its ops go to the contexts around it
+    if (
+        floor.get() is not None or scopes.get().records or any(map(is_traced, leaves))
+    ):  # its ops go to the contexts around it
         return route(function)(*args, **kwargs)
-    signature = Signature(leaves, ())
-    # Only an `errstate` within the call excuses an op.
-    with _errstate_replacing("ignore", "warn"):
-        outcome = record(function, args, kwargs, signature, (), engine_named("eager"), _CheckedCall)
-    outcome.commit()
-    return outcome.result
+    recording = Recording(function, _CheckedCall(name_of(function), engine_named("eager")), Habits(), Log())
+    try:
+        with _errstate_replacing("ignore", "warn"):  # only an `errstate` within the call excuses an op
+            recording.run(route, args, kwargs, Signature(leaves, ()))
+    finally:
+        result = recording.commit()
+    return result
 
 
 def _errstate_replacing(old: str, new: Any) -> Any:

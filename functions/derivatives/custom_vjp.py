@@ -10,13 +10,12 @@ import tracer.grads.rules.control  # noqa: F401
 from tracer.context import Context, active
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import name_of
-from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.control.outer_state import OuterState
 from tracer.functions.derivatives.reverse import stop_gradient
 from tracer.functions.derivatives.user_gradients import fitted, lent
 from tracer.functions.routing.routing import route
-from tracer.functions.state.observing import observers, report_effect
-from tracer.functions.state.reach import Survey
+from tracer.functions.state.scope import scopes
+from tracer.functions.state.signatures import is_traceable
 from tracer.functions.wrappers import Wrapper
 from tracer.grads.cotangents import conjugated
 from tracer.grads.forward import ForwardContext
@@ -102,8 +101,8 @@ class custom_vjp(Wrapper, Generic[P, R]):
             self._refuse_captured_derivatives()
             result = route(self.__wrapped__)(*call.arguments(lent(stop_gradient(call.inputs))))
             pullback = lambda inputs, g: call.backward(inputs, call.forward(lent(inputs))[1], g)
-            if observers.get() and Survey((self.fwd, self.bwd), [], [], ()).meets_traced:
-                report_effect(f"the rules of `{name_of(self)}` capture a traced value")
+            if scopes.get().records and any(map(is_traced, OuterState((self.fwd, self.bwd)).tensors)):
+                scopes.get().hinder(f"the rules of `{name_of(self)}` capture a traced value")
         leaves, call.out_structure = trees.flatten(result)
         outputs = [number(leaf, f"the result of `{name_of(self)}`") for leaf in leaves]
         attached = attach_op(*outputs, *call.inputs, results=len(outputs), pullback=pullback, one_level=on_tape)

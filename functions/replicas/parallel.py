@@ -17,10 +17,10 @@ from tracer.errors import TracerError, TracerValueError
 from tracer.functions.batching import leading
 from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.cache.function import Function
-from tracer.functions.cache.signatures import is_traceable
 from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
-from tracer.functions.state.observing import observers, report_effect
+from tracer.functions.state.scope import scopes
+from tracer.functions.state.signatures import is_traceable
 from tracer.functions.wrappers import result_of
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp
@@ -223,9 +223,9 @@ def _run(plan: _Plan, operands: Sequence[Array], captures: Sequence[Array], chos
 
 
 def _keep_out_of_graphs(traced: bool) -> None:
-    if floor.get() is not None or (traced and not observers.get()):
+    if floor.get() is not None or (traced and not scopes.get().records):
         raise TracerError(
             "a parallel that spans processes cannot be part of a graph or of a control-flow body.",
             "Put the loop or the branch inside the function that parallel maps.",
         )
-    report_effect("it calls parallel across processes (put the whole step inside parallel)")
+    scopes.get().hinder("it calls parallel across processes (put the whole step inside parallel)")

@@ -1,158 +1,135 @@
 """What recompiled code calls in place of a bare variable, attribute, subscript or operator.
 
-Each does just what Python would, except that the user's own methods are routed, fresh arrays
-become handles, and a running trace may lend a tensor for a captured number.
+Each does just what Python would, except that Python code behind it is routed, fresh arrays become handles,
+and the running transform's scope hears of each read and store.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-import itertools
+import importlib
+import importlib.util
 import operator
-import types
+import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from tracer.functions.routing import adapters  # noqa: F401
+from tracer.functions.routing.attributes import attribute, set_attribute
+from tracer.functions.routing.containers import each_unpacked, inspected, item, iterated, mapping, set_item, unpacked
+from tracer.functions.routing.operators import (
+    Binary,
+    Tested,
+    binary,
+    contains,
+    entered,
+    formatted,
+    joined,
+    truth,
+    unary,
+    untested,
+)
+from tracer.functions.routing.routing import ROUTES, route
+from tracer.functions.state.accesses import CELL, MISSING, VARIABLE
+from tracer.functions.state.scope import IDLE, scopes
 
-from tracer.functions.routing.builtins import BUILTINS, apparent_type, pattern_class
-from tracer.functions.routing.objects import assigned, entered, get_attribute, iterated, set_attribute, special
-from tracer.functions.routing.routing import library_routes, route
-from tracer.functions.routing.users_code import users_method
-from tracer.functions.state.libraries import is_users_class
-from tracer.functions.state.observing import observers
-from tracer.handles.plain import adopt, call_on_values
-from tracer.interop import labelled, overrides
-from tracer.interop.exchange import is_pandas
-from tracer.ops.scipy.sparse import is_sparse_matrix, sparse_product
-from tracer.ops.tensor.subscripts import getitem
-from tracer.tensor import Tensor, is_traced
-
-__all__ = ["assigned", "attribute", "entered", "iterated", "pattern_class", "route", "subscripted", "variable"]
-
-ACTS_FOR_USER = True
-"""Tells a symbolic size that a comparison made here is the user's own."""
-
-_CONTAINERS = frozenset({Tensor, list, tuple, dict, str, range})
-_FAMILIAR = _CONTAINERS | {np.ndarray, np.float64, np.float32, np.int64, float, int, bool, complex, types.ModuleType}
-
-
-def variable(name: str, value: Any) -> Any:
-    watching = observers.get()
-    return watching[-1].on_read(None, name, value) if watching else value
+__all__ = [
+    "Tested", "attribute", "each_unpacked", "entered", "formatted", "inspected", "item", "iterated", "joined",
+    "mapping", "route", "truth", "unpacked", "untested",
+]  # fmt: skip
 
 
-def attribute(owner: Any, name: str) -> Any:
-    if type(owner) not in _FAMILIAR:
-        value = get_attribute(owner, name)
-    else:
-        value = apparent_type(owner) if name == "__class__" else getattr(owner, name)
-    watching = observers.get()
-    return watching[-1].on_read(owner, name, value) if watching else value
+def readGlobal(name: str, value: Any) -> Any:
+    scope = scopes.get()
+    if scope.records:
+        return _variable(sys._getframe(1), name)
+    return scope.memory.live_array(value) if scope.memory.written else value
 
 
-class _ArraySubscripts:
-    """A real ndarray, for an index or a value that may be traced."""
-
-    __slots__ = ("array",)
-
-    def __init__(self, array: Any) -> None:
-        self.array = array
-
-    def __getitem__(self, index: Any) -> Any:
-        if type(index) is int:
-            return self.array[index]
-        if overrides.any_traced([index]) and self.array.dtype.kind in "fciub":
-            return getitem(self.array, index)
-        return call_on_values(operator.getitem, (self.array, index), {}, "an array of objects")
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        if self.array.dtype == object:
-            self.array[index] = value
-        else:
-            overrides.write(self.array, index, value)
+def _variable(frame: Any, name: str) -> Any:
+    scope = scopes.get()
+    for namespace in (frame.f_globals, frame.f_builtins):
+        scope.anchor(namespace, "")
+        if (value := scope.read(namespace, VARIABLE, name, namespace.get(name, MISSING))) is not MISSING:
+            return value
+    raise NameError(f"name {name!r} is not defined", name=name)
 
 
-class _RoutedSubscripts:
-    __slots__ = ("owner",)
-
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
-
-    def __getitem__(self, index: Any) -> Any:
-        return (users_method(type(self.owner), "__getitem__") or operator.getitem)(self.owner, index)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        (users_method(type(self.owner), "__setitem__") or operator.setitem)(self.owner, index, value)
-
-    def __delitem__(self, index: Any) -> None:
-        del self.owner[index]
+def readNonlocal(getter: Any, value: Any) -> Any:
+    """`getter` is a closure over the variable alone."""
+    scope = scopes.get()
+    return scope.read(getter.__closure__[0], CELL, None, value) if scope.records or scope.memory.written else value
 
 
-class _IndexTricks(_RoutedSubscripts):
-    """`np.r_`, `np.c_` and `np.mgrid`, whose subscripts are calls."""
-
-    def __getitem__(self, index: Any) -> Any:
-        override = overrides.override_for(self.owner)
-        if override is not None and overrides.any_traced([(index,)]):
-            return override.form(index)
-        return call_on_values(operator.getitem, (self.owner, index), {}, "an index trick")
+def imported(name: str, level: int) -> Any:
+    """The module that an import statement has just loaded."""
+    name = importlib.util.resolve_name("." * level + name, sys._getframe(1).f_globals.get("__package__"))
+    scopes.get().anchor(sys.modules, "")
+    return scopes.get().read(sys.modules, VARIABLE, name, sys.modules[name])
 
 
-def subscripted(owner: Any) -> Any:
-    kind = type(owner)
-    if kind in _CONTAINERS:
-        return owner
-    if kind is np.ndarray:
-        return _ArraySubscripts(owner)
-    if owner is np.r_ or owner is np.c_ or owner is np.mgrid or owner is np.ogrid:
-        return _IndexTricks(owner)
-    return _RoutedSubscripts(owner) if is_users_class(kind) and not isinstance(owner, type) else owner
+def recalled(label: str, value: Any) -> Any:
+    """A variable or an attribute that the code also assigns to."""
+    if (scope := scopes.get()) is not IDLE and type(value) not in (int, str, bool, type(None)):
+        scope.recollections.recall(label, value)
+    return value
 
 
-def _fresh(result: Any, *operands: Any) -> Any:
-    """NumPy's operators give new arrays, except for those that work in place."""
-    return result if any(result is operand for operand in operands) else adopt(result)
+class _Target:
+    """What is assigned to, as the attribute `value` of this."""
+
+    __slots__ = ("key", "owner")
+    get: Callable[[Any, Any], Any]
+    put: Callable[..., None]
+
+    def __init__(self, owner: Any, key: Any) -> None:
+        self.owner, self.key = owner, key
+
+    value = property(
+        lambda self: self.get(self.owner, self.key),
+        lambda self, value: self.put(self.owner, self.key, value),
+        lambda self: self.put(self.owner, self.key, MISSING),
+    )
 
 
-def _is_sparse_product(name: str, a: Any, b: Any) -> bool:
-    sparse, dense = (a, b) if is_traced(b) else (b, a)
-    if not (is_traced(dense) and dense.shape and is_sparse_matrix(sparse)):
-        return False
-    return name == "__matmul__" or (name == "__mul__" and hasattr(sparse, "getrow"))  # the older kind's `*`
+class AttributeTarget(_Target):
+    __slots__ = ()
+    get, put = staticmethod(attribute), staticmethod(set_attribute)
 
 
-def _binary(native: Callable[[Any, Any], Any], names: tuple[str, ...], reflected: str) -> Callable[[Any, Any], Any]:
-    def hook(a: Any, b: Any) -> Any:
-        if type(a) in _FAMILIAR and type(b) in _FAMILIAR:
-            result = native(a, b)
-            return _fresh(result, a) if type(result) is np.ndarray else result
-        if _is_sparse_product(names[-1], a, b):
-            return sparse_product(a, b)
-        if is_pandas(a) and (type(b) is labelled.Labelled or overrides.any_traced([b])):
-            # These operators of pandas never give way.
-            if native is operator.matmul:
-                return labelled.call(np.matmul, (a, b), {})
-            if len(names) > 1 and type(a) is not labelled.Labelled:
-                return labelled.call(native, (a, b), {})
-        # Python lets a subclass on the right go first; that rare case is left to it.
-        if type(a) is type(b) or not isinstance(b, type(a)):
-            name = next((name for name in names if hasattr(type(a), name)), names[0])
-            if (method := users_method(type(a), name)) and (result := method(a, b)) is not NotImplemented:
-                return result
-            if type(a) in (float, int) and (method := users_method(type(b), reflected)):
-                if (result := method(b, a)) is not NotImplemented:
-                    return result
-        result = native(a, b)
-        return result if is_users_class(type(a)) or is_users_class(type(b)) else _fresh(result, a)
-
-    return hook
+class ItemTarget(_Target):
+    __slots__ = ()
+    get, put = staticmethod(item), staticmethod(set_item)
 
 
-def _unary(name: str) -> Callable[[Any], Any]:
-    native, routed = getattr(operator, name), special(name)
-    return lambda a: _fresh(native(a)) if type(a) in _FAMILIAR else routed(a)
+class GlobalTarget(_Target):
+    __slots__ = ()
+    get = staticmethod(_variable)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(sys._getframe(1), name)
+
+    @staticmethod
+    def put(frame: Any, name: str, value: Any) -> None:
+        scopes.get().anchor(frame.f_globals, "")
+        scopes.get().store(frame.f_globals, VARIABLE, name, value)
+
+
+class NonlocalTarget(_Target):
+    __slots__ = ()
+    get = staticmethod(lambda getter, _: readNonlocal(getter, getter()))
+    put = staticmethod(lambda getter, _, value: scopes.get().store(getter.__closure__[0], CELL, None, value))
+
+    def __init__(self, getter: Any) -> None:
+        super().__init__(getter, None)
+
+
+def loaded(target: _Target) -> tuple[_Target, Any]:
+    return target, target.value
+
+
+def update(old: tuple[_Target, Any], operation: Binary, operand: Any) -> None:
+    """`target += operand` and the like. The old value is loaded before the operand is evaluated."""
+    old[0].value = operation(old[1], operand)
 
 
 # The hooks for operators are named after the classes of their syntax nodes.
@@ -162,54 +139,50 @@ _ARITHMETIC = {
 }  # fmt: skip
 _COMPARISONS = {"Eq": "eq eq", "NotEq": "ne ne", "Lt": "lt gt", "LtE": "le ge", "Gt": "gt lt", "GtE": "ge le"}
 
+
+def _telling(event: str, hook: Binary) -> Binary:
+    """`hook`, for an operator by which a model may find that it has seen its input before."""
+
+    def telling(a: Any, b: Any) -> Any:
+        if (recollections := scopes.get().recollections).numbers:
+            getattr(recollections, event)(a, b)
+        return hook(a, b)
+
+    return telling
+
+
+class Compared:
+    """An operand in a chain of comparisons."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def _by(name: str) -> Any:  # type: ignore[misc]
+        return lambda self, other: globals()[name](self.value, other.value)
+
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_by, _COMPARISONS)
+
+    def __contains__(self, other: Compared) -> Any:
+        return contains(other.value, self.value)
+
+
+_hooks = globals()
 for _node, _name in _ARITHMETIC.items():
     _plain, _in_place, _reflected = f"__{_name}__", f"__i{_name}__", f"__r{_name}__"
-    globals()[_node] = _binary(getattr(operator, _plain), (_plain,), _reflected)
-    globals()[f"InPlace{_node}"] = _binary(getattr(operator, _in_place), (_in_place, _plain), _reflected)
+    _hooks[_node] = binary(getattr(operator, _plain), (_plain,), _reflected)
+    _hooks[f"InPlace{_node}"] = binary(getattr(operator, _in_place), (_in_place, _plain), _reflected)
 for _node, _pair in _COMPARISONS.items():
     _plain, _reflected = (f"__{name}__" for name in _pair.split())
-    globals()[_node] = _binary(getattr(operator, _plain), (_plain,), _reflected)
-UAdd, USub, Invert = _unary("__pos__"), _unary("__neg__"), _unary("__invert__")
+    _compare = binary(getattr(operator, _plain), (_plain,), _reflected)
+    _hooks[_node], _hooks[f"{_node}OfVariables"] = _telling("on_ordering", _compare), _telling("on_equality", _compare)
+SubOfVariables = _telling("on_subtraction", _hooks["Sub"])
+UAdd, USub, Invert = unary("__pos__"), unary("__neg__"), unary("__invert__")
+In, NotIn = contains, lambda part, whole: not contains(part, whole)
+Is, IsNot = (lambda a, b: scopes.get().is_same(a, b)), (lambda a, b: not scopes.get().is_same(a, b))
 
-
-def _sum(terms: Any, /, start: Any = 0) -> Any:
-    terms = iter(iterated(terms))
-    numbers: list[Any] = []
-    for term in terms:
-        if type(term) not in (int, float, bool):
-            return functools.reduce(globals()["Add"], itertools.chain([term], terms), sum(numbers, start))
-        numbers.append(term)  # Python adds these with more care than `+` does
-    return sum(numbers, start)
-
-
-def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
-    if default and type(owner) is Tensor and not hasattr(apparent_type(owner), name):
-        return default[0]
-    try:
-        return attribute(owner, name)
-    except AttributeError:
-        if not default:
-            raise
-        return default[0]
-
-
-def _replace(obj: Any, /, **changes: Any) -> Any:
-    kept = {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj) if field.init}
-    return route(type(obj))(**kept | changes)
-
-
-def _iterating(native: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: native(*map(iterated, args), **kwargs)
-
-
-_BUILTINS: dict[Any, Callable[..., Any]] = {
-    abs: _unary("__abs__"),
-    float: special("__float__", BUILTINS[float]),
-    next: special("__next__", next),
-    sum: _sum,
-    getattr: _getattr,
-    setattr: set_attribute,
-    dataclasses.replace: _replace,
-    **{native: _iterating(native) for native in (list, tuple, zip, enumerate)},
-}
-library_routes.update(_BUILTINS)
+for _node, _name in (_ARITHMETIC | {node: pair[:2] for node, pair in _COMPARISONS.items()}).items():
+    ROUTES[getattr(operator, f"__{_name}__")] = _hooks[_node]
+    if _node in _ARITHMETIC:
+        ROUTES[getattr(operator, f"__i{_name}__")] = _hooks[f"InPlace{_node}"]

@@ -1,8 +1,9 @@
-"""`route`: swap a callable for its traced form, recurse into the user's code, leave the rest alone."""
+"""`route`: swap a callable for its traced form, follow Python code, and see to the calls of libraries."""
 
 from __future__ import annotations
 
-import collections
+import dataclasses
+import enum
 import functools
 import inspect
 import sys
@@ -13,218 +14,226 @@ from typing import Any
 import numpy as np
 
 from tracer.context import active
-from tracer.functions.routing import containers
-from tracer.functions.routing.adapters import on_real_values, scipy_form
-from tracer.functions.routing.builtins import BUILTINS, apparent_type
-from tracer.functions.routing.users_code import class_attribute, route_class, route_users, users_method, with_code
-from tracer.functions.state.comparing import read_cell
-from tracer.functions.state.effects import has_effect, is_silent, makes_generator
-from tracer.functions.state.libraries import is_users_class, is_users_function, module_of, package_of
-from tracer.functions.state.observing import observers, report_effect
-from tracer.handles.plain import borrow, call_on_values
+from tracer.errors import library_caller
+from tracer.functions.routing.calls import Callee, question
+from tracer.functions.routing.users_code import route_function
+from tracer.functions.state.accesses import CELL, MISSING, OF_CLASS, STORED
+from tracer.functions.state.handing import guard_whole
+from tracer.functions.state.hosts import Kind
+from tracer.functions.state.libraries import (
+    class_attribute,
+    compiled_base,
+    container_type,
+    is_followed,
+    is_frozen_class,
+    is_librarys_class,
+    module_of,
+    package_of,
+)
+from tracer.functions.state.purity import has_form, is_pure, passes_tensors
+from tracer.functions.state.scope import scopes
+from tracer.handles.plain import call_on_values
 from tracer.interop import overrides
-from tracer.ops.numpy.functional import call_vectorized
-from tracer.ops.primitives.elementwise import UFUNCS
-from tracer.ops.scipy.models import unbound
-from tracer.ops.tensor.methods import METHODS, Flat
+from tracer.interop.labelled import Labelled
 from tracer.tensor import Tensor
 
-library_routes: dict[Any, Callable[..., Any]] = BUILTINS | containers.ROUTES
-"""What to call in place of each long-lived library callable met so far."""
+ROUTES: dict[Any, Callable[..., Any]] = {}
+"""What to call in place of each long-lived library callable. Adapters fill it, and so does `route`."""
+ADAPTERS: dict[str, Callable[[Any], Any]] = {}
+"""By package: what gives the routed form of one of its callables, or `None` for the usual treatment."""
+ARRAY_LIKES: dict[type, Callable[[Any], Any]] = {}
+"""What NumPy takes as arrays, but traced forms do not, and how to convert each."""
 
-_TAKES_CALLBACKS = frozenset({map, filter, sorted, min, max, functools.reduce})
-# Traced values can reach these through a function or an iterator, when no argument is traced.
-_RUNS_USERS_CODE = (np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromiter, np.fromfunction)
-_READS_MEMORY = frozenset({memoryview, bytes, bytearray})
 _LONG_LIVED = (np.ufunc, type(np.sum), type, types.BuiltinFunctionType, types.FunctionType)
+_CALLBACKS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial)
 
 
 def route(function: Any) -> Any:
-    """What to call in place of `function` so that traced values survive."""
+    """What to call in place of `function` so that traced values survive, and all that it does is seen."""
     kind = type(function)
-    if kind in _LONG_LIVED and (known := library_routes.get(function)) is not None:
+    if kind in _LONG_LIVED and (known := ROUTES.get(function)) is not None:
         return known
-    if kind is types.FunctionType and is_users_function(function):
-        return route_users(function)
-    if (
-        kind is types.MethodType
-        and type(function.__func__) is types.FunctionType
-        and is_users_function(function.__func__)
-    ):
-        return types.MethodType(route_users(function.__func__), function.__self__)
-    if kind is functools.partial:
-        return functools.partial(route(function.func), *function.args, **function.keywords)
-    if isinstance(function, type):
-        if is_users_class(function):
-            return route_class(function, route)
-    elif call := users_method(kind, "__call__"):
-        return types.MethodType(call, function)
+    if is_followed(function):
+        if function.__code__.co_qualname == "singledispatch.<locals>.dispatch":  # which only keeps weak caches
+            return question(function)
+        is_generated = _is_generated_init(function)
+        return functools.partial(_initialise_dataclass, function) if is_generated else route_function(function)
+    if kind is types.MethodType:
+        if type(function.__self__) is Tensor:
+            return Callee(function, function, Kind.PURE, takes_tensors=True)
+        inner, owner = read(function, "__func__"), read(function, "__self__")
+        if is_followed(inner) or (type(inner) is not types.FunctionType and hasattr(inner, "__wrapped__")):
+            return types.MethodType(route(inner), owner)
+    elif kind is types.BuiltinMethodType or kind is types.MethodWrapperType:
+        read(function, "__self__")
+    elif kind is functools.partial:
+        named = scopes.get().contents(read(function, "keywords"))
+        return functools.partial(route(read(function, "func")), *read(function, "args"), **named)
+    elif call := special(function, "__call__"):
+        return call
+    elif issubclass(kind, type) and _is_constructed_here(function):
+        return functools.partial(construct, function)
     return _route_library(function) if callable(function) else function
 
 
-def _route_decorated(wrapper: types.FunctionType) -> Any:
-    """A library's wrapper, such as `np.errstate` makes, around the routed form of the user's function."""
-    inner = wrapper.__wrapped__  # type: ignore[attr-defined]
-    if type(original := inspect.unwrap(inner)) is not types.FunctionType or not is_users_function(original):
+def read(owner: Any, name: str) -> Any:
+    return scopes.get().read_attribute(owner, name)
+
+
+def special(owner: Any, name: str) -> Any:
+    """The routed form of a special method of `owner`, bound, if its code is followed."""
+    kind = type(owner)
+    if is_frozen_class(kind) or not is_followed(method := class_attribute(kind.__mro__, name)):
         return None
-    if dispatcher := getattr(wrapper, "dispatch", None):  # functools.singledispatch
-        return lambda first, *args, **kwargs: route(dispatcher(apparent_type(first)))(first, *args, **kwargs)
-    if has_effect(wrapper):
-        report_effect(f"it calls a decorator from `{module_of(wrapper)}`")
-    cells = (
-        types.CellType(route(inner)) if read_cell(wrapper, i) is inner else cell
-        for i, cell in enumerate(wrapper.__closure__ or ())
-    )
-    return with_code(wrapper, wrapper.__code__, tuple(cells))
+    return types.MethodType(route_function(scopes.get().read(kind, OF_CLASS, name, method)), owner)
 
 
-def _route_library(function: Any) -> Any:
-    owner = getattr(function, "__self__", None)
-    module = module_of(function)
-    package = package_of(module)
-    if package != "tracer" and type(function) is types.FunctionType and hasattr(function, "__wrapped__"):
-        if (decorated := _route_decorated(function)) is not None:
-            return decorated
-    if package == "logging" and is_silent(function):
-        return function
-    if has_effect(function):
-        report_effect(f"it calls `{overrides.dotted_name(function).removeprefix('builtins.')}`")
-        return functools.partial(_call_library, function) if _needs_real_arrays(package) else function
-    routed: Any = function
-    if isinstance(owner, np.ufunc):
-        routed = functools.partial(_call_library, getattr(np.ufunc, function.__name__), owner)
-    elif type(owner) is np.ndarray:
-        routed = functools.partial(_call_method, function)
-    elif function is np.array or function is np.asarray:
-        routed = functools.partial(_convert, function)
-    elif package == "scipy" and (form := scipy_form(function)) is not None:
-        routed = functools.partial(_call_scipy, function, form)
-    elif (form := on_real_values(function, module)) is not None:
-        routed = form
-    elif hasattr(function, "cache_info"):
-        routed = functools.partial(_call_cached, function)
-    elif active.get() and (of_parameters := unbound(function)) is not None:
-        routed = of_parameters
-    elif makes_generator(function):
-        routed = functools.partial(_make_generator, function)
-    elif type(function) is np.ufunc and function in UFUNCS:
-        routed = functools.partial(_call_ufunc, function)
-    elif type(function) is np.vectorize and function.signature is None:
-        routed = functools.partial(_call_vectorized, function)
-    elif any(function is known for known in _RUNS_USERS_CODE):
-        routed = functools.partial(_call_form, function)
-    elif _needs_real_arrays(package) or (
-        type(function) in _LONG_LIVED and (function in _READS_MEMORY or overrides.override_for(function))
-    ):
-        routed = functools.partial(_call_library, function)
-    elif package in ("itertools", "optree") or (type(function) in _LONG_LIVED and function in _TAKES_CALLBACKS):
-        routed = functools.partial(_call_back, function)
-    is_global = isinstance(owner, types.ModuleType | None) and "<" not in getattr(function, "__qualname__", "")
-    if type(function) in _LONG_LIVED and is_global and not getattr(function, "__closure__", None):
-        library_routes[function] = routed
-    return routed
-
-
-def _needs_real_arrays(package: str) -> bool:
-    """Python's own functions mostly pass objects along, and must not strip a handle."""
-    return package == "copy" or (package not in sys.stdlib_module_names and package not in ("tracer", "optree"))
-
-
-def _with_routed_callbacks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+def with_routed_callbacks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     def routed(value: Any) -> Any:
-        is_callback = isinstance(
-            value, types.FunctionType | types.MethodType | types.BuiltinFunctionType | functools.partial
-        )
-        if not is_callback and callable(value) and is_users_class(type(value)):
-            _report_unrouted(class_attribute(type(value).__mro__, "__call__"))  # the library may need the object itself
-        return route(value) if is_callback else value
+        return route(value) if type(value) in _CALLBACKS else value
 
     return list(map(routed, args)), {key: routed(value) for key, value in kwargs.items()}
 
 
-def _report_unrouted(function: Any) -> None:
-    for observer in observers.get() if type(function) is types.FunctionType else ():
-        observer.on_call(function, routed=False)
+# Classes
 
 
-def _call_back(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if function is map and args:
-        return map(route(args[0]), *args[1:], **kwargs)
-    positional, named = _with_routed_callbacks(args, kwargs)
+def _is_constructed_here(kind: type) -> bool:
+    if type(kind).__call__ is not type.__call__ or passes_tensors(kind):
+        return False
+    methods = (class_attribute(kind.__mro__, "__init__"), getattr(kind, "__new__", None))
+    return any(map(is_followed, methods)) or not (is_librarys_class(kind) or is_frozen_class(kind))
+
+
+def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`type.__call__`, with `__new__` and `__init__` routed."""
+    if kind.__new__ is object.__new__:
+        is_bare = kind.__init__ is object.__init__
+        instance = kind(*args, **kwargs) if is_bare else object.__new__(kind)
+    else:
+        instance = route(read(kind, "__new__"))(kind, *args, **kwargs)
+    if isinstance(instance, kind) and (initialise := type(instance).__init__) is not object.__init__:
+        initialise = scopes.get().read(type(instance), OF_CLASS, "__init__", initialise)
+        route(initialise.__get__(instance))(*args, **kwargs)
+    return instance
+
+
+def _is_generated_init(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is not None and code.co_qualname.startswith("__create_fn__.") and code.co_name == "__init__"
+
+
+def _initialise_dataclass(initialise: Any, instance: Any, /, *args: Any, **kwargs: Any) -> None:
+    """What the `__init__` that `dataclasses` writes does. It has no source."""
+    owner = next(base for base in type(instance).__mro__ if vars(base).get("__init__") is initialise)
+    given = inspect.signature(initialise).bind(instance, *args, **kwargs).arguments
+    fields, only_for_init = dataclasses.fields(owner), []
+    assign = route(object.__setattr__ if owner.__dataclass_params__.frozen else setattr)  # type: ignore[attr-defined]
+    for name, field in owner.__dataclass_fields__.items():  # type: ignore[attr-defined]
+        if field not in fields:
+            only_for_init += [given.get(name, field.default)] if name in initialise.__code__.co_varnames else []
+        elif name in given:
+            assign(instance, name, given[name])
+        elif field.default_factory is not dataclasses.MISSING:
+            assign(instance, name, route(field.default_factory)())
+        elif field.default is not dataclasses.MISSING and (field.init or hasattr(owner, "__slots__")):
+            assign(instance, name, scopes.get().read(field, STORED, "default", field.default))
+    if "__post_init__" in initialise.__code__.co_names:
+        (special(instance, "__post_init__") or instance.__post_init__)(*only_for_init)
+
+
+# Libraries
+
+
+def _route_library(function: Any) -> Any:
+    package = package_of(module_of(function))
+    if package == "tracer":
+        return _route_own(function)
+    owner = getattr(function, "__self__", None)
+    base = container_type(owner) or compiled_base(type(owner))
+    adapter = ADAPTERS.get("builtins" if owner is not None and base.__module__ == "collections" else package)
+    routed = (adapter and adapter(function)) or usual_treatment(function)
+    is_global = isinstance(owner, types.ModuleType | None) and "<" not in getattr(function, "__qualname__", "")
+    if type(function) in _LONG_LIVED and is_global and not getattr(function, "__closure__", None):
+        ROUTES[function] = routed
+    return routed
+
+
+def _route_own(function: Any) -> Any:
+    """Our transforms route what they hold when they call it. By then it must have its place."""
+    scope = scopes.get()
+    if scope.records and type(function) is not types.FunctionType and scope.is_outer(function):
+        held = getattr(function, "__dict__", {})
+        for name in held.keys() & {"__wrapped__", "fwd", "bwd"}:
+            read(function, name)
+        if "_options" in held:
+            guard_whole(scope, [(read(function, name), name) for name in ("_options", "_transform")])
+        else:
+            scope.pin(function)
+    if not scope.records and not scope.memory.written:
+        return function
+    return lambda *args, **kwargs: function(*map(_with_stand_ins, args), **_with_stand_ins(kwargs))
+
+
+def _with_stand_ins(tree: Any) -> Any:
+    """Our own code takes pytrees apart, and would find real values in an outer one."""
+    scope = scopes.get()
+    if type(tree) not in (list, tuple, dict):
+        return scope.memory.live_array(tree)
+    given = scope.contents(tree)
+    parts = list(given.values()) if type(tree) is dict else given
+    lent = list(map(_with_stand_ins, parts))
+    if all(a is b for a, b in zip(lent, parts, strict=True)):
+        return given
+    return dict(zip(given, lent, strict=True)) if type(tree) is dict else type(tree)(lent)
+
+
+def usual_treatment(function: Any) -> Callee:
+    if has_form(function):
+        return Callee(function, functools.partial(_call_form, function), Kind.PURE, takes_tensors=True)
+    if passes_tensors(function):
+        return Callee(function, functools.partial(call_back, function), Kind.PURE, takes_tensors=True)
+    kind = Kind.PURE if is_pure(function) or isinstance(function, enum.EnumType) else Kind.UNKNOWN
+    if package_of(module_of(function)) in sys.stdlib_module_names and kind is Kind.UNKNOWN:
+        # Python's own functions mostly pass objects along, and must not strip a handle.
+        return Callee(function, functools.partial(call_back, route_decorated(function)))
+    return Callee(function, functools.partial(call_on_real_arrays, route_decorated(function)), kind)
+
+
+def route_decorated(wrapper: Any) -> Any:
+    """A library's wrapper around the routed form of the user's function, or any other callable as it is."""
+    inner = getattr(wrapper, "__wrapped__", None)
+    if type(wrapper) is not types.FunctionType or not is_followed(inspect.unwrap(wrapper)):
+        return wrapper
+    routed = route(read(wrapper, "__wrapped__"))
+    cells = tuple(types.CellType(routed) if CELL.get(x, MISSING) is inner else x for x in wrapper.__closure__ or ())
+    changed = types.FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, cells)
+    changed.__kwdefaults__ = wrapper.__kwdefaults__
+    return changed
+
+
+def call_back(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    positional, named = with_routed_callbacks(args, kwargs)
     return function(*positional, **named)
 
 
 def _call_form(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    override = overrides.override_for(function)
-    if override is None or not active.get():
-        return function(*args, **kwargs)
-    args = tuple(_with_routed_callbacks(tuple(arg), {})[0] if type(arg) is list else arg for arg in args)
-    return overrides.call_form(override, function, *_with_routed_callbacks(args, kwargs))
-
-
-def _as_array_like(value: Any) -> Any:
-    kind = type(value)
-    if kind is Tensor or kind is np.ndarray:
-        return value
-    convert = containers.ARRAY_LIKES.get(kind) or users_method(kind, "__array__")
-    return value if convert is None else convert(value)
-
-
-def _convert(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not args or not active.get():
-        return _call_library(function, *args, **kwargs)
-    return containers.convert(function, _as_array_like(args[0]), *args[1:], **kwargs)
-
-
-def _call_scipy(function: Any, form: Any, /, *args: Any, **kwargs: Any) -> Any:
-    result = form(*args) if len(args) == 1 and not kwargs else None
-    return _call_library(function, *args, **kwargs) if result is None else result
-
-
-def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """What a cache hands out is shared with everyone who asked before."""
-    result = function(*args, **kwargs)
-    for observer in observers.get():
-        observer.on_state(result, f"{getattr(function, '__name__', 'a cache')}()")
-    return result
-
-
-def _call_vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if overrides.any_traced([*args, *kwargs.values()]):
-        return call_vectorized(function, route(function.pyfunc), *args, **kwargs)
-    return _call_library(function, *args, **kwargs)
-
-
-def _call_ufunc(ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
-    if args and type(args[0]) is Tensor and not kwargs and len(args) == ufunc.nin:
-        return args[0].__array_ufunc__(ufunc, "__call__", *args)
-    return _call_library(ufunc, *args, **kwargs)
-
-
-def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not active.get():
         return function(*args, **kwargs)
-    if type(function).__hash__ is not None and overrides.override_for(function):
-        if args and type(args[0]) in (collections.deque, Flat):
-            args = _as_array_like(args[0]), *args[1:]
-        return overrides.call(function, args, kwargs)
-    positional, named = _with_routed_callbacks(args, kwargs)
-    compiled = isinstance(function, np.ufunc | types.BuiltinFunctionType | types.MethodDescriptorType | type(np.sum))
-    if not compiled and overrides.any_traced([*positional, *named.values()]):
+    if args and type(args[0]) in ARRAY_LIKES and type(args[0]) is not Labelled:
+        args = ARRAY_LIKES[type(args[0])](args[0]), *args[1:]
+    return overrides.call(function, args, kwargs)
+
+
+def call_on_real_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not active.get():
+        return function(*args, **kwargs)
+    positional, named = with_routed_callbacks(args, kwargs)
+    if _is_python(function) and overrides.any_traced([*positional, *named.values()]):
         return function(*positional, **named)  # its own NumPy calls may well be traceable
-    return call_on_values(function, positional, named, f"`{overrides.dotted_name(function)}`")
+    return call_on_values(function, positional, named, library_caller() or f"`{overrides.dotted_name(function)}`")
 
 
-def _call_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A method of a real ndarray, such as `plain.dot(traced)`."""
-    if method.__name__ == "astype" and containers.holds_traced(method.__self__):
-        return containers.convert(np.array, method.__self__, *args, **kwargs)
-    if method.__name__ in METHODS and overrides.any_traced([*args, *kwargs.values()]):
-        return METHODS[method.__name__](borrow(method.__self__), *args, **kwargs)
-    return call_on_values(method, args, kwargs, f"`ndarray.{method.__name__}`")
-
-
-def _make_generator(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if all(seed is None for seed in (*args, *kwargs.values())):
-        report_effect("it makes a random generator without a seed")
-    return call_on_values(function, args, kwargs, "a random generator")
+def _is_python(function: Any) -> bool:
+    entry = function.__init__ if isinstance(function, type) else getattr(function, "__func__", function)  # type: ignore[misc]
+    return types.FunctionType in (type(entry), type(class_attribute(type(entry).__mro__, "__call__")))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import enum
-import fractions
 import pathlib
+import re
+import types
 from typing import Any
 
 import numpy as np
 
-_EXACT = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
-_KINDS = (np.number, np.bool_, np.str_, np.datetime64, np.dtype, enum.Enum, pathlib.PurePath, fractions.Fraction)
+_EXACT = frozenset(
+    {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
+    | {re.Pattern, types.UnionType, types.GenericAlias}
+)
+_KINDS = (np.number, np.bool_, np.character, np.datetime64, np.dtype, pathlib.PurePath)
+_SHOWN_APART = (float, complex, np.inexact, slice, range, np.datetime64)
 
 
 def is_atom(value: Any) -> bool:
@@ -27,8 +31,25 @@ def atom_key(value: Any) -> tuple[type, Any]:
     kind = type(value)
     if kind is tuple or kind is frozenset:
         return kind, kind(map(atom_key, value))
-    return kind, repr(value) if isinstance(value, float | complex | np.inexact | slice | range) else value
+    return kind, repr(value) if issubclass(kind, _SHOWN_APART) else value
 
 
 def same_atom(value: Any, expected: Any) -> bool:
-    return type(value) is type(expected) and is_atom(value) and atom_key(value) == atom_key(expected)
+    kind = type(expected)
+    if type(value) is not kind:
+        return False
+    if kind is str or kind is int or (kind is float and value and value == value):
+        return bool(value == expected)
+    return is_atom(value) and atom_key(value) == atom_key(expected)
+
+
+def is_numeric_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "fciub" and value.dtype.isnative
+
+
+def is_number(value: Any) -> bool:
+    """Whether a scalar could be an input of a graph."""
+    kind = type(value)
+    if issubclass(kind, np.number):
+        return bool(value.dtype.kind in "fciu")
+    return kind is float or kind is complex or (kind is int and abs(value) < 2**62)

@@ -1,116 +1,124 @@
-"""Putting real arrays where a traced call left tensors, and passing on its changes to containers."""
+"""Putting real values where traced code left tensors."""
 
 from __future__ import annotations
 
-import collections
+import contextlib
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tracer.functions.state.kinds import slots_of
-from tracer.functions.state.libraries import is_users_class
+from tracer.functions.state import accesses
+from tracer.functions.state.accesses import ATTRIBUTE, CELL, ELEMENT, ITEM, MISSING, Access
+from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.libraries import (
+    container_type,
+    is_fixed,
+    is_librarys_class,
+    is_own,
+    slots_of,
+)
+from tracer.functions.state.log import content_of, same_content
 from tracer.interop.labelled import Labelled
-from tracer.ops.primitives.casts import exported
-from tracer.tensor import Tensor, detach
+from tracer.tensor import Tensor
+from tracer.values.text import Text
 
-_MUTABLE = (list, dict, collections.deque)
-
-
-def settle(value: Any, originals: Mapping[int, Any]) -> Any:
-    """`value` with its tensors replaced, in place where it is mutable.
-    `originals` maps the id of a stand-in to the argument that it stood for."""
-    return replace_within(value, originals, _exported)
+STAND_INS = (Tensor, Labelled, Text)
 
 
-def _exported(item: Any) -> Any:
-    if type(item) is Labelled:
-        return item.real_form()
-    return exported([item], [] if item._context.level == 0 else [detach(item)])[0]
+def parts_of(value: Any) -> Iterator[tuple[Any, Access, Any, Any]]:
+    """Where an object may hold a tensor: the owner, the access, the key, and what is there."""
+    kind, base = type(value), container_type(value)
+    if base is not None and issubclass(base, dict):
+        yield from ((value, ITEM, key, part) for key, part in accesses.contents(value))
+    elif base is not None and not issubclass(base, set | frozenset):
+        yield from ((value, ELEMENT, i, part) for i, part in enumerate(accesses.members(value)))
+    if kind is types.FunctionType and not is_fixed(value):
+        yield from ((cell, CELL, None, CELL.get(cell, None)) for cell in value.__closure__ or ())
+    elif kind is not base and not (is_fixed(value) or is_librarys_class(kind) or is_own(value)):
+        for name in (*getattr(value, "__dict__", ()), *slots_of(value)):
+            yield value, ATTRIBUTE, name, accesses.STORED.get(value, name)
 
 
-def replace_within(
-    value: Any, replacements: Mapping[int, Any], for_stand_in: Callable[[Any], Any] = lambda item: item
-) -> Any:
-    """Replace objects, by their ids, throughout Python's containers and the user's own objects."""
-    done: dict[int, Any] = dict(replacements)
+class Replacer:
+    """Replaces objects throughout Python's containers and the user's own objects, in place where it can.
 
-    def visit(item: Any) -> Any:
-        if id(item) in done:
-            return done[id(item)]
-        kept.append(item)  # so that its id is not reused
-        if type(item) is Tensor or type(item) is Labelled:
-            done[id(item)] = for_stand_in(item)
-        elif isinstance(item, tuple):
-            parts = list(map(visit, item))
-            same = all(a is b for a, b in zip(parts, item, strict=True))
-            done[id(item)] = item if same else type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
-        else:
-            done[id(item)] = item
-            for key, part in _slots(item):
-                if (settled := visit(part)) is not part:
-                    _store(item, key, settled)
-        return done[id(item)]
+    `convert` gives the replacement of a stand-in. `is_off_limits` keeps it out of objects that can hold none.
+    """
 
-    kept: list[Any] = []
-    if isinstance(value, types.FunctionType | types.ModuleType):
-        return _settle_variables(value, visit)
-    return visit(value)
+    def __init__(
+        self,
+        convert: Callable[[Any], Any],
+        known: dict[int, Any] | None = None,
+        is_off_limits: Callable[[Any], bool] = lambda _: False,
+    ) -> None:
+        self._convert, self._done, self._is_off_limits = convert, known or {}, is_off_limits
+        self._kept: list[Any] = []  # so that no id is reused
+        self._changes: list[tuple[Any, Access, Any, Any, Any]] = []
 
+    def __call__(self, value: Any) -> Any:
+        pending: list[Any] = []
+        result = self._replaced(value, pending)
+        while pending:  # not recursive, as linked objects go deep
+            for owner, access, key, part in list(parts_of(pending.pop())):
+                self._replace(owner, access, key, part, pending)
+        return result
 
-def _settle_variables(owner: Any, visit: Any) -> Any:
-    variables = owner.__globals__ if isinstance(owner, types.FunctionType) else vars(owner)
-    variables.update({name: visit(value) for name, value in variables.items() if type(value) is Tensor})
-    for cell in getattr(owner, "__closure__", None) or ():
-        if cell != types.CellType() and type(cell.cell_contents) is Tensor:  # an empty cell equals only another
-            cell.cell_contents = visit(cell.cell_contents)
-    return owner
+    def at(self, owner: Any, access: Access, key: Any) -> None:
+        part = (accesses.STORED if access is ATTRIBUTE else access).get(owner, key)
+        if part is not MISSING and (new := self(part)) is not part:
+            self._put(owner, access, key, part, new)
 
+    def within(self, container: Any) -> None:
+        for owner, access, key, _ in list(parts_of(container)):
+            self.at(owner, access, key)
 
-def _slots(item: Any) -> list[tuple[Any, Any]]:
-    if isinstance(item, _MUTABLE):
-        return list(item.items() if isinstance(item, dict) else enumerate(item))
-    if isinstance(item, types.SimpleNamespace) or (is_users_class(type(item)) and not isinstance(item, type)):
-        slots = [(name, getattr(item, name)) for name in slots_of(item) if hasattr(item, name)]
-        return [*getattr(item, "__dict__", {}).items(), *slots]
-    return []
+    def _replace(self, owner: Any, access: Access, key: Any, part: Any, pending: list[Any]) -> None:
+        if (new := self._replaced(part, pending)) is not part:
+            self._put(owner, access, key, part, new)
 
+    def _put(self, owner: Any, access: Access, key: Any, old: Any, new: Any) -> None:
+        access.put(owner, key, new)  # type: ignore[misc]
+        self._changes.append((owner, access, key, old, new))
 
-def _store(item: Any, key: Any, value: Any) -> None:
-    if isinstance(item, _MUTABLE):
-        item[key] = value
-    else:
-        object.__setattr__(item, key, value)
+    def _replaced(self, value: Any, pending: list[Any]) -> Any:
+        if id(value) in self._done:
+            return self._done[id(value)]
+        if value is MISSING or is_atom(value):
+            return value
+        self._kept.append(value)
+        kind, new = type(value), value
+        if kind in STAND_INS:
+            new = self._convert(value)
+        elif issubclass(kind, tuple):
+            parts = [self._replaced(part, pending) for part in accesses.members(value)]
+            if any(a is not b for a, b in zip(parts, accesses.members(value), strict=True)):
+                new = tuple.__new__(kind, parts)
+        elif not self._is_off_limits(value):
+            pending.append(value)
+        self._done[id(value)] = new
+        return new
 
-
-class Containers:
-    """A traced call gets copies of the lists and dicts that hold its inputs, with stand-ins."""
-
-    def __init__(self, given: Any, copies: Any) -> None:
-        self._pairs = [(a, b, _contents(b)) for a, b in _pairs(given, copies) if isinstance(a, _MUTABLE)]
-
-    def originals(self) -> dict[int, Any]:
-        return {id(copy): original for original, copy, _ in self._pairs}
-
-    def changed(self) -> list[tuple[Any, Any]]:
-        return [
-            (original, copy)
-            for original, copy, before in self._pairs
-            if list(map(id, _contents(copy))) != list(map(id, before))
-        ]
-
-    def pass_on_changes(self, originals: Mapping[int, Any]) -> None:
-        for original, copy in self.changed():
-            contents = settle(dict(copy) if isinstance(copy, dict) else list(copy), originals)
-            original.clear()
-            (original.update if isinstance(original, dict) else original.extend)(contents)
+    def undo(self) -> None:
+        """Put back what was replaced, except in an owner where someone else has changed it since."""
+        changed = [owner for owner, access, key, _, new in self._changes if access.get(owner, key) is not new]
+        for owner, access, key, old, _ in reversed(self._changes):
+            if not any(owner is other for other in changed):
+                access.put(owner, key, old)
 
 
-def _contents(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
-
-
-def _pairs(given: Any, copy: Any) -> Iterator[tuple[Any, Any]]:
-    if given is not copy and isinstance(given, (tuple, *_MUTABLE)):
-        yield given, copy
-        for a, b in zip(_contents(given), _contents(copy), strict=True):
-            yield from _pairs(a, b)
+@contextlib.contextmanager
+def passing_on_changes(given: Any, copy: Any, originals: dict[int, Any]) -> Iterator[None]:
+    """What the block does to the containers in `copy` is then done to those of the pytree that it is a copy of.
+    `originals` has, by the id of each leaf that differs, the one that it stands for."""
+    pairs, pending = [], [(given, copy)]
+    for a, b in pending:
+        if a is not b and container_type(a) is not None:
+            pairs.append((a, b, content_of(b)))
+            pending += ((x[-1], y[-1]) for x, y in zip(parts_of(a), parts_of(b), strict=True))
+    try:
+        yield
+    finally:
+        replace = Replacer(lambda stand_in: stand_in, originals | {id(b): a for a, b, _ in pairs})
+        for a, b, before in pairs:
+            if not same_content(content_of(b), before):
+                accesses.refill(a, replace(accesses.contents(b)))

@@ -1,68 +1,128 @@
-"""Whose code is whose. The user's is routed and watched; a library's is trusted to be what it is."""
+"""What kind of thing an object is: code that is followed, a library's, a container, or fixed for good."""
 
 from __future__ import annotations
 
+import collections
+import enum
 import functools
-import sys
-import sysconfig
+import threading
 import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracer.errors import is_own_file
+import numpy as np
 
-# Any other installed package is taken to be the user's own.
-_LIBRARIES = frozenset(
-    """
-    numpy scipy pandas sklearn xarray sympy mpmath numba h5py matplotlib PIL optree jax jaxlib torch tensorflow
-    tqdm rich loguru wandb fsspec IPython ipykernel pytest _pytest hypothesis pydantic attr attrs
-    """.split()
-)
+from tracer.engines.xla.shardings import is_device_array
+from tracer.errors import is_users_file
+from tracer.tensor import Tensor
 
+# The parts of the standard library that wrap the user's objects and functions.
+_FOLLOWED = frozenset({"collections", "collections.abc", "_collections_abc", "configparser", "contextlib", "functools"})
+_IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
 
-@functools.lru_cache(maxsize=4096)
-def _is_users(package: str, file: str | None) -> bool:
-    if file is None:
-        return package not in sys.stdlib_module_names and package not in _LIBRARIES and package != "tracer"
-    if package in _LIBRARIES or is_own_file(file):
-        return False
-    # A user's module may share its name with one of the standard library's.
-    return package not in sys.stdlib_module_names or not file.startswith((sysconfig.get_path("stdlib"), "<"))
+CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+NAMESPACES = (object, types.SimpleNamespace, threading.local, types.ModuleType, type, types.FunctionType)
+"""The compiled types whose instances have no state but attributes."""
 
 
-def package_of(module: str | None) -> str:
-    # The `__module__` of a type that Cython made can be a descriptor.
-    return module.partition(".")[0] if isinstance(module, str) else ""
+def _once_for_each_class(question: Callable[[type], Any]) -> Callable[[type], Any]:
+    return functools.lru_cache(maxsize=1024)(question)
 
 
-def is_users_function(function: types.FunctionType) -> bool:
-    return _is_users(package_of(function.__globals__.get("__name__")), function.__code__.co_filename)
+def is_followed(function: Any) -> bool:
+    """Whether `function` is Python code whose reads, stores and calls we see, given its source."""
+    return type(function) is types.FunctionType and (
+        is_users_file(function.__code__.co_filename) or function.__globals__.get("__name__") in _FOLLOWED
+    )
 
 
-def is_users_module(name: str | None) -> bool:
-    file = getattr(sys.modules.get(name or ""), "__dict__", {}).get("__file__")
-    return _is_users(package_of(name), file)
-
-
-def is_users_class(kind: type) -> bool:
-    return is_users_module(kind.__module__)
-
-
-def is_generated(function: Any) -> bool:
-    """Whether a method was written by `dataclasses` or the like, and so has no source."""
-    return getattr(getattr(function, "__code__", None), "co_filename", "") == "<string>"
+def package_of(module: Any) -> str:
+    return module.partition(".")[0] if isinstance(module, str) else ""  # a Cython type's may be a descriptor
 
 
 def module_of(function: Any) -> str:
     """The module that a library callable comes from, or that of the object it is a method of."""
-    owner = getattr(function, "__self__", None)
-    if owner is not None and not isinstance(owner, types.ModuleType):
-        if isinstance(function, types.MethodType):
-            return module_of(function.__func__)
-        kinds = (owner if isinstance(owner, type) else type(owner)).__mro__
-        return next((kind for kind in kinds if function.__name__ in vars(kind)), kinds[0]).__module__
-    # A wrapper copies `__module__` from what it wraps, so that is trusted last.
-    if isinstance(function, types.FunctionType):
+    owner = function.__self__ if type(function) in (types.BuiltinMethodType, types.MethodWrapperType) else None
+    if type(function) is types.MethodType:
+        return module_of(function.__func__)
+    if type(function) is types.FunctionType:  # a wrapper copies `__module__` from what it wraps
         return str(function.__globals__.get("__name__"))
-    if package_of(type(function).__module__) in ("tracer", "functools") or not getattr(function, "__module__", None):
-        return str(getattr(function, "__objclass__", type(function)).__module__)
-    return str(function.__module__)
+    if owner is not None and not isinstance(owner, types.ModuleType):
+        kinds = (*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__)
+        compiled = (
+            kind
+            for kind in kinds
+            if callable(vars(kind).get(function.__name__)) and not is_followed(vars(kind)[function.__name__])
+        )
+        return str(next(compiled, kinds[0]).__module__)
+    if isinstance(function, type | types.BuiltinFunctionType | type(np.sum)) or _is_cythons(function):
+        return str(function.__module__)
+    return str(getattr(function, "__objclass__", type(function)).__module__)
+
+
+def class_attribute(bases: Sequence[type], name: str, default: Any = None) -> Any:
+    for base in bases:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return default
+
+
+def is_frozen_class(kind: type) -> bool:
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
+
+
+@_once_for_each_class
+def compiled_base(kind: type) -> type:
+    """The type that gives instances of `kind` whatever state they have besides attributes."""
+    made = (base for base in kind.__mro__ if type(vars(base).get("__new__")) is types.BuiltinFunctionType)
+    return next((base for base in kind.__mro__ if is_frozen_class(base) and base is not object), None) or next(made)
+
+
+def container_type(value: Any) -> Any:
+    """Which of Python's own containers `value` is, if any."""
+    return _container_base(type(value))
+
+
+@_once_for_each_class
+def _container_base(kind: type) -> Any:
+    return next((base for base in (collections.OrderedDict, *CONTAINERS) if issubclass(kind, base)), None)
+
+
+@_once_for_each_class
+def is_librarys_class(kind: type) -> bool:
+    """Whether instances have code that we do not follow, and that may use any of their state."""
+    if compiled_base(kind) not in NAMESPACES and not issubclass(kind, (*CONTAINERS, int, float, complex, str)):
+        return True
+    bases = (base for base in kind.__mro__ if package_of(base.__module__) not in ("typing", "abc", "enum", "argparse"))
+    functions = (x for base in bases for x in vars(base).values() if type(x) is types.FunctionType)
+    return not all(is_followed(x) or x.__module__ in ("dataclasses", "reprlib", "enum", "abc") for x in functions)
+
+
+def is_own(value: Any) -> bool:
+    return package_of(type(value).__module__) == "tracer" and not issubclass(type(value), tuple | Tensor | str)
+
+
+def is_fixed(value: Any) -> bool:
+    """Whether an object is known by its identity alone."""
+    kind = type(value)
+    if kind is types.BuiltinFunctionType:
+        return isinstance(value.__self__, types.ModuleType | None)
+    if kind is types.FunctionType:
+        return not is_followed(value) and "<locals>" not in value.__code__.co_qualname
+    return issubclass(kind, _FIXED) or kind is object or _is_cythons(value) or is_device_array(value)
+
+
+def _is_cythons(function: Any) -> bool:
+    return "cython_function" in type(function).__name__
+
+
+_FIXED = (
+    *(type, types.ModuleType, types.CodeType, enum.Enum, np.ufunc, type(np.sum)),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    types.ClassMethodDescriptorType,
+)
+
+
+def slots_of(value: Any) -> list[str]:
+    classes = (base for base in type(value).__mro__ if "__slots__" in vars(base))
+    return [name for base in classes for name, slot in vars(base).items() if type(slot) is types.MemberDescriptorType]

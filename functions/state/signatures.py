@@ -27,12 +27,12 @@ class Signature:
     `ordinary` says that every traced leaf can go to an executable as it is.
     """
 
-    __slots__ = ("inputs", "key", "objects", "ordinary")
+    __slots__ = ("has_objects", "inputs", "key", "ordinary")
 
     def __init__(self, leaves: Sequence[Any], traced_ints: Collection[int]) -> None:
         self.ordinary = True
         self.inputs: list[Any] = []
-        self.objects: list[Any] = []
+        self.has_objects = False
         parts: list[Any] = []
         for leaf in leaves:
             kind = type(leaf)
@@ -51,7 +51,7 @@ class Signature:
                 parts.append(Fixed(atom_key(leaf)))
             else:
                 parts.append(Watched((kind,)))
-                self.objects.append(leaf)
+                self.has_objects = True
         self.key = tuple(parts)
 
     def _unusual(self, leaf: Any) -> Any:

@@ -1,0 +1,336 @@
+"""Python's built-in functions, where they would lose a traced value, tell it from the real thing, or look unseen."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.functions.routing.attributes import attribute, look_up, put, set_attribute
+from tracer.functions.routing.calls import Callee, is_tainted, question
+from tracer.functions.routing.containers import (
+    advance,
+    as_dict,
+    container_method,
+    item,
+    iterated,
+    operation,
+    set_item,
+)
+from tracer.functions.routing.operators import binary, contains, length, truth, unary
+from tracer.functions.routing.routing import ADAPTERS, ROUTES, call_back, construct, read, route, special
+from tracer.functions.state.accesses import MISSING
+from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.hosts import Kind
+from tracer.functions.state.libraries import CONTAINERS, container_type
+from tracer.functions.state.scope import scopes
+from tracer.handles.plain import call_on_values
+from tracer.ops.primitives.casts import asarray, cast, item_op, strong
+from tracer.ops.primitives.scalar_math import compensated_sum_op
+from tracer.ops.primitives.shapes import reshape
+from tracer.tensor import Tensor, is_traced
+from tracer.values.sizes import Size
+from tracer.values.text import Text, parsed_back
+
+ACTS_FOR_USER = True
+"""Tells a symbolic size that a comparison made here is the user's own."""
+
+
+def apparent_type(value: Any) -> type:
+    """The type that `value` would have if nothing were traced."""
+    kind = type(value)
+    return attribute(value, "__class__") if kind is Tensor else int if kind is Size else str if kind is Text else kind
+
+
+def _isinstance(value: Any, kinds: Any, /) -> bool:
+    if type(value) is not Tensor:
+        return isinstance(1 if type(value) is Size else value, kinds)
+    if value.shape and isinstance(value, kinds):
+        return True  # `issubclass` refuses a protocol with attributes
+    if value.weak and value.dtype == float and issubclass(float, kinds) == issubclass(np.float64, kinds):
+        return issubclass(float, kinds)
+    # Every tensor can be iterated over as far as `collections.abc` can tell, but a scalar cannot.
+    return issubclass(apparent_type(value), kinds) or (issubclass(Tensor, kinds) and not issubclass(np.ndarray, kinds))
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return apparent_type(args[0]) if len(args) == 1 else type(*args, **kwargs)
+
+
+def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
+    if default is not MISSING and type(owner) is Tensor and not hasattr(apparent_type(owner), name):
+        return default
+    try:
+        return attribute(owner, name.inspected() if type(name) is Text else name)
+    except AttributeError:
+        if default is MISSING:
+            raise
+        return default
+
+
+def _hasattr(owner: Any, name: str, /) -> bool:
+    return (
+        hasattr(apparent_type(owner), name)
+        if type(owner) is Tensor
+        else _getattr(owner, name, _hasattr) is not _hasattr
+    )
+
+
+def _vars(*owner: Any) -> Any:
+    return (
+        read(owner[0], "__dict__")
+        if owner and hasattr(owner[0], "__dict__")
+        else vars(*owner)
+        if owner
+        else dict(sys._getframe(1).f_locals)
+    )
+
+
+def _globals() -> dict[str, Any]:
+    scopes.get().anchor(namespace := sys._getframe(1).f_globals, "globals()")
+    return namespace
+
+
+def _id(value: Any, /) -> int:
+    return scopes.get().identity(value)
+
+
+def _running(native: Callable[..., Any]) -> Callable[..., Any]:
+    """`eval` or `exec`."""
+
+    def run(source: Any, *namespaces: Any, **named: Any) -> Any:
+        scope, frame = scopes.get(), sys._getframe(1)
+        if is_tainted(scope, source):
+            raise parsed_back()
+        scope.hinder(f"it calls `{native.__name__}`")
+        return native(source, *(namespaces or (() if named else (frame.f_globals, frame.f_locals))), **named)
+
+    return run
+
+
+def _converting(native: type, method: str, traced: Callable[..., Any]) -> Callable[..., Any]:
+    """`float`, `int` or `complex`."""
+    on_values = Callee(native, native, Kind.PURE)
+
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        args = scopes.get().memory.live(args) if scopes.get().memory.written else args
+        if any(type(x) is Tensor or type(x) is Size for x in (*args, *kwargs.values())):
+            return traced(*args, **kwargs)
+        if len(args) == 1 and (custom := special(args[0], method)):
+            return custom()
+        return native(*args, **kwargs) if is_atom(args) and not scopes.get().has_text else on_values(*args, **kwargs)
+
+    return convert
+
+
+def _float(value: Any, /) -> Any:
+    if type(value) is Size:
+        value = value.as_tensor()
+    if not is_traced(value):
+        return float(value)
+    float(np.broadcast_to(value.dtype.type(0), value.shape))  # NumPy's own errors and warnings
+    return item_op(reshape(cast(value, float), ()))
+
+
+def _complex(*args: Any, **kwargs: Any) -> Any:
+    if not any(map(is_traced, (*args, *kwargs.values()))):
+        return complex(*args, **kwargs)
+    parts = {"real": 0.0, "imag": 0.0} | dict(zip(("real", "imag"), args, strict=False)) | kwargs
+    return item_op(reshape(cast(parts["real"], complex) + 1j * strong(parts["imag"]), ()))
+
+
+_add, _power = binary(operator.add, ("__add__",), "__radd__"), binary(operator.pow, ("__pow__",), "__rpow__")
+
+
+def _is_python_real(value: Any) -> bool:
+    return type(value) in (int, float, bool) or (type(value) is Tensor and value.weak and value.dtype.kind in "bif")
+
+
+def _sum(terms: Any, /, start: Any = 0) -> Any:
+    """From 3.12 on, Python adds a run of its own floats with more care than `+` does."""
+    terms = itertools.chain([start], iterated(terms))
+    numbers: list[Any] = []
+    for term in terms:
+        if not _is_python_real(term):
+            first = [_sum_of_reals(numbers)] if numbers else [sum((), term)]
+            return functools.reduce(_add, itertools.chain(first, [term] if numbers else [], terms))
+        numbers.append(term)
+    return _sum_of_reals(numbers)
+
+
+def _sum_of_reals(numbers: list[Any]) -> Any:
+    floats = sum(type(x) is float or (type(x) is Tensor and x.dtype.kind == "f") for x in numbers)
+    if sys.version_info < (3, 12) or floats < 3 or Tensor not in map(type, numbers):
+        return sum(numbers[1:], numbers[0])
+    scopes.get().tells_floats_apart = True
+    return item_op(compensated_sum_op(cast(asarray(numbers), float)))
+
+
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return _power(base, exp)
+    return Callee(pow, lambda *args: call_on_values(pow, args, {}, "`pow`"), Kind.PURE)(base, exp, mod)
+
+
+def iterating(native: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that only goes through the iterables that it is given, and calls the functions."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return call_back(native, *(route(x) if callable(x) else iterated(x) for x in args), **kwargs)
+
+    return call
+
+
+def _testing(native: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda values, /: native(map(truth, iterated(values)))
+
+
+def _ordering(native: Callable[..., Any]) -> Callable[..., Any]:
+    """`sorted`, `min` or `max`, whose comparisons are then routed."""
+    less = binary(operator.lt, ("__lt__",), "__gt__")
+    greater = binary(operator.gt, ("__gt__",), "__lt__")
+
+    class Key:
+        def __init__(self, value: Any) -> None:
+            self.value = value
+
+        def __lt__(self, other: Key) -> bool:
+            return truth(less(self.value, other.value))
+
+        def __gt__(self, other: Key) -> bool:
+            return truth(greater(self.value, other.value))
+
+    def call(*args: Any, key: Any = None, **kwargs: Any) -> Any:
+        values = args if len(args) != 1 else (list(iterated(args[0])),)
+        if key is None and all(
+            type(x) in (Tensor, float, int, np.float64) for x in (args if len(args) != 1 else values[0])
+        ):
+            return native(*values, **kwargs)
+        measure = (lambda x: x) if key is None else route(key)
+        return native(*values, key=lambda x: Key(measure(x)), **kwargs)
+
+    return call
+
+
+def _reversed(value: Any, /) -> Any:
+    if custom := special(value, "__reversed__"):
+        return custom()
+    if special(value, "__getitem__") and container_type(value) is None:
+        return (item(value, i) for i in reversed(range(length(value))))
+    return (
+        reversed(iterated(value))
+        if container_type(value) or is_atom(value) or isinstance(value, np.ndarray)
+        else (operation(reversed, value))
+    )
+
+
+def _iter(source: Any, /, *sentinel: Any) -> Any:
+    if sentinel:
+        return iter(route(source), *sentinel)
+    return source if hasattr(type(source), "__next__") else iter(iterated(source))
+
+
+def _filter(test: Any, values: Any, /) -> Any:
+    test = (lambda x: x) if test is None else route(test)
+    return filter(lambda x: truth(test(x)), iterated(values))
+
+
+_OF_OBJECTS: dict[str, Callable[..., Any]] = {
+    "__getattribute__": look_up,
+    "__setattr__": put,
+    "__delattr__": put,
+    "__call__": construct,
+}
+_ONLY_ALLOCATING = frozenset({"__new__", "__init__", "__init_subclass__", "__subclasshook__", "__class_getitem__"})
+
+
+def _adapt(function: Any) -> Any:
+    """The methods of the built-in types, bound or not."""
+    name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    kind = getattr(function, "__objclass__", None)
+    is_bound = owner is not None and not isinstance(owner, types.ModuleType)
+    if kind in (object, type) and name in _OF_OBJECTS:
+        return functools.partial(_OF_OBJECTS[name], owner) if is_bound else _OF_OBJECTS[name]
+    if name == "__new__" and isinstance(owner, type):
+        return lambda kind, *args, **named: function(kind, *(map(iterated, args) if owner is tuple else args), **named)
+    if is_bound and container_type(owner) is not None and hasattr(container_type(owner), name):
+        return container_method(owner, name)
+    if not is_bound and kind is not None and issubclass(kind, CONTAINERS):
+        return lambda owner, *args, **kwargs: container_method(owner, name)(*args, **kwargs)
+    if name in _ONLY_ALLOCATING or isinstance(owner, BaseException | property):
+        return function
+    if name == "fromkeys":
+        return lambda keys, *value: function(iterated(keys), *value)
+    if name in ("format", "format_map", "__mod__", "__format__", "__repr__", "__str__"):
+        return Callee(function, function, Kind.PURE, formats=True)
+    if name == "join" and isinstance(owner, str):
+        return lambda parts, /: Callee(function, function, Kind.PURE, formats=True)(tuple(iterated(parts)))
+    if type(owner) is types.GeneratorType and not scopes.get().is_outer(owner):
+        return function
+    return None
+
+
+ADAPTERS["builtins"] = _adapt
+ROUTES.update(
+    {
+        **{
+            x: x
+            for x in (
+                super,
+                locals,
+                sys._getframe,
+                callable,
+                issubclass,
+                object,
+                property,
+                staticmethod,
+                classmethod,
+                range,
+                slice,
+            )
+        },
+        **{x: iterating(x) for x in (list, tuple, set, frozenset, zip, enumerate, map)},
+        **{x: _ordering(x) for x in (sorted, min, max)},
+        **{x: _testing(x) for x in (any, all)},
+        **{x: _running(x) for x in (eval, exec)},
+        **{x: Callee(x, x, Kind.PURE, formats=True) for x in (str, repr, ascii, format)},
+        print: Callee(print, print, Kind.DISPLAY),
+        dir: question(dir),
+        isinstance: _isinstance,
+        type: _type,
+        getattr: _getattr,
+        hasattr: _hasattr,
+        setattr: set_attribute,
+        delattr: set_attribute,
+        vars: _vars,
+        globals: _globals,
+        id: _id,
+        float: _converting(float, "__float__", _float),
+        complex: _converting(complex, "__complex__", _complex),
+        int: _converting(int, "__int__", int),
+        bool: truth,
+        abs: unary("__abs__"),
+        pow: _pow,
+        len: length,
+        sum: _sum,
+        dict: as_dict,
+        iter: _iter,
+        next: advance,
+        reversed: _reversed,
+        filter: _filter,
+        memoryview: Callee(memoryview, lambda x: call_on_values(memoryview, (x,), {}, "a memoryview"), Kind.PURE),
+        operator.getitem: item,
+        operator.setitem: set_item,
+        operator.contains: lambda whole, part: contains(part, whole),
+        operator.truth: truth,
+        operator.not_: lambda value: not truth(value),
+        operator.call: lambda function, /, *args, **kwargs: route(function)(*args, **kwargs),
+        **{getattr(operator, name): unary(name) for name in ("__neg__", "__pos__", "__abs__", "__invert__")},
+    }
+)

@@ -1,0 +1,153 @@
+"""The standard library."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+import sys
+import types
+import typing
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tracer.functions.routing.adapters.builtins import iterating
+from tracer.functions.routing.attributes import attribute
+from tracer.functions.routing.calls import Callee, question
+from tracer.functions.routing.containers import as_dict, item, iterated
+from tracer.functions.routing.routing import ADAPTERS, ARRAY_LIKES, ROUTES, route, usual_treatment
+from tracer.functions.state.hosts import Kind
+from tracer.functions.state.leaks import Replacer
+from tracer.functions.state.scope import scopes
+from tracer.handles.plain import adopt, call_on_values
+from tracer.interop import overrides
+from tracer.tensor import Tensor
+
+_LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "exception": 40, "critical": 50}
+
+
+def _fsum(terms: Any, /) -> Any:
+    """An iterator hides whether its terms are traced."""
+    terms = iterated(terms)
+    return overrides.call(math.fsum, (terms if type(terms) is Tensor else list(terms),), {})
+
+
+def _deepcopy(x: Any, memo: Any = None) -> Any:
+    """The arrays in a copy are fresh, so traced values may be written into them."""
+    memo = {} if memo is None else memo
+    known = set(memo)
+    result = copy.deepcopy(x, memo)
+    fresh = {key: value for key, value in memo.items() if key not in known and type(value) is np.ndarray}
+    return Replacer(lambda stand_in: stand_in, {id(value): adopt(value) for value in fresh.values()})(result)
+
+
+def _replace(obj: Any, /, **changes: Any) -> Any:
+    kept = {field.name: attribute(obj, field.name) for field in dataclasses.fields(obj) if field.init}
+    return route(type(obj))(**kept | changes)
+
+
+def _as_plain_data(make: Any, obj: Any) -> Any:
+    """`dataclasses.asdict` or `astuple`."""
+    if dataclasses.is_dataclass(obj):
+        return make([(x.name, _as_plain_data(make, attribute(obj, x.name))) for x in dataclasses.fields(obj)])
+    if type(obj) in (list, tuple):
+        return type(obj)(_as_plain_data(make, part) for part in iterated(obj))
+    if type(obj) is dict:
+        return {key: _as_plain_data(make, part) for key, part in iterated(obj).items()}
+    return route(copy.deepcopy)(obj)
+
+
+def _warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any) -> None:
+    Callee(warnings.warn, warnings.warn, Kind.DISPLAY, callers_up=stacklevel - 1)(message, category, **options)
+
+
+def _catch_warnings(**options: Any) -> Any:
+    if options.get("record"):
+        scopes.get().hinder("it records warnings")
+    return usual_treatment(warnings.catch_warnings)(**options)
+
+
+def _adapt_logging(function: Any) -> Any:
+    name, logger = getattr(function, "__name__", ""), getattr(function, "__self__", sys.modules["logging"].root)
+    if name in ("getLogger", "isEnabledFor", "getEffectiveLevel"):
+        return question(function)
+    if name not in (*_LOG_LEVELS, "log") or not hasattr(logger, "isEnabledFor"):
+        return None
+
+    def log(*args: Any, **kwargs: Any) -> None:
+        # Logging at a disabled level leaves a trace pure.
+        if not logger.hasHandlers() or question(logger.isEnabledFor)(_LOG_LEVELS.get(name) or args[0]):
+            Callee(function, function, Kind.DISPLAY)(*args, **kwargs)
+
+    return log
+
+
+def _adapt_operator(function: Any) -> Any:
+    if type(function) not in (operator.attrgetter, operator.itemgetter):
+        return None
+    keys = scopes.get().pin(function).__reduce__()[1]
+
+    def get(owner: Any, key: Any) -> Any:
+        is_item = type(function) is operator.itemgetter
+        return item(owner, key) if is_item else functools.reduce(attribute, key.split("."), owner)
+
+    return lambda owner, /: get(owner, keys[0]) if len(keys) == 1 else tuple(get(owner, key) for key in keys)
+
+
+def _on_values(function: Any) -> Callee:
+    name = f"`{overrides.dotted_name(function)}`"
+    return dataclasses.replace(usual_treatment(function), run=lambda *a, **k: call_on_values(function, a, k, name))
+
+
+def _displaying(*names: str) -> Any:
+    def adapt(function: Any) -> Any:
+        return Callee(function, function, Kind.DISPLAY) if getattr(function, "__name__", "") in names else None
+
+    return adapt
+
+
+def _by_name(function: Any) -> str:
+    return getattr(function, "__name__", "")
+
+
+ARRAY_LIKES[collections.deque] = list
+ADAPTERS.update(
+    logging=_adapt_logging,
+    operator=_adapt_operator,
+    statistics=_on_values,
+    itertools=lambda function: iterating(function) if function is not itertools.repeat else function,
+    json=lambda f: Callee(f, f, Kind.PURE, formats=True) if _by_name(f) == "dumps" else _displaying("dump")(f),
+    pprint=lambda f: (
+        Callee(f, f, Kind.PURE, formats=True) if _by_name(f) == "pformat" else _displaying("pprint", "pp")(f)
+    ),
+    os=lambda function: question(function) if _by_name(function) == "getenv" else None,
+    _csv=_displaying("writerow", "writerows"),
+    tqdm=_displaying("write", "set_postfix", "set_description"),
+)
+_ROUTES: dict[Any, Any] = {
+    **{x: x for x in (functools.partial, types.MethodType, types.SimpleNamespace, typing.cast, sys.exc_info)},
+    collections.deque: iterating(collections.deque),
+    collections.OrderedDict: lambda *args, **named: collections.OrderedDict(as_dict(*args, **named)),
+    collections.defaultdict: lambda make=None, /, *a, **k: collections.defaultdict(make, as_dict(*a, **k)),
+    functools.reduce: lambda f, values, *first: functools.reduce(route(f), iterated(values), *first),
+    math.fsum: _fsum,
+    math.prod: iterating(math.prod),
+    copy.deepcopy: Callee(copy.deepcopy, _deepcopy, Kind.PURE, takes_tensors=True),
+    copy.copy: Callee(copy.copy, lambda x: adopt(copy.copy(x)), Kind.PURE, takes_tensors=True),
+    dataclasses.replace: _replace,
+    dataclasses.fields: dataclasses.fields,
+    dataclasses.is_dataclass: dataclasses.is_dataclass,
+    dataclasses.asdict: lambda obj, *, dict_factory=dict: _as_plain_data(route(dict_factory), obj),
+    dataclasses.astuple: lambda obj, *, tuple_factory=tuple: _as_plain_data(
+        lambda pairs: route(tuple_factory)([value for _, value in pairs]), obj
+    ),
+    warnings.warn: _warn,
+    warnings.catch_warnings: _catch_warnings,
+}
+ROUTES.update(_ROUTES)

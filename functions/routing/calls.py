@@ -1,0 +1,200 @@
+"""Calls of library code: made on tensors, on real values, or again by each replay."""
+
+from __future__ import annotations
+
+import decimal
+import fractions
+import io
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracer.context import Attrs
+from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.handing import Lending, guard_whole
+from tracer.functions.state.hosts import Handover, Kind, call_on_host
+from tracer.functions.state.journal import Journal
+from tracer.functions.state.libraries import container_type, is_fixed, is_librarys_class
+from tracer.functions.state.log import Site
+from tracer.functions.state.purity import has_form
+from tracer.functions.state.scope import IDLE, Scope, scopes
+from tracer.interop.overrides import dotted_name
+from tracer.tensor import Tensor, peek
+from tracer.values.text import Text, parsed_back
+
+_BARE = frozenset({Tensor, np.ndarray, float, int, bool, np.float64, str, type(None)})
+
+
+@dataclass(slots=True)
+class Callee:
+    """A library's callable, and what is known of it. Calling this does the right thing in any transform."""
+
+    function: Any
+    run: Callable[..., Any]
+    """What to call, in place of `function`, on arguments that may be tensors."""
+    kind: Kind = Kind.UNKNOWN
+    takes_tensors: bool = False
+    """Whether `run` traces it. If not, a pure call on traced values is a host call."""
+    formats: bool = False
+    """Whether it is pure and gives text, which `DISPLAY` calls also take to be no loss of a derivative."""
+    is_question: bool = False
+    """Whether it is pure, but its answer depends on the library's state."""
+    knows_objects: bool = False
+    """Whether `run` traces it on its library's objects too, which are then guarded whole."""
+    follow: Callable[[], Any] | None = None
+    """For Python code: what gives its routed form, in which a derivative may well get through."""
+    callers_up: int = 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        scope = scopes.get()
+        if scope.memory.written:
+            args, kwargs = (
+                scope.memory.live(args),
+                dict(zip(kwargs, scope.memory.live([*kwargs.values()]), strict=True)),
+            )
+        if self.takes_tensors and (not scope.records or (not kwargs and self._is_bare(scope, args))):
+            result = self.run(*args, **kwargs)
+        elif self.formats or self.kind is Kind.DISPLAY:
+            result = self._show(scope, args, kwargs)
+        elif isinstance(scope, Journal):
+            result = self._record(scope, args, kwargs)
+        else:
+            result = self._unrecorded(scope, args, kwargs)
+        return _after_text(scope, self.function, (*args, *kwargs.values()), result) if scope.has_text else result
+
+    def _is_bare(self, scope: Scope, args: tuple[Any, ...]) -> bool:
+        """Whether the call can read nothing but arrays and numbers."""
+        holder = self._holder()
+        return _BARE.issuperset(map(type, args)) and (type(holder) in _BARE or is_fixed(holder))
+
+    def _holder(self) -> Any:
+        """The object that is called, or whose method is."""
+        if self.kind is Kind.PURE and type(self.function) is types.MethodType and has_form(self.function):
+            return None
+        return self.function if isinstance(self.function, type) else getattr(self.function, "__self__", self.function)
+
+    def _site(self) -> Site:
+        owner = getattr(self.function, "__self__", None)
+        name = dotted_name(self.function).removeprefix("builtins.")
+        if owner is not None and not hasattr(owner, "__spec__"):
+            name = f"{type(owner).__name__}.{self.function.__name__}"
+        return Site(name, self.callers_up)
+
+    def _unrecorded(self, scope: Scope, args: tuple[Any, ...], kwargs: Attrs) -> Any:
+        if scope is not IDLE and (self.follow is not None or scope.memory.written):
+            given = Handover(scope, self.function, args, kwargs)
+            if self.follow is not None and given.tensors and any(x._context.level for x in given.tensors):
+                return self.follow()(*args, **kwargs)
+            if given.regions:
+                guard_whole(scope, [((getattr(self.function, "__self__", None), args, kwargs), "an argument")])
+        return self.run(*args, **kwargs)
+
+    def _show(self, scope: Scope, args: tuple[Any, ...], kwargs: Attrs) -> Any:
+        owner = getattr(self.function, "__self__", None)
+        if self.formats and type(owner) is not Text and is_atom((*args, *kwargs.values())):
+            return self.function(*args, **kwargs)
+        site, given = self._site(), Handover(scope, self.function, args, kwargs)
+        if scope is IDLE or not given.has_values():
+            scope.hinder("it turns a value into text that has none here")
+            return site.call(self.function, args, kwargs)
+        scope.has_text |= given.shows_derivative
+        if isinstance(scope, Journal):
+            result = call_on_host(scope, self.kind, site, given)
+        else:
+            with given.real() as real:
+                result = site.call(real(self.function), real(args), real(kwargs))
+        if given.shows_derivative:
+            _taint(scope, kwargs.get("file", owner))
+        return Text(result, True) if type(result) is str and given.shows_derivative else result
+
+    def _record(self, journal: Journal, args: tuple[Any, ...], kwargs: Attrs) -> Any:
+        lending, lent = Lending(journal), (args, kwargs)
+        if self.kind is Kind.PURE and not self.is_question:
+            lent = lending.lend(lent)
+            lending.lend(self._holder())
+            needs_values = (lending.has_librarys and not self.knows_objects) or (
+                not self.takes_tensors and (lending.has_tensors or lending.texts)
+            )
+            if not needs_values and (not self._guard(journal, lending) or self.knows_objects):
+                return self._run_once(journal, *lent)
+        given = Handover(journal, self.function, args, kwargs)
+        if given.has_values() and not given.has_derivative:
+            return call_on_host(journal, self.kind, self._site(), given)
+        if self.follow is not None:
+            return self.follow()(*args, **kwargs)
+        if self.kind is Kind.PURE and not self.is_question:
+            self._guard(journal, lending)
+            return self._run_once(journal, *lent)
+        journal.hinder(f"it hands `{self._site().name}` a value that carries a derivative, or has none here")
+        journal.ran_unseen_code = True
+        return self._unrecorded(journal, args, kwargs)
+
+    def _guard(self, journal: Journal, lending: Lending) -> bool:
+        """Guard what a pure call reads. Returns whether it may run some of the user's code that is not pure."""
+        for text in lending.texts:
+            text.inspected()
+        return guard_whole(journal, [(x, "an argument") for x in lending.objects]).suspect is not None
+
+    def _run_once(self, journal: Journal, args: tuple[Any, ...], kwargs: Attrs) -> Any:
+        result = self.run(*args, **kwargs)
+        kind = type(result)
+        is_object = kind not in (Tensor, np.ndarray) and not is_atom(result) and container_type(result) is None
+        if is_object and is_librarys_class(kind) and not isinstance(result, Iterator) and not journal.is_outer(result):
+            journal.recipes[id(result)] = result, self.function, args, kwargs
+        return result
+
+
+def question(function: Any) -> Callee:
+    return Callee(function, function, Kind.PURE, is_question=True)
+
+
+def _after_text(scope: Scope, function: Any, args: tuple[Any, ...], result: Any) -> Any:
+    """Follow text that shows a value with a derivative through a call, and refuse to read a number from it."""
+    owner = getattr(function, "__self__", None)
+    if not any(is_tainted(scope, x) for x in _flat((owner, args))):
+        return result
+    parts = list(_flat(result))
+    if any(map(_is_inexact, parts)) and not any(map(_is_inexact, _flat(args))):
+        raise parsed_back()
+    _taint(scope, owner)
+    if type(result) in (list, tuple):
+        return type(result)(Text(x, True) if type(x) is str else x for x in result)
+    if type(result) is str:
+        return Text(result, True)
+    if isinstance(result, bytes | io.IOBase | Iterator) or getattr(result, "dtype", np.dtype(int)).kind in "SU":
+        scope.tainted[id(result)] = result
+    return result
+
+
+def is_tainted(scope: Scope, value: Any) -> bool:
+    if type(value) is Text:
+        return value.lost_derivative
+    name = getattr(value, "name", None) if isinstance(value, io.IOBase) else value
+    return id(value) in scope.tainted or (
+        (hasattr(name, "__fspath__") or type(name) is str) and str(name) in scope.tainted
+    )
+
+
+def _taint(scope: Scope, stream: Any) -> None:
+    if isinstance(stream, io.IOBase):
+        scope.tainted[id(stream)] = scope.tainted[getattr(stream, "name", id(stream))] = stream
+    elif hasattr(stream, "__fspath__"):
+        scope.tainted[str(stream)] = stream
+
+
+def _flat(value: Any, depth: int = 8) -> Iterator[Any]:
+    if type(value) in (list, tuple, dict) and depth:
+        for part in value.values() if type(value) is dict else value:
+            yield from _flat(part, depth - 1)
+    else:
+        yield value
+
+
+def _is_inexact(value: Any) -> bool:
+    value = peek(value)
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "fc"
+    return isinstance(value, float | complex | np.inexact | decimal.Decimal | fractions.Fraction)

@@ -1,0 +1,218 @@
+"""Python's operators, truth tests, formatting and `with`, as routed code performs them."""
+
+from __future__ import annotations
+
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.functions.routing.calls import Callee
+from tracer.functions.routing.containers import container_method, has_any, inspected, iterated, operation
+from tracer.functions.routing.routing import route, special
+from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.hosts import Kind
+from tracer.functions.state.libraries import class_attribute, container_type, is_fixed, is_librarys_class, is_own
+from tracer.functions.state.scope import scopes
+from tracer.handles.plain import adopt
+from tracer.tensor import Tensor
+from tracer.values.text import Text
+
+ACTS_FOR_USER = True
+"""Tells a symbolic size that a comparison made here is the user's own."""
+
+Binary = Callable[[Any, Any], Any]
+
+OPERATORS: list[Callable[[Binary, Any, Any], Any]] = []
+"""Adapters add what traces an operator on their library's objects, and gives `NotImplemented` for any other."""
+
+_NUMBERS = frozenset({Tensor, float, int, bool, complex, np.float64, np.float32, np.int64, np.bool_})
+_NUMERIC = _NUMBERS | {np.ndarray}
+_SIMPLE = _NUMBERS | {str, type(None)}
+
+
+def _fresh(result: Any, *operands: Any) -> Any:
+    """NumPy's operators give new arrays, except for those that work in place."""
+    return result if any(result is operand for operand in operands) else adopt(result)
+
+
+def binary(native: Binary, names: tuple[str, ...], reflected: str) -> Binary:
+    """The hook for an operator that tries these methods of its left operand, and then one of its right."""
+
+    def traced(a: Any, b: Any) -> Any:
+        for adapter in OPERATORS:
+            if (result := adapter(native, a, b)) is not NotImplemented:
+                return result
+        return _fresh(native(a, b), a, b)
+
+    def hook(a: Any, b: Any) -> Any:
+        if type(a) in _NUMBERS and type(b) in _NUMBERS:
+            return native(a, b)
+        scope = scopes.get()
+        if scope.memory.written:
+            a, b = scope.memory.live_array(a), scope.memory.live_array(b)
+        if type(a) in _NUMERIC and type(b) in _NUMERIC:
+            result = native(a, b)
+            return _fresh(result, a) if type(result) is np.ndarray else result
+        if names[-1] == "__mod__" and type(a) in (str, Text):
+            return Callee(native, native, Kind.PURE, formats=True)(a, b)
+        if (type(a) in _SIMPLE and type(b) in _SIMPLE) or is_own(a) or is_own(b):
+            return traced(a, b)
+        name = next((name for name in names if class_attribute(type(a).__mro__, name) is not None), names[-1])
+        if (left := special(a, name)) or special(b, reflected):
+            return _by_methods(a, b, names if left else (name,), reflected)
+        if container_type(a) is not None and name.startswith("__i"):
+            return container_method(a, name)(b)
+        if not any(is_librarys_class(type(x)) and not is_atom(x) for x in (a, b)) and Text not in (type(a), type(b)):
+            return _on_pythons_objects(traced, name, a, b)
+        changes = name != names[-1] and not isinstance(a, np.ndarray)
+        if name != names[-1] and isinstance(a, np.ndarray):
+            return traced(a, inspected(b))
+        return operation(native, a, b, changes=changes, run=traced)
+
+    return hook
+
+
+def _by_methods(a: Any, b: Any, names: tuple[str, ...], reflected: str) -> Any:
+    attempts = [(a, name, b) for name in names]
+    is_comparison = not reflected.startswith("__r")
+    if type(a) is not type(b) or is_comparison:
+        goes_first = type(a) is not type(b) and issubclass(type(b), type(a))
+        attempts.insert(0 if goes_first else len(attempts), (b, reflected, a))
+    for owner, name, other in attempts:
+        if (method := class_attribute(type(owner).__mro__, name)) is not None:
+            if name == "__ne__" and method is object.__ne__ and (equal := special(owner, "__eq__")):
+                result = result if (result := equal(other)) is NotImplemented else not truth(result)
+            elif type(owner) in _NUMERIC or method in (object.__eq__, object.__ne__):
+                result = method(owner, other)
+            else:
+                result = (special(owner, name) or route(getattr(owner, name)))(other)
+            if result is not NotImplemented:
+                return result if special(owner, name) else _fresh(result, a, b)
+    if reflected in ("__eq__", "__ne__"):
+        return scopes.get().is_same(a, b) == (reflected == "__eq__")
+    raise TypeError(f"unsupported operand type(s) for {names[-1]}: {type(a).__name__!r} and {type(b).__name__!r}")
+
+
+def _on_pythons_objects(traced: Binary, name: str, a: Any, b: Any) -> Any:
+    scope = scopes.get()
+    if name in ("__eq__", "__ne__") and not any(container_type(x) or is_atom(x) or type(x) is Tensor for x in (a, b)):
+        if name == "__ne__" and (special(a, "__eq__") or special(b, "__eq__")):
+            return _by_methods(a, b, (name,), name)
+        return scope.is_same(a, b) == (name == "__eq__") if not isinstance(a, int | float | str) else traced(a, b)
+    if name in ("__add__", "__mul__", "__or__") and not {type(a), type(b)} & {np.ndarray, np.float64}:
+        if Tensor not in (type(a), type(b)):  # these only rearrange what a container holds
+            return traced(*(scope.contents(x) if container_type(x) else x for x in (a, b)))
+    if any(type(x) is Tensor for x in (a, b)) and any(is_atom(x) and type(x) not in _SIMPLE | {tuple} for x in (a, b)):
+        return operation(getattr(operator, name), a, b, run=traced)
+    return traced(inspected(a), inspected(b))
+
+
+def unary(name: str) -> Callable[[Any], Any]:
+    native = getattr(operator, name)
+
+    def hook(a: Any, /) -> Any:
+        if type(a) in _NUMERIC:
+            return _fresh(native(scopes.get().memory.live_array(a)))
+        return custom() if (custom := special(a, name)) else _fresh(operation(native, a))
+
+    return hook
+
+
+def contains(part: Any, whole: Any) -> Any:
+    """`part in whole`."""
+    if custom := special(whole, "__contains__"):
+        return truth(custom(part))
+    if container_type(whole) is not None:
+        return container_method(whole, "__contains__")(part)
+    if special(whole, "__iter__") or type(whole) is types.GeneratorType:
+        return inspected(part) in iterated(whole)
+    return part in whole if is_own(whole) or type(whole) is Tensor else operation(operator.contains, whole, part)
+
+
+def length(value: Any, /) -> Any:
+    kind = type(value)
+    if kind is Tensor or kind is np.ndarray:
+        return value.shape[0] if value.shape else len(value)
+    if custom := special(value, "__len__"):
+        return custom()
+    if container_type(value) is not None:
+        return scopes.get().length(value)
+    return len(value) if is_atom(value) or is_own(value) else operation(len, value)
+
+
+def truth(value: Any = False, /) -> bool:
+    kind = type(value)
+    if kind in _SIMPLE:
+        return bool(value)
+    if custom := special(value, "__bool__") or special(value, "__len__"):
+        return bool(custom())
+    if container_type(value) is not None:
+        return has_any(value)
+    if (
+        kind is np.ndarray
+        or is_fixed(value)
+        or is_own(value)
+        or not hasattr(kind, "__bool__") | hasattr(kind, "__len__")
+    ):
+        return bool(scopes.get().memory.live_array(value))
+    return bool(operation(bool, value))
+
+
+class Tested:
+    """An operand of `and` or `or`, whose truth Python must not find out for itself."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __bool__(self) -> bool:
+        return truth(self.value)
+
+
+def untested(value: Any) -> Any:
+    return value.value if type(value) is Tested else value
+
+
+def formatted(value: Any, conversion: int, spec: str) -> Any:
+    """A field of an f-string."""
+    if conversion >= 0:
+        value = route({"s": str, "r": repr, "a": ascii}[chr(conversion)])(value)
+    return value if type(value) in (str, Text) and type(spec) is str and not spec else route(format)(value, spec)
+
+
+def joined(*parts: str) -> Any:
+    if len(parts) == 1 or Text not in map(type, parts):
+        return "".join(parts) if len(parts) != 1 else parts[0]
+    return Callee(_joined, _joined, Kind.PURE, formats=True)(*parts)
+
+
+def _joined(*parts: str) -> str:
+    return "".join(parts)
+
+
+class _Block:
+    def __init__(self, manager: Any) -> None:
+        self._enter, self._exit = (
+            special(manager, name) or route(getattr(manager, name)) for name in ("__enter__", "__exit__")
+        )
+
+    def __enter__(self) -> Any:
+        return self._enter()
+
+    def __exit__(self, *error: Any) -> Any:
+        if error[0] is not None and isinstance(self._exit, Callee) and not scopes.get().is_outer(error[1]):
+            scopes.get().hinder(f"it leaves a `with` block by {error[0].__name__}")
+            return self._exit.function(*error)
+        return self._exit(*error)
+
+
+def entered(manager: Any) -> Any:
+    """What a `with` statement is to enter in place of `manager`."""
+    kind = type(manager)
+    return (
+        _Block(manager) if hasattr(kind, "__enter__") and hasattr(kind, "__exit__") and not is_own(manager) else manager
+    )

@@ -1,0 +1,365 @@
+"""Putting hooks into a function's syntax tree, around all that looks at an object or changes one."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+HOOKS = "<tracer hooks>"
+"""A constant that stands for the module of hooks, so that no name is added to the function's scopes."""
+
+Node = TypeVar("Node", bound=ast.AST)
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__"})
+_FILLING_METHODS = frozenset({"append", "update", "extend", "setdefault", "insert"})
+_MAY_MEET_A_CACHE = (ast.Eq, ast.NotEq, ast.Sub)
+
+
+def with_hooks(definition: Node, scopes: Sequence[ast.AST], free_names: Collection[str]) -> Node:
+    """`definition`, changed in place. Raises `SyntaxError` for what cannot be given a hook."""
+    classes = [scope for scope in scopes if isinstance(scope, ast.ClassDef)]
+    assigned = _assigned_in(definition) | (_assigned_by_methods(classes[-1]) if classes else set())
+    return _Router(free_names, classes[-1].name if classes else "", assigned).visit(definition)  # type: ignore[no-any-return]
+
+
+def _assigned_in(function: Any) -> set[str]:
+    """The attributes and outer variables that a function assigns to or fills, and so may remember something in."""
+    names: set[str] = set()
+    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    for node in ast.walk(function) if getattr(function, "name", "") not in _CONSTRUCTORS else ():
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            names.update(node.names)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            names.add(f".{node.attr}")
+        elif (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)) or (
+            isinstance(node, ast.Attribute) and node.attr in _FILLING_METHODS
+        ):
+            if isinstance(node.value, ast.Attribute):
+                names.add(f".{node.value.attr}")
+            elif isinstance(node.value, ast.Name):
+                is_by_name = isinstance(getattr(getattr(node, "slice", None), "value", None), str)
+                names.add(f"={node.value.id}" if is_by_name and node.value.id in parameters else node.value.id)
+    return names
+
+
+@functools.lru_cache(maxsize=64)
+def _assigned_by_methods(kind: ast.ClassDef) -> set[str]:
+    methods = (node for node in kind.body if isinstance(node, ast.FunctionDef))
+    return {name for method in methods for name in _assigned_in(method) if name.startswith(".")}
+
+
+class _Names(NamedTuple):
+    """What one of Python's scopes binds and declares."""
+
+    node: ast.AST
+    bound: set[str]
+    declared: dict[str, str]
+
+
+def _names_of(scope: Any) -> _Names:
+    if isinstance(scope, _COMPREHENSIONS):
+        targets = (node for part in scope.generators for node in ast.walk(part.target))
+        return _Names(scope, {node.id for node in targets if isinstance(node, ast.Name)}, {})
+    names = _Names(scope, set(), {})
+    if not isinstance(scope, ast.ClassDef):
+        arguments = scope.args
+        every = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg)
+        names.bound.update(argument.arg for argument in every if argument)
+    otherwise_bound = set()
+    for node in _own_nodes(scope.body if isinstance(scope.body, list) else [scope.body]):
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            names.declared.update(dict.fromkeys(node.names, type(node).__name__))
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.bound.add(node.id)
+        elif isinstance(node, ast.NamedExpr):
+            otherwise_bound.add(node.target.id)
+        elif isinstance(node, ast.alias):
+            otherwise_bound.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(name := getattr(node, "name", None) or getattr(node, "rest", None), str):
+            otherwise_bound.add(name)
+    if not otherwise_bound.isdisjoint(names.declared):
+        raise SyntaxError("an outer variable is bound by a statement that takes no hook")
+    names.bound.update(otherwise_bound)
+    return names
+
+
+def _own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            pending += ast.iter_child_nodes(node)
+
+
+def _at(at: ast.AST, node: Node) -> Node:
+    return ast.copy_location(node, at)
+
+
+def _named(name: str, at: ast.AST) -> ast.expr:
+    hook = _at(at, ast.Attribute(ast.Constant(HOOKS), name, ast.Load()))
+    hook.end_lineno, hook.end_col_offset = hook.lineno, hook.col_offset
+    return hook
+
+
+def _hook(name: str, at: ast.AST, *args: Any) -> ast.expr:
+    given = [arg if isinstance(arg, ast.AST) else ast.Constant(arg) for arg in args]
+    return _at(at, ast.Call(_named(name, at), given, []))  # type: ignore[arg-type]
+
+
+def _shape_of(target: ast.AST) -> Any:
+    """How a target unpacks: a tuple of shapes, `...` for a starred part, or `None`."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(map(_shape_of, target.elts))
+    return ... if isinstance(target, ast.Starred) else None
+
+
+def _is_literal(node: ast.AST) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
+
+
+class _Router(ast.NodeTransformer):
+    """`f(x)` becomes `route(f)(x)`, and likewise for attributes, subscripts, operators and outer names."""
+
+    def __init__(self, free_names: Collection[str], class_name: str, assigned: set[str]) -> None:
+        self._free_names, self._class_name, self._assigned = free_names, class_name, assigned
+        self._scopes: list[_Names] = []
+
+    # Scopes and names
+
+    def _within(self, node: Any, *fields: str) -> None:
+        self._scopes.append(_names_of(node))
+        self._visit_fields(node, *fields)
+        self._scopes.pop()
+
+    def _visit_fields(self, node: Any, *fields: str) -> None:
+        part = ast.AST()
+        part._fields = fields  # type: ignore[misc]
+        for field in fields:
+            setattr(part, field, getattr(node, field))
+        self.generic_visit(part)
+        for field in fields:
+            setattr(node, field, getattr(part, field, None))
+
+    def visit_FunctionDef(self, node: Any) -> ast.AST:
+        if self._scopes:  # the outermost one's were evaluated long ago
+            self._visit_fields(node.args, "defaults")
+            node.args.kw_defaults = [default and self.visit(default) for default in node.args.kw_defaults]
+            self._route_decorators(node)
+        self._within(node, "body")
+        return node  # type: ignore[no-any-return]
+
+    visit_Lambda = visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
+        self._visit_fields(node, "bases", "keywords")
+        self._route_decorators(node)
+        outer, self._class_name = self._class_name, node.name
+        self._within(node, "body")
+        self._class_name = outer
+        return node
+
+    def _route_decorators(self, node: Any) -> None:
+        node.decorator_list = [_hook("route", x, self.visit(x)) for x in getattr(node, "decorator_list", ())]
+
+    def visit_ListComp(self, node: Any) -> ast.AST:
+        first = node.generators[0]
+        outermost = self._iteration(first)  # which is evaluated in the enclosing scope
+        first.iter = ast.Constant(None)
+        self._within(node, *node._fields)
+        first.iter = outermost
+        return node  # type: ignore[no-any-return]
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
+
+    def _kind_of(self, name: str) -> str:
+        """`"Local"`, `"Global"` or `"Nonlocal"`."""
+        crossed = False
+        for node, bound, declared in reversed(self._scopes):
+            if not (crossed and isinstance(node, ast.ClassDef)):
+                if name in declared:
+                    return declared[name]
+                if name in bound:
+                    return "Nonlocal" if crossed else "Local"
+            crossed |= not isinstance(node, _COMPREHENSIONS)
+        return "Nonlocal" if self._mangled(name) in self._free_names else "Global"
+
+    def _mangled(self, name: str) -> str:
+        is_private = self._class_name.strip("_") and name.startswith("__") and not name.endswith("__")
+        return f"_{self._class_name.lstrip('_')}{name}" if is_private else name
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        kind = "Local" if node.id in ("super", "__class__", "__debug__") else self._kind_of(node.id)
+        if kind == "Local":
+            is_cache = isinstance(node.ctx, ast.Load) and f"={node.id}" in self._assigned
+            return _hook("recalled", node, node.id, node) if is_cache else node
+        loaded, arguments = _at(node, ast.Name(node.id, ast.Load())), ast.arguments([], [], None, [], [], None, [])
+        where = self._mangled(node.id) if kind == "Global" else _at(node, ast.Lambda(arguments, loaded))
+        if not isinstance(node.ctx, ast.Load):
+            return _at(node, ast.Attribute(_hook(f"{kind}Target", node, where), "value", node.ctx))
+        read = _hook(f"read{kind}", node, where, node)
+        return _hook("recalled", node, node.id, read) if node.id in self._assigned else read
+
+    def visit_Import(self, node: ast.Import) -> list[ast.AST]:
+        return [node, *(_at(node, ast.Expr(_hook("imported", node, alias.name, 0))) for alias in node.names)]
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.AST]:
+        def again(alias: ast.alias) -> ast.stmt:
+            value = _hook("attribute", node, _hook("imported", node, node.module or "", node.level), alias.name)
+            return _at(node, ast.Assign([ast.Name(alias.asname or alias.name, ast.Store())], value))
+
+        return [node, *map(again, node.names)]
+
+    # Calls, attributes and subscripts
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        callee = node.func
+        self.generic_visit(node)
+        node.func = _hook("route", callee, node.func)
+        for keyword in node.keywords:
+            keyword.value = keyword.value if keyword.arg else _hook("mapping", keyword, keyword.value)
+        return node
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        self.generic_visit(node)
+        node.values = [x if key else _hook("mapping", x, x) for key, x in zip(node.keys, node.values, strict=True)]
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        label = ast.unparse(node) if isinstance(node.ctx, ast.Load) and f".{node.attr}" in self._assigned else None
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            target = _hook("AttributeTarget", node, node.value, self._mangled(node.attr))
+            return _at(node, ast.Attribute(target, "value", node.ctx))
+        read = _hook("attribute", node, node.value, self._mangled(node.attr))
+        return read if label is None else _hook("recalled", node, label, read)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            return _hook("item", node, node.value, node.slice)
+        return _at(node, ast.Attribute(_hook("ItemTarget", node, node.value, node.slice), "value", node.ctx))
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
+        operation = f"InPlace{type(node.op).__name__}"
+        self.generic_visit(node)
+        if isinstance(node.target, ast.Attribute):
+            loaded = _hook("loaded", node, node.target.value)
+            return _at(node, ast.Expr(_hook("update", node, loaded, _named(operation, node), node.value)))
+        old = _at(node.target, ast.Name(node.target.id, ast.Load()))  # type: ignore[union-attr]
+        return _at(node, ast.Assign([node.target], _hook(operation, node, old, node.value)))
+
+    # Operators and conditions
+
+    def _operation(self, node: ast.expr, op: ast.AST, left: ast.expr, right: ast.expr) -> ast.expr:
+        is_test = isinstance(op, _MAY_MEET_A_CACHE) and not (_is_literal(left) or _is_literal(right))
+        return _hook(type(op).__name__ + "OfVariables" * is_test, node, self.visit(left), self.visit(right))
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        return self._operation(node, node.op, node.left, node.right)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if isinstance(node.op, ast.Not):
+            node.operand = self._condition(node.operand)
+            return node
+        return node if _is_literal(node) else _hook(type(node.op).__name__, node, self.visit(node.operand))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        operands, op = [node.left, *node.comparators], node.ops[0]
+        if len(node.ops) == 1 and not (isinstance(op, ast.Is | ast.IsNot) and any(map(_is_literal, operands))):
+            return self._operation(node, op, *operands)
+        self.generic_visit(node)
+        if not any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+            node.left, *node.comparators = (_hook("Compared", x, x) for x in (node.left, *node.comparators))
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        self.generic_visit(node)
+        node.values[:-1] = [_hook("Tested", value, value) for value in node.values[:-1]]
+        return _hook("untested", node, node)
+
+    def _condition(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.BoolOp):
+            node.values = list(map(self._condition, node.values))
+            return node
+        is_settled = isinstance(node, ast.Constant) or isinstance(getattr(node, "op", None), ast.Not)
+        return self.visit(node) if is_settled else _hook("truth", node, self.visit(node))
+
+    def visit_If(self, node: Any) -> ast.AST:
+        node.test = self._condition(node.test)
+        self._visit_fields(node, *node._fields[1:])
+        return node  # type: ignore[no-any-return]
+
+    visit_While = visit_IfExp = visit_Assert = visit_If
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        return _hook("joined", node, *map(self.visit, node.values))
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        spec = self.visit(node.format_spec) if node.format_spec else ""
+        return _hook("formatted", node, self.visit(node.value), node.conversion, spec)
+
+    # Iteration and unpacking
+
+    def _iteration(self, node: ast.For | ast.comprehension) -> ast.expr:
+        shape, source = _shape_of(node.target), self.visit(node.iter)
+        if getattr(node, "is_async", False):
+            return source  # type: ignore[no-any-return]
+        return _hook("iterated", source, source) if shape is None else _hook("each_unpacked", source, source, shape)
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        node.iter = self._iteration(node)
+        self._visit_fields(node, "target", "body", "orelse")
+        return node
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        node.iter = node.iter if isinstance(node.iter, ast.Constant) else self._iteration(node)
+        node.target, node.ifs = self.visit(node.target), list(map(self._condition, node.ifs))
+        return node
+
+    def visit_Starred(self, node: ast.Starred | ast.YieldFrom) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            node.value = _hook("iterated", node.value, node.value)
+        return node
+
+    visit_YieldFrom = visit_Starred
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        shapes = list(map(_shape_of, node.targets))
+        self.generic_visit(node)
+        if len(shapes) > 1 and any(shapes):
+            node.value = _hook("inspected", node.value, node.value)
+        elif shapes[0] and (any(shapes[0]) or not isinstance(node.value, ast.Tuple)):
+            node.value = _hook("unpacked", node.value, node.value, shapes[0])
+        return node
+
+    def visit_With(self, node: ast.With) -> ast.AST:
+        self.generic_visit(node)
+        for item in node.items:
+            item.context_expr = _hook("entered", item.context_expr, item.context_expr)
+        return node
+
+    # Patterns and annotations look like expressions, but must stay as they are written.
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
+        named = (getattr(part, "cls", None) or getattr(part, "value", None) for part in patterns)
+        used = [self.visit(ast.parse(ast.unparse(x), mode="eval").body) for x in named if isinstance(x, ast.expr)]
+        for part in (part for expression in used for part in ast.walk(expression)):
+            _at(node.subject, part)
+        node.subject = _hook("inspected", node.subject, self.visit(node.subject), *used)
+        for case in node.cases:
+            case.guard = case.guard and self._condition(case.guard)
+            self._visit_fields(case, "body")
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        self._visit_fields(node, "target", "value")
+        node.simple = node.simple and isinstance(node.target, ast.Name)
+        return node

@@ -1,0 +1,146 @@
+"""Handing objects to code that is not followed, and that a replay does not run: all that it can read is guarded."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tracer.errors import TracerError
+from tracer.functions.state import accesses
+from tracer.functions.state.accesses import NAMES, Access
+from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.journal import Journal
+from tracer.functions.state.libraries import container_type, is_fixed, is_librarys_class, is_own, package_of
+from tracer.functions.state.reach import Reach
+from tracer.functions.state.scope import Scope, scopes
+from tracer.handles.plain import outer_memory
+from tracer.interop.labelled import Labelled
+from tracer.tensor import Tensor, is_traced, reveal
+from tracer.values.text import Text
+
+GUARDS: dict[str, Callable[[Journal, Any], bool]] = {}
+"""By package: what guards one of its objects whole, and says so, where a walk through its attributes would not do."""
+VOUCHERS: dict[str, Callable[[Any], bool]] = {}
+"""By package: whether one of its callables, which no name could list, is pure."""
+
+_NUMBERS = frozenset({int, float, bool, complex, np.float64, str, type(None)})
+_CALLBACKS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType)
+
+
+class Lending:
+    """Goes through the containers among a call's arguments, and sorts what is in them."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.has_tensors = False
+        self.texts: list[Text] = []
+        self.objects: list[Any] = []
+        self._open: set[int] = set()
+
+    @property
+    def has_librarys(self) -> bool:
+        return any(is_librarys_class(type(x)) for x in self.objects)
+
+    def lend(self, value: Any) -> Any:
+        """`value`, or a copy of it that holds the stand-ins for what is in it."""
+        kind = type(value)
+        if kind is Tensor or kind is Labelled:
+            self.has_tensors |= kind is Labelled or is_traced(value)
+        elif kind is Text:
+            self.texts.append(value)
+        elif kind is np.ndarray or kind is np.memmap:
+            live = self.scope.memory.live_array(value)
+            return live if live is value else self.lend(live)
+        elif kind is slice:
+            self.lend((value.start, value.stop, value.step))
+        elif kind in _NUMBERS or (is_atom(value) and not self.scope.is_outer(value)) or id(value) in self._open:
+            pass
+        elif container_type(value) is not None:
+            return self._lend_contents(value)
+        elif not (is_fixed(value) or is_own(value) or issubclass(kind, _CALLBACKS) or self._is_local_iterator(value)):
+            self.objects.append(value)
+        return value
+
+    def _is_local_iterator(self, value: Any) -> bool:
+        is_pythons = package_of(type(value).__module__) in ("builtins", "itertools")
+        return is_pythons and hasattr(value, "__iter__") and not self.scope.is_outer(value)
+
+    def _lend_contents(self, container: Any) -> Any:
+        given, is_dict = self.scope.contents(container), isinstance(container, dict)
+        parts = list(dict.values(given)) if is_dict else accesses.members(given)
+        if _NUMBERS.issuperset(map(type, parts)):
+            return given
+        self._open.add(id(container))
+        lent = list(map(self.lend, parts))
+        self._open.remove(id(container))
+        if all(a is b for a, b in zip(lent, parts, strict=True)):
+            return given
+        if isinstance(container, tuple):
+            return tuple.__new__(type(container), lent)
+        accesses.refill(copy := accesses.shallow_copy(given), zip(given, lent, strict=True) if is_dict else lent)
+        return copy
+
+
+class _Guarding(Reach):
+    def __init__(self, journal: Journal, whole: bool) -> None:
+        super().__init__(whole)
+        self.journal = journal
+
+    def read(self, owner: Any, access: Access, key: Any, label: str) -> Any:
+        value, journal = access.get(owner, key), self.journal
+        if access is NAMES and (namespace := journal.places.get(id(vars(owner)))) and namespace.is_changed:
+            journal.contents(vars(owner))
+        elif type(given := journal.read(owner, access, key, value)) is Tensor and given is not value:
+            journal.pin(given)
+        return value
+
+    def on_container(self, container: Any) -> None:
+        if container_type(container) is not None:
+            self.journal.contents(container)
+
+    def on_function(self, function: types.FunctionType) -> None:
+        self.journal.enter(function, is_local="<locals>" in function.__code__.co_qualname)
+
+    def on_namespace(self, namespace: dict[str, Any]) -> None:
+        self.journal.anchor(namespace, "")
+
+    def covers(self, value: Any) -> bool:
+        guard = GUARDS.get(package_of(type(value).__module__))
+        return guard is not None and guard(self.journal, value)
+
+    def vouches_for(self, function: Any) -> bool:
+        return super().vouches_for(function) or any(vouches(function) for vouches in VOUCHERS.values())
+
+
+def guard_whole(scope: Scope, labelled: Iterable[tuple[Any, str]], whole: bool = True) -> Reach:
+    """Guard all that can be reached from these objects. The result says if something there may not be pure."""
+    reach = _Guarding(scope, whole) if isinstance(scope, Journal) else Reach(whole)
+    if scope.records or scope.memory.written:
+        reach.walk(labelled)
+    for label, value in reach.found:
+        if type(value) is Text:
+            value.inspected()
+        elif type(value) is np.ndarray and (live := scope.memory.live_array(value)) is not value:
+            reveal(live, f"code that is not followed, which can read `{label}`")
+            raise TracerError(f"code that is not followed can read `{label}`, which traced code has written into.")
+    return reach
+
+
+def call_unseen(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a Python function that has no source, on the tensors as they are."""
+    scope = scopes.get()
+    args, kwargs = scope.memory.live(args), dict(zip(kwargs, scope.memory.live(list(kwargs.values())), strict=True))
+    reach = guard_whole(scope, [(function, function.__name__), ((args, kwargs), "an argument")], whole=False)
+    if isinstance(scope, Journal):
+        scope.ran_unseen_code = scope.tells_floats_apart = True
+        scope.minded.add(np.ndarray)
+        if reach.suspect is not None:
+            scope.hinder(f"code without source uses {reach.suspect[0]}", reach.suspect[1])
+    token = outer_memory.set(None)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        outer_memory.reset(token)

@@ -1,0 +1,254 @@
+"""Host calls: calls of library code that a replay makes again, in order, with the graph's values."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.context import active, floor
+from tracer.functions.state.atoms import is_number, is_numeric_array
+from tracer.functions.state.building import Builder, Unbuildable, is_array
+from tracer.functions.state.journal import Journal
+from tracer.functions.state.leaks import STAND_INS, Replacer
+from tracer.functions.state.libraries import container_type
+from tracer.functions.state.log import Raised, Site, content_of, is_large, put_back, same_content
+from tracer.functions.state.memory import Region
+from tracer.functions.state.places import Place, overlap
+from tracer.functions.state.reach import referents
+from tracer.functions.state.scope import IDLE, Scope, scopes
+from tracer.functions.state.script import Segment
+from tracer.handles.plain import adopt, outer_memory
+from tracer.handles.views import root_of
+from tracer.interop.labelled import Labelled
+from tracer.interop.overrides import write
+from tracer.ops.primitives.effects import host_op
+from tracer.tensor import Tensor, contexts_of, has_derivative, is_traced, peek
+from tracer.values.text import Text
+
+
+class Kind(enum.Enum):
+    """What is known of a callable."""
+
+    PURE = enum.auto()
+    """It has no effect, so it may be called more often than Python would."""
+    DISPLAY = enum.auto()
+    """It shows its arguments and leaves them alone, so no derivative is lost in it."""
+    DRAW = enum.auto()
+    """It changes only its generator."""
+    UNKNOWN = enum.auto()
+
+
+class Handover:
+    """All that a call can get at through its arguments."""
+
+    def __init__(self, scope: Scope, *values: Any) -> None:
+        self.scope, self.values = scope, values
+        self.reached = referents(values, lambda _: False)
+        touched = [] if self.reached is not None else scope.stored_values()
+        near = self.reached or referents([values[1:], touched], lambda x: container_type(x) is None, 10**9) or {}
+        self.arrays = [x for x in near.values() if type(x) is not Tensor and isinstance(x, np.ndarray)]
+        self.stand_ins = [x.values if type(x) is Labelled else x for x in near.values() if type(x) in STAND_INS]
+        self.regions = [x for x in scope.memory.written if self._reaches(x)]
+        self.tensors = [x for x in self.stand_ins if type(x) is Tensor] + [x.handle for x in self.regions]
+
+    def _reaches(self, region: Region) -> bool:
+        if self.reached is None or any(overlap(region.array, x) for x in self.arrays):
+            return True
+        return any(type(x) is Tensor and root_of(x) is region.handle for x in self.stand_ins)
+
+    def includes(self, value: Any) -> bool:
+        return self.reached is None or id(value) in self.reached or id(value) in self.scope.ambient
+
+    @property
+    def has_derivative(self) -> bool:
+        return any(map(has_derivative, self.tensors))
+
+    @property
+    def shows_derivative(self) -> bool:
+        return self.has_derivative or any(type(x) is Text and x.lost_derivative for x in self.stand_ins)
+
+    def has_values(self) -> bool:
+        """Whether each tensor has one value, as under `vmap` and in a loop's body it has not."""
+        contexts = (context for x in self.tensors for context in contexts_of(x))
+        return all(c.keeps_values or c.level == 0 for c in contexts) and all(peek(x) is not None for x in self.tensors)
+
+    @contextlib.contextmanager
+    def real(self) -> Iterator[Replacer]:
+        """Within the block nothing is traced, and the objects hold real values. Yields what gives one's real form."""
+        replace = Replacer(_real_value, None, lambda x: not self.includes(x))
+        tokens = active.set(()), scopes.set(IDLE), floor.set(None), outer_memory.set(None)
+        try:
+            with self.scope.memory.exposed(self.regions):
+                self.scope.replace_stored(replace, self.includes)
+                yield replace
+        finally:
+            replace.undo()
+            for variable, token in zip((active, scopes, floor, outer_memory), tokens, strict=True):
+                variable.reset(token)  # type: ignore[attr-defined]
+
+
+def _real_value(stand_in: Any) -> Any:
+    if type(stand_in) is Text:
+        return str.__str__(stand_in)
+    if type(stand_in) is Labelled:
+        return stand_in._labels.around(_real_value(stand_in.values))
+    value = peek(stand_in)
+    return np.array(value) if type(value) is np.ndarray and is_traced(stand_in) else value
+
+
+def call_on_host(journal: Journal, kind: Kind, site: Site, given: Handover) -> Any:
+    """Make the call `function(*args, **kwargs)` that `given` holds, and have each replay make it again."""
+    return _HostCall(journal, kind, site, given).make()
+
+
+class _HostCall:
+    def __init__(self, journal: Journal, kind: Kind, site: Site, given: Handover) -> None:
+        self.journal, self.script, self.kind, self.given = journal, journal.script, kind, given
+        self.name, self.site = site.name, site
+        reached = journal.places if given.reached is None else given.reached.keys() & journal.places.keys()
+        may_change = kind in (Kind.UNKNOWN, Kind.DISPLAY)
+        self.places = list(dict.fromkeys(journal.places[key] for key in reached)) if may_change else []
+        self.builder = Builder(journal, journal.recipes)
+        self.mutables: list[tuple[str, Any]] = []
+        self.saved: list[tuple[str, str]] = []
+
+    def make(self) -> Any:
+        journal, (function, args, kwargs) = self.journal, self.given.values
+        try:
+            call = self._write_call()
+        except (Unbuildable, RecursionError) as error:
+            journal.hinder(f"it hands a {type(error.args[0]).__name__} to `{self.name}`")
+            call = "None"
+        with self.given.real() as real:
+            real_call, mutables = (real(function), real(args), real(kwargs)), [real(x) for _, x in self.mutables]
+            before, holders = self._state_read(), list(map(sys.getrefcount, mutables))
+            written: list[int] = []
+            if self.kind is Kind.PURE:
+                outcome = self.site.outcome(*real_call)
+            elif self.kind is Kind.DRAW:
+                outcome = journal.log.draw(self.site, *real_call)
+            else:
+                outcome, written = journal.log.call(self.site, *real_call, mutables)
+            kept = [count < now for count, now in zip(holders, map(sys.getrefcount, mutables), strict=True)]
+            self._check_state_read(before)
+            after = {i: content_of(mutables[i]) for i in written}
+        variable = self._write_outcome(call, outcome, written)
+        for position, (name, mutable) in enumerate(self.mutables):
+            self._follow(name, mutable, after.get(position), kept[position])
+        for place in self.places:
+            place.seen.clear()
+        result = self._admit(variable, outcome)
+        if type(result) is Tensor and any(k and is_array(x) for k, (_, x) in zip(kept, self.mutables, strict=True)):
+            journal.lent_out.append((result, None))  # it may be a view of what the call was given
+        return result
+
+    def _write_call(self) -> str:
+        """Begin a segment, and write the lines that come before the call. Returns the call's arguments."""
+        journal, script, builder, given = self.journal, self.script, self.builder, self.given
+        function, args, kwargs = given.values
+        call = f"{builder.expression(function)}, ({builder.listed(args)}), {builder.keyed(kwargs.items())}"
+        if self.kind is Kind.UNKNOWN:
+            self.mutables = [*(x for x in builder.arrays if is_array(x[1])), *builder.mutables]
+        flushed = [place for place in journal.changed if given.includes(place.stand_in)]
+        stores = [*journal.write_backs(builder, given.regions), *journal.commits(builder, flushed)]
+        lines = [*builder.copied_arrays(copy=self.kind in (Kind.UNKNOWN, Kind.DISPLAY)), *builder.lines]
+        if builder.outputs or self.kind is not Kind.PURE:
+            script.segments.append(Segment(self.name))
+            journal.host = journal.context.record_effect(host_op, builder.outputs, call=script.segments[-1])
+        script.segments[-1].lines += lines
+        # The call sees the stores so far. They are then taken back, since a later guard may fail.
+        owners = [place.variable for place in flushed] + [journal.place_of_region(x).variable for x in given.regions]
+        self.saved = [(owner, script.let(script.call(content_of, owner))) for owner in owners]
+        script.segments[-1].lines += stores
+        return call
+
+    def _write_outcome(self, call: str, outcome: Any, written: list[int]) -> str:
+        script, site, variable = self.script, self.script.bind(self.site), self.script.variable()
+        if self.kind is Kind.PURE:
+            statement = f"{variable} = {site}.outcome({call})"
+        elif self.kind is Kind.DRAW:
+            statement = f"{variable} = f['log'].draw({site}, {call}, {is_large(outcome)})"
+        else:
+            mutables = "".join(f"{name}, " for name, _ in self.mutables)
+            statement = f"{variable}, written = f['log'].call({site}, {call}, ({mutables}))"
+        if self.saved:
+            script.do(f"try: {statement}")
+            script.do(f"finally: {'; '.join(script.call(put_back, *pair) for pair in self.saved)}")
+        else:
+            script.do(statement)
+        if self.mutables:
+            script.require(f"written == {script.bind(written)}", f"what `{self.name}` changes")
+        return variable
+
+    def _state_read(self) -> list[tuple[Place, Callable[[], Any], Any]]:
+        """What the code has read or stored in the objects that the call can reach."""
+        readers: list[tuple[Place, Callable[[], Any]]] = []
+        for place in self.places:
+            owner = place.stand_in
+            if isinstance(place.value, np.ndarray):
+                if type(owner) is not Tensor and all(owner is not x for _, x in self.mutables):
+                    readers.append((place, lambda x=owner: content_of(x)))  # type: ignore[misc]
+            elif place.is_changed or place.complete or any(access.put is None for access, _ in place.seen):
+                readers.append((place, lambda x=owner: content_of(x)))  # type: ignore[misc]
+            for access, key in place.seen:
+                if access.put is not None and access.get(owner, key) is access.get(owner, key):
+                    readers.append((place, lambda x=owner, a=access, k=key: [a.get(x, k)]))  # type: ignore[misc]
+        for array in self.given.arrays if self.kind is Kind.UNKNOWN else ():
+            if (lifted := self.journal.places.get(id(array))) is not None and type(lifted.stand_in) is Tensor:
+                readers.append((lifted, lambda x=array: content_of(x)))  # type: ignore[misc]
+        return [(place, read, read()) for place, read in readers]
+
+    def _check_state_read(self, before: Sequence[tuple[Place, Callable[[], Any], Any]]) -> None:
+        for place, read, old in before:
+            if not same_content(read(), old):
+                self.journal.hinder(f"`{self.name}` changes `{place.label}`, which it has read before")
+                self.journal.touch(place.stand_in, None, None, None)
+
+    def _follow(self, name: str, mutable: Any, content: Any, is_kept: bool) -> None:
+        """Account for an object of the function's own that the call has been given, and may have changed."""
+        journal = self.journal
+        if not is_array(mutable):
+            if content is not None and container_type(mutable) is None:
+                journal.hinder(f"`{self.name}` changes a variable of the function's")
+            if content is not None:
+                put_back(mutable, content)
+            if type(mutable) is not types.CellType or is_kept:
+                journal.add_place(name, mutable, f"an argument of {self.name}", complete=content is None)
+        elif content is not None and journal.habits is not None:
+            write(mutable, ..., journal.as_input(name, content))
+        elif is_kept:
+            is_real = not is_traced(mutable)
+            journal.lent_out.append((peek(mutable), np.array(peek(mutable))) if is_real else (mutable, None))
+            journal.lent_out.append((mutable, None))
+
+    def _admit(self, variable: str, outcome: Any) -> Any:
+        journal, script, label = self.journal, self.script, f"{self.name}(...)"
+        if type(outcome) is Raised:
+            raised = f"type({variable}) is {script.bind(Raised)} and type({variable}.error) is "
+            script.require(raised + script.bind(type(outcome.error)), label)
+            journal.add_place(f"{variable}.error", outcome.error, label)
+            raise outcome.error
+        if journal.habits is None:
+            return adopt(outcome) if self.kind is Kind.DRAW else journal.admit(variable, outcome, label)
+        varies = self.kind is Kind.DRAW or bool(self.given.stand_ins)
+        if type(outcome) is str and (varies or journal.habits.has_changed(label, outcome)):
+            script.require(f"type({variable}) is str", label)
+            text: Text = Text(outcome, self.given.shows_derivative, lambda: journal.context.closed or journal.pin(text))
+            journal.add_place(variable, outcome, label, text)
+            return text
+        if type(outcome) is str:
+            journal.constants.setdefault(label, outcome)
+        if self.kind is Kind.DRAW and is_numeric_array(outcome):  # no one else holds it
+            same = (
+                f"{variable}.shape == {script.bind(outcome.shape)} and {variable}.dtype == {script.bind(outcome.dtype)}"
+            )
+            script.require(f"type({variable}) is {script.bind(np.ndarray)} and {same}", label)
+            return journal.as_input(variable, outcome)
+        lifts = varies or self.kind is not Kind.PURE
+        return journal.admit(variable, outcome, label, lifts, lifts_ints=varies and is_number(outcome))

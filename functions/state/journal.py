@@ -1,0 +1,301 @@
+"""The journal of one traced call: its reads, and here its stores, which a replay commits after all guards."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.errors import Source
+from tracer.functions.state import accesses
+from tracer.functions.state.accesses import (
+    ATTRIBUTE,
+    ELEMENT,
+    ITEM,
+    LENGTH,
+    MEMBERS,
+    MISSING,
+    OF_CLASS,
+    STORED,
+    Access,
+)
+from tracer.functions.state.atoms import is_atom, is_number, is_numeric_array, same_atom
+from tracer.functions.state.building import Builder, Unbuildable
+from tracer.functions.state.libraries import container_type, is_librarys_class, slots_of
+from tracer.functions.state.log import Log, content_of, same_content
+from tracer.functions.state.memory import Region
+from tracer.functions.state.places import Habits, Place, Store, may_be_written, same_array, same_members, strides_of
+from tracer.functions.state.reads import Reads
+from tracer.functions.state.script import Segment
+from tracer.interop.overrides import write
+from tracer.spec import Array
+from tracer.tensor import Tensor
+from tracer.tracing import TracingContext
+
+
+class Journal(Reads):
+    def __init__(self, context: TracingContext, habits: Habits | None, log: Log) -> None:
+        super().__init__(context, habits)
+        self.log = log
+        self.changed: dict[Place, None] = {}
+        """The places with stores, in the order of their first."""
+        self.recipes: dict[int, Any] = {}
+        """For the library objects that pure calls made, how to make them again."""
+        self.lent_out: list[Any] = []
+        """The arrays that a host call has kept hold of, with their content if NumPy could change it unseen."""
+        self.copies: list[tuple[Place, list[Any]]] = []
+        """The arguments that routed code got copies of, with the first content of each copy."""
+        self.is_stale = False
+        """Whether the call changed what the trace holds as a constant."""
+        self.has_views = self.ran_unseen_code = False
+
+    def store(self, owner: Any, access: Access, key: Any, value: Any) -> None:
+        self.forget_recipe(owner)
+        place = self.place_of(owner)
+        if place is None:
+            return super().store(owner, access, key, value)
+        self.minded.add(type(owner))
+        for was_read in (access, STORED, OF_CLASS):
+            old, given = place.seen.get((was_read, key), (MISSING, None))
+            if old is given and is_number(old) and not same_atom(value, old):
+                self._lift_next_time(was_read.label.format(o=place.label, k=key))
+        if access is ATTRIBUTE and not isinstance(owner, type) and key not in slots_of(owner):
+            if (namespace := STORED.get(owner, "__dict__")) is not MISSING and key != "__class__":
+                return self.store(self.read(owner, STORED, "__dict__", namespace), ITEM, key, value)
+        if access is ELEMENT:
+            if not -(size := self.pin(self.length(owner))) <= key < size:
+                access.put(owner, key, value)  # type: ignore[misc]  # raises Python's own error
+            key %= size
+        elif value is MISSING:  # whether deleting raises
+            self.read(owner, access, key, access.get(owner, key))
+        if not is_atom(key):
+            self.pin(key)
+        if container_type(owner) is None or access.put is ATTRIBUTE.put:
+            place.initial = {(access, key): (STORED if access is ATTRIBUTE else access).get(owner, key)} | (
+                place.initial or {}
+            )
+            if container_type(owner) is not None:
+                self.hinder(f"it sets a slot of `{place.label}`")
+        else:
+            self._before_change(place)
+        super().store(owner, access, key, value)
+        store, position = Store(access.put, (key, value)), place.stored.get((access.put, key))  # type: ignore[arg-type]
+        if position is None or value is MISSING or place.stores[position].args[1] is MISSING:
+            place.stored[access.put, key] = len(place.stores)
+            place.stores.append(store)
+        else:
+            place.stores[position] = store
+        self.changed[place] = None
+        return None
+
+    def has_stores(self, owner: Any) -> bool:
+        return any(self.places.get(id(x)) in self.changed for x in (owner, STORED.get(owner, "__dict__")))
+
+    def has_changed(self, container: Any) -> bool:
+        return self.places.get(id(container)) in self.changed
+
+    def has_stored(self, owner: Any, access: Access, key: Any) -> bool:
+        return (place := self.places.get(id(owner))) is not None and self._is_stored(place, access, key)
+
+    def is_growing(self, sequence: Any) -> bool:
+        return (place := self.places.get(id(sequence))) is not None and place.appended > 0 and not place.refilled
+
+    def is_untouched(self, container: Any) -> bool:
+        place = self.places.get(id(container))
+        return place is not None and not (place.seen or place.complete or place.is_changed)
+
+    def forget_recipe(self, value: Any) -> None:
+        self.recipes.pop(id(value), None)
+
+    def append(self, sequence: Any, value: Any) -> None:
+        if (place := self.places.get(id(sequence))) is not None:
+            base = container_type(sequence)
+            if base is not list and not place.complete and (place.seen or place.refilled):
+                self.rearrange(sequence)
+            self._before_change(place)
+            place.stores.append(Store(base.append, (value,)))
+            place.appended += 1
+        super().append(sequence, value)
+
+    def rearrange(self, container: Any) -> None:
+        if (place := self.places.get(id(container))) is not None and not place.refilled:
+            given = self.contents(container)
+            self._before_change(place)
+            accesses.refill(container, accesses.contents(given))
+            place.complete = place.refilled = True
+            for (access, key), (old, stand_in) in place.seen.items():
+                if old is stand_in and is_number(old) and access is not LENGTH:
+                    self._lift_next_time(access.label.format(o=place.label, k=key))
+        super().rearrange(container)
+
+    def _before_change(self, place: Place) -> None:
+        if place.initial is None:
+            place.initial = accesses.shallow_copy(place.stand_in)
+            self.minded.add(type(place.value))
+            self.changed[place] = None
+
+    def _lift_next_time(self, label: str) -> None:
+        if self.habits is not None and label not in self.habits.volatile:
+            self.habits.volatile.add(label)
+            self.is_stale = True
+
+    def commits(self, builder: Builder, places: Iterable[Place]) -> list[str]:
+        """The lines that make the stores to these places."""
+        script, lines = self.script, []
+        for place in places:
+            if place.refilled:
+                items = builder.listed(accesses.contents(place.stand_in))
+                lines.append(script.call(accesses.refill, place.variable, f"[{items}]"))
+            for function, args in () if place.refilled else place.stores:
+                given = list(map(builder.expression, args))
+                if function is ITEM.put and type(place.value) in (dict, list) and args[1] is not MISSING:
+                    lines.append(f"{place.variable}[{given[0]}] = {given[1]}")
+                else:
+                    lines.append(script.call(function, place.variable, *given))
+        return lines
+
+    def write_backs(self, builder: Builder, regions: Iterable[Region]) -> list[str]:
+        lines = []
+        for region in regions:
+            place = self.place_of_region(region)
+            if type(place.stand_in) is not Tensor:
+                self._lift_next_time(place.label)
+            lines.append(self.script.call(_write_back, place.variable, builder.output(region.handle)))
+        return lines
+
+    def place_of_region(self, region: Region) -> Place:
+        if (place := self.places.get(id(region.array))) is None:
+            raise Unbuildable(region.array)
+        return place
+
+    def conclude(self, result: Any, uses_layout: Callable[[], bool], origin: Source | None) -> tuple[list[Array], str]:
+        """Write the script's last segment. Returns the results of the graph, and the expression for the function's."""
+        self._look_for_unseen_changes(origin)
+        self.script.segments.append(Segment())
+        builder, expression = Builder(self, self.recipes), "None"
+        arrays = [place for place in self.all_places() if isinstance(place.stand_in, Tensor | np.ndarray)]
+        inputs = [place for place in arrays if type(place.stand_in) is Tensor and place.stand_in.shape]
+        try:
+            expression = builder.expression(result)
+            stores = self.commits(builder, self.changed)
+            unusual = any(_is_unusual(place.value) for place in inputs)
+            lines, self.has_views = builder.aliased_arrays(keeps_layouts=unusual)
+            lines += [*builder.lines, *self.write_backs(builder, self.memory.written), *stores]
+            self.script.segments[-1].lines = lines
+        except (Unbuildable, RecursionError) as error:
+            self.hinder(f"it returns or stores a {type(error.args[0]).__name__}, which a replay cannot make", origin)
+        self._guard_identities(arrays)
+        for place in inputs if uses_layout() else ():
+            found = self.script.call(strides_of, place.variable)
+            self._require_at(place, f"{found} == {self.script.bind(strides_of(place.value))}", "its layout in memory")
+        return builder.outputs, expression
+
+    def all_places(self) -> list[Place]:
+        return list(dict.fromkeys(self.places.values()))
+
+    def _require_at(self, place: Place, condition: str, what: str) -> None:
+        self.script.segments[place.segment].lines.append(self.script.guard(condition, f"{place.label}`: `{what}"))
+
+    def _guard_identities(self, arrays: Sequence[Place]) -> None:
+        """Two names for one object were guarded when they were read. Two objects must also stay two."""
+        script, groups = self.script, collections.defaultdict(list)
+        for place in self.all_places():
+            if type(place.value) in self.minded and not isinstance(place.value, type):
+                groups[type(place.value)].append(place)
+        for group in groups.values():
+            for latest in {place.segment: place for place in group if place.variable.startswith("v")}.values():
+                known = [place.variable for place in group if place.segment <= latest.segment]
+                if len(known) > 1:
+                    ids = ", ".join(f"id({variable})" for variable in known)
+                    self._require_at(latest, f"len({{{ids}}}) == {len(known)}", "which object it is")
+        written = {id(region.handle) for region in self.memory.written}
+        apart = [x for x in arrays if _is_array(x) and not ((r := self.memory.region(x.value)) and r.is_merged)]
+        targets = [x for x in apart if (r := self.memory.region(x.value)) and id(r.handle) in written]
+        for latest in {place.segment: place for place in apart}.values() if targets else ():
+            is_new = any(x.segment == latest.segment for x in targets)
+            mine = [x.variable for x in targets if x.segment <= latest.segment]
+            others = [x for x in apart if x.segment == latest.segment or (is_new and x.segment < latest.segment)]
+            if mine:
+                lists = (f"[{', '.join(names)}]" for names in (mine, [x.variable for x in others if x not in targets]))
+                self._require_at(latest, script.call(may_be_written, *lists), "the memory that it shares")
+
+    def _look_for_unseen_changes(self, origin: Source | None) -> None:
+        """NumPy itself writes into the arrays that are constants, and code without source may change anything."""
+        for place in self.all_places():
+            array, owner = place.value, place.stand_in
+            if type(place.snapshot) is list:
+                if not all(a is b for a, b in zip(array.flat, place.snapshot, strict=False)):
+                    self.hinder(f"it changes `{place.label}`", origin)
+            elif place.snapshot is not None and not same_array(array, place.snapshot, None):
+                if is_numeric_array(array) and self.habits is not None and place.label not in self.habits.volatile:
+                    self._lift_next_time(place.label)
+                else:
+                    self.hinder(f"it changes `{place.label}`", origin)
+            if self.ran_unseen_code and not place.complete and not is_librarys_class(type(owner)):
+                for (access, key), (old, _) in place.seen.items():
+                    if self._has_changed(place, access, key, old):
+                        self.hinder(f"it changes `{access.label.format(o=place.label, k=key)}`", origin)
+                        self.touch(owner, access if access.put else None, key, None)
+        for place, first in self.copies if self.ran_unseen_code else ():
+            if not same_content(content_of(place.stand_in), first):
+                self.rearrange(place.stand_in)
+        for array, content in self.lent_out:
+            if content is not None and not same_array(array, content, None):
+                self.hinder("it changes an array that a library has kept hold of", origin)
+
+    def _has_changed(self, place: Place, access: Access, key: Any, old: Any) -> bool:
+        if self._is_stored(place, access, key) or (place.is_changed and access.put is None):
+            return False
+        if access is ELEMENT and place.is_changed:
+            return False
+        new = access.get(place.stand_in, key)
+        if access is MEMBERS:
+            return not same_members(new, old)
+        return not (new is old or same_atom(new, old) or (callable(old) and new == old))
+
+    def _holds_no_stand_ins(self, value: Any) -> bool:
+        place = self.places.get(id(value))
+        return place is not None and not place.complete and not self.ran_unseen_code
+
+    def _originals(self) -> dict[int, Any]:
+        return {key: x.value for key, x in self.places.items() if key != id(x.value) and not isinstance(x.value, str)}
+
+    def _settle_stores(self, replace: Callable[[Any], Any]) -> None:
+        """Pass on what was stored into the copies of the arguments."""
+        for place in self.changed:
+            if place.stand_in is not place.value:
+                if place.refilled:
+                    accesses.refill(place.value, list(map(replace, accesses.contents(place.stand_in))))
+                for function, args in () if place.refilled else place.stores:
+                    function(place.value, *map(replace, args))
+                self.parent.touch(place.value, None, None, None)
+
+    def undo(self) -> None:
+        """Leave the outer objects as they were before the call, but for what its host calls did."""
+        for place in self.changed:
+            if container_type(place.stand_in) is not None:
+                accesses.refill(place.stand_in, accesses.contents(place.initial))
+            else:
+                for (access, key), old in place.initial.items():
+                    if old is not MISSING or access.get(place.stand_in, key) is not MISSING:
+                        access.put(place.stand_in, key, old)
+        for place in self.all_places():
+            if type(place.snapshot) is np.ndarray and not same_array(place.value, place.snapshot, None):
+                place.value[...] = place.snapshot
+
+
+def _write_back(target: Array, value: Array) -> None:
+    if type(target) is np.ndarray and type(value) is np.ndarray:
+        target[...] = value
+    else:
+        write(target, ..., value)
+
+
+def _is_array(place: Place) -> bool:
+    return isinstance(place.value, np.ndarray) or bool(getattr(place.value, "shape", ()))
+
+
+def _is_unusual(array: Array) -> bool:
+    return type(array) is np.ndarray and array.ndim > 1 and not array.flags.c_contiguous

@@ -1,0 +1,166 @@
+"""The log of one call's host calls. Whatever runs that call again reads it, so each effect happens once."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.errors import is_own_file
+from tracer.functions.state import accesses
+from tracer.functions.state.accesses import CELL, MISSING, OF_CLASS, STORED
+from tracer.functions.state.libraries import container_type, slots_of
+from tracer.values.snapshots import same_bytes
+
+_WORTH_DRAWING_AGAIN = 1 << 16  # bytes; of a larger draw, only the generator's state is kept
+
+
+class Raised(NamedTuple):
+    """The outcome of a call that raised."""
+
+    error: Exception
+
+
+class Site:
+    """Where a host call is made. It is made again from a frame of that name and line, as loggers and warnings look."""
+
+    def __init__(self, name: str, callers_up: int = 0) -> None:
+        frame: Any = sys._getframe(1)
+        while frame.f_back is not None and (
+            is_own_file(frame.f_code.co_filename) or (callers_up := callers_up - 1) >= 0
+        ):
+            frame = frame.f_back
+        file, line = frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno
+        self.name, self.key = name, (file, line, name)
+        code = _CALL.__code__.replace(co_filename=file, co_name=frame.f_code.co_name, co_firstlineno=line)
+        self.call = types.FunctionType(code, frame.f_globals)
+
+    def outcome(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            return self.call(function, args, kwargs)
+        except Exception as error:
+            return Raised(error)
+
+
+_CALL = lambda function, args, kwargs: function(*args, **kwargs)
+
+
+class _Entry(NamedTuple):
+    outcome: Any
+    written: dict[int, Any] | None = None
+    """What the call left in those of its arguments that it changed."""
+    state: Any = None
+    """For a draw that is not kept, its generator's state before."""
+
+
+class Log:
+    __slots__ = ("_entered", "_entries", "_read")
+
+    def __init__(self) -> None:
+        self._entries: dict[Any, list[_Entry]] = {}
+        self._read: dict[Any, int] = {}
+        self._entered: list[Any] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def rewind(self) -> None:
+        self._read = {}
+
+    def _next(self, site: Site) -> _Entry | None:
+        position = self._read.get(site.key, 0)
+        self._read[site.key] = position + 1
+        entries = self._entries.setdefault(site.key, [])
+        return entries[position] if position < len(entries) else None
+
+    def call(self, site: Site, function: Any, args: Any, kwargs: Any, mutables: Sequence[Any]) -> tuple[Any, Any]:
+        """The outcome, and the positions of those `mutables`, which lie in the arguments, that the call changed."""
+        if (entry := self._next(site)) is None:
+            before = list(map(content_of, mutables))
+            outcome = site.outcome(function, args, kwargs)
+            after = enumerate(map(content_of, mutables))
+            written = {i: content for i, content in after if not same_content(content, before[i])} if before else {}
+            self._entries[site.key].append(entry := _Entry(outcome, written))
+            self._follow_blocks(site.name, function, outcome)
+        else:
+            for position, content in (entry.written or {}).items():
+                put_back(mutables[position], content)
+        return entry.outcome, list(entry.written or ())
+
+    def draw(self, site: Site, method: Any, args: Any, kwargs: Any, may_be_large: bool = True) -> Any:
+        entry = self._next(site)
+        if entry is not None and entry.state is None:
+            return entry.outcome.copy() if type(entry.outcome) is np.ndarray else entry.outcome
+        state = state_of(method.__self__) if may_be_large or entry is not None else None
+        if entry is not None:
+            _restore(method.__self__, entry.state)
+        outcome = site.outcome(method, args, kwargs)
+        if entry is not None:
+            _restore(method.__self__, state)
+        elif state is not None and is_large(outcome):
+            self._entries[site.key].append(_Entry(None, None, state))
+        else:
+            self._entries[site.key].append(_Entry(outcome))
+        return outcome
+
+    def _follow_blocks(self, name: str, function: Any, outcome: Any) -> None:
+        if name.endswith(".__enter__") and type(outcome) is not Raised:
+            self._entered.append(function.__self__)
+        elif name.endswith(".__exit__") and self._entered:
+            self._entered.pop()
+
+    def leave_blocks(self, error: BaseException) -> None:
+        """End the `with` blocks that a replay was in when it was interrupted."""
+        while self._entered:
+            self._entered.pop().__exit__(type(error), error, error.__traceback__)
+
+
+def content_of(mutable: Any) -> Any:
+    """A shallow record of an array, a container, a cell, or an object's attributes."""
+    if isinstance(mutable, np.ndarray):
+        return mutable.copy()
+    if (base := container_type(mutable)) is not None:
+        parts = accesses.contents(mutable)
+        return [x for pair in parts for x in pair] if issubclass(base, dict) else parts
+    if type(mutable) is types.CellType:
+        return [CELL.get(mutable, None)]
+    names = list(vars(mutable)) if isinstance(mutable, type) else slots_of(mutable)
+    return [x for name in names for x in (name, (OF_CLASS if isinstance(mutable, type) else STORED).get(mutable, name))]
+
+
+def same_content(a: Any, b: Any) -> bool:
+    return same_bytes(a, b) if isinstance(a, np.ndarray) else len(a) == len(b) and all(map(operator.is_, a, b))
+
+
+def put_back(mutable: Any, content: Any) -> None:
+    base = container_type(mutable)
+    if isinstance(mutable, np.ndarray):
+        mutable[...] = content
+    elif base is not None:
+        accesses.refill(mutable, zip(content[::2], content[1::2], strict=True) if issubclass(base, dict) else content)
+    elif type(mutable) is types.CellType:
+        CELL.put(mutable, None, content[0])  # type: ignore[misc]
+    else:
+        now, old = (dict(zip(parts[::2], parts[1::2], strict=True)) for parts in (content_of(mutable), content))
+        for name in now.keys() | old.keys():
+            if now.get(name, MISSING) is not old.get(name, MISSING):
+                STORED.put(mutable, name, old.get(name, MISSING))  # type: ignore[misc]
+
+
+def is_large(outcome: Any) -> bool:
+    return type(outcome) is np.ndarray and outcome.nbytes > _WORTH_DRAWING_AGAIN
+
+
+def state_of(generator: Any) -> Any:
+    return generator.get_state(legacy=False) if hasattr(generator, "get_state") else generator.bit_generator.state
+
+
+def _restore(generator: Any, state: Any) -> None:
+    if hasattr(generator, "set_state"):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state

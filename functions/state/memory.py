@@ -1,0 +1,164 @@
+"""Arrays from outside a transform that traced values are written into.
+
+Each gets one handle, shared by its views, until the transform ends. Its memory is then given the final values.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracer.context import Handle, active, floor
+from tracer.errors import TracerError
+from tracer.functions.state.atoms import is_numeric_array
+from tracer.functions.state.places import overlap
+from tracer.handles.plain import BORROWED, foreign_write
+from tracer.handles.views import View, Window, assign, root_of, steps_of
+from tracer.interop.overrides import write
+from tracer.spec import Array, Shaped
+from tracer.tensor import Tensor, contexts_of, detach, peek
+
+
+@dataclass(eq=False)
+class Region:
+    array: Array
+    handle: Tensor
+    written: bool = False
+
+    @property
+    def is_merged(self) -> bool:
+        """Whether it has become a view of a larger region, which then answers for it."""
+        return self.handle._view is not None
+
+
+def owner_of(array: Array) -> Array:
+    """The array that `array` is in the end a view of."""
+    if type(array) is Tensor:  # an argument from an enclosing transform
+        return root_of(array)
+    owner = link = array
+    while (link := getattr(link, "base", None)) is not None:
+        owner = link if isinstance(link, np.ndarray) else owner
+    return owner
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.written: list[Region] = []
+        self._regions: dict[int, Region] = {}  # by the id of the array, and by that of the handle
+        self._siblings: dict[int, list[Region]] = {}  # by the id of their owner
+
+    def region(self, thing: Any) -> Region | None:
+        return self._regions.get(id(thing))
+
+    def add(self, array: Array, handle: Tensor) -> Region:
+        region = self._regions[id(array)] = self._regions[id(handle)] = Region(array, handle)
+        self._siblings.setdefault(id(owner_of(array)), []).append(region)
+        if self._is_stale(array):
+            self._merge(region)
+        return region
+
+    def handle(self, array: Array) -> Tensor:
+        region = self.region(array) or self.add(array, Tensor(BORROWED, array, Shaped(array.shape, array.dtype)))
+        return region.handle
+
+    def live(self, value: Any) -> Any:
+        """The handle on a real array whose memory is out of date. Anything else is returned as it is."""
+        if type(value) in (list, tuple) and len(value) <= 1024:
+            parts = list(map(self.live, value))
+            return value if all(a is b for a, b in zip(parts, value, strict=True)) else type(value)(parts)
+        return self.live_array(value)
+
+    def live_array(self, value: Any) -> Any:
+        return self.handle(value) if self.written and is_numeric_array(value) and self._is_stale(value) else value
+
+    def _is_stale(self, array: Array) -> bool:
+        siblings = self._siblings.get(id(owner_of(array)), ())
+        return any(x.written and (x.array is array or overlap(x.array, array)) for x in siblings)
+
+    def before_write(self, root: Handle) -> None:
+        region = self.region(root)
+        if root._context is BORROWED and (region is None or not all(c.keeps_values for c in active.get())):
+            raise foreign_write()
+        if region is None or region.written:
+            return
+        if type(region.array) is not Tensor and not getattr(getattr(region.array, "flags", None), "writeable", False):
+            raise ValueError("assignment destination is read-only")
+        siblings = self._siblings[id(owner_of(region.array))]
+        if any(other is not region and overlap(other.array, region.array) for other in siblings):
+            self._merge(region)
+        else:
+            self._note_written(region)
+
+    def _note_written(self, region: Region) -> None:
+        region.written = True
+        self.written.append(region)
+
+    def _merge(self, region: Region) -> None:
+        """Make every region of one owner a view of the owner's."""
+        owner = owner_of(region.array)
+        if not is_numeric_array(owner) or not owner.flags.writeable or type(region.array) is Tensor:
+            raise TracerError("this writes into an array that shares memory with another.", "Pass a copy of one.")
+        siblings = self._siblings[id(owner)]
+        self._siblings[id(owner)] = []  # so that adding the owner does not come back here
+        whole = self.region(owner) or self._region_of_owner(owner, region)
+        self._siblings[id(owner)] = list(dict.fromkeys([*siblings, whole]))
+        if not whole.written:
+            self._note_written(whole)
+        parts = [(x, Window(owner, x.array)) for x in siblings if x is not whole and not x.is_merged]
+        body = floor.set(None)
+        try:
+            for part, window in parts:
+                if part.written:
+                    assign(whole.handle, window.write(whole.handle, part.handle))
+                    self.written.remove(part)
+        finally:
+            floor.reset(body)
+        for part, window in parts:
+            part.handle._view, part.written = View(whole.handle, window), False
+            part.handle._view.seen = None
+            self._on_merge(part, whole)
+
+    def _region_of_owner(self, owner: Array, part: Region) -> Region:
+        return self._regions[id(self.handle(owner))]
+
+    def _on_merge(self, part: Region, whole: Region) -> None:
+        pass
+
+    def is_outer(self, tensor: Tensor) -> bool:
+        return self.region(root_of(tensor)) is not None
+
+    def real_array(self, tensor: Tensor) -> Array:
+        """The outer array, or the view of one, that a handle stands for."""
+        if (region := self.region(tensor)) is not None:
+            return region.array
+        assert tensor._view is not None
+        array = self.real_array(tensor._view.root)  # type: ignore[arg-type]
+        for step in steps_of(tensor._view):
+            array = detach(step.read(array))
+        return array
+
+    @contextlib.contextmanager
+    def exposed(self, regions: Sequence[Region]) -> Iterator[None]:
+        """Let the arrays hold their present values, for code that we do not follow."""
+        before, now = [x.array.copy() for x in regions], [np.array(peek(x.handle)) for x in regions]
+        try:
+            for region, value in zip(regions, now, strict=True):
+                region.array[...] = value
+            yield
+        finally:
+            for region, value in zip(regions, before, strict=True):
+                region.array[...] = value
+
+    def commit(self) -> None:
+        for region in self.written:
+            if _has_value(region.handle):
+                write(region.array, ..., detach(region.handle))
+        self.written = []
+
+
+def _has_value(handle: Tensor) -> bool:
+    return peek(handle) is not None and all(c.keeps_values or not c.level for c in contexts_of(handle))

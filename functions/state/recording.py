@@ -1,0 +1,129 @@
+"""One traced run of a `function`: the real call, with its effects, that also leaves a trace if it can."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.context import Attrs, Handle
+from tracer.engines import Engine
+from tracer.errors import Source, TracerError
+from tracer.functions.boundary import name_of
+from tracer.functions.state.arguments import stand_ins
+from tracer.functions.state.journal import Journal
+from tracer.functions.state.log import Log
+from tracer.functions.state.places import Habits
+from tracer.functions.state.reads import Obstacle
+from tracer.functions.state.signatures import Signature
+from tracer.functions.state.traces import Trace
+from tracer.graph import Graph
+from tracer.op import Op
+from tracer.ops.primitives.subgraphs import closed_graph
+from tracer.spec import Array
+from tracer.tensor import Tensor
+from tracer.tracing import TracingContext
+
+
+class CallContext(TracingContext):
+    """A trace that never stops the call. What it cannot replay, its journal notes as an obstacle."""
+
+    needs_values = keeps_values = True
+    journal: Journal
+
+    def __init__(self, name: str, engine: Engine) -> None:
+        super().__init__(name)
+        self.engine = engine
+        self.escapes: dict[int, str] = {}
+        self.uses_layout = False
+        self.kernel_error: Exception | None = None
+
+    def compute(self, op: Op, values: Sequence[Array], attrs: Attrs) -> Any:
+        try:
+            loops = op.multiple and any(isinstance(attr, Graph) for attr in attrs.values())
+            if loops and self.engine.prefers_to_run(op) and Tensor not in map(type, values):
+                # A long loop would take far longer on NumPy than it takes to compile.
+                alone = closed_graph(lambda *args: op(*args, **attrs), tuple(values), op.name)
+                return self.engine.compile(alone)(*values)
+            return super().compute(op, values, attrs)
+        except Exception as error:
+            self.kernel_error = error
+            self.journal.hinder(f"it catches {type(error).__name__}")
+            raise
+
+    def on_escape(self, escape: str) -> None:
+        self.escapes[len(self.guards)] = escape
+
+    def on_print(self) -> None:
+        if not self.closed:
+            self.journal.hinder("code that is not followed turns a traced value into text")
+
+    def on_layout_use(self) -> None:
+        self.uses_layout = True
+
+    def before_write(self, tensor: Handle) -> None:
+        if not self.closed:
+            if any(tensor is kept for kept, _ in self.journal.lent_out):
+                raise TracerError("this writes into an array that a library has kept hold of.", "Give it a copy.")
+            self.journal.memory.before_write(tensor)
+
+
+class Recording:
+    """Runs the call. Its stores and writes then await `commit` or `undo`.
+
+    With no `habits` nothing is traced: the Python only runs again, and takes its host calls from the log.
+    """
+
+    def __init__(self, function: Any, context: CallContext, habits: Habits | None, log: Log) -> None:
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        self.origin = Source(code.co_filename, code.co_firstlineno) if code else None
+        self.function, self.context = function, context
+        self.journal = context.journal = Journal(context, habits, log)
+        self.trace: Trace | None = None
+        self._result: Any = None
+
+    def run(self, route: Callable[[Any], Any], args: tuple[Any, ...], kwargs: Attrs, signature: Signature) -> None:
+        journal, context, settings = self.journal, self.context, np.geterr()
+        journal.log.rewind()
+        with journal, context:
+            positional, named = stand_ins(journal, self.function, args, kwargs, signature)
+            journal.anchor(self.function, name_of(self.function))
+            if inspect.isfunction(self.function):
+                journal.read_attribute(self.function, "__code__")
+            self._result = route(self.function)(*positional, **named)
+            if journal.reads_error_settings:
+                journal.require_first(np.geterr, settings, "np.geterr()")
+                if np.geterr() != settings:
+                    journal.hinder("it leaves NumPy's error settings changed", self.origin)
+            outputs, expression = journal.conclude(self._result, lambda: context.uses_layout, self.origin)
+            graph = context.build(outputs)
+        if journal.obstacle is None and not (context.captures or journal.meets_traced or journal.is_stale):
+            self.trace = Trace(
+                graph,
+                journal.script.load(expression),
+                [(node.source, np.asarray(node.inputs[1].data).tobytes()) for node in context.guards],  # type: ignore[attr-defined]
+                context.escapes,
+                journal.tells_floats_apart,
+                has_host_calls=journal.host is not None,
+                is_functional=journal.host is None and not (journal.changed or journal.has_views),
+            )
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        return self.journal.obstacle
+
+    def commit(self) -> Any:
+        """Leave plain values in the user's objects. Returns the call's result."""
+        self._note_constants()
+        return self.journal.settle(self._result)
+
+    def undo(self) -> None:
+        self._note_constants()
+        self.journal.undo()
+
+    def _note_constants(self) -> None:
+        if self.journal.habits is not None:
+            self.journal.habits.latest |= self.journal.constants
+        del self.context.journal  # tensors that are left over keep the context alive
