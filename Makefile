@@ -9,7 +9,7 @@ NEWEST_PYTHON ?= 3.15
 OLDEST := .versions/oldest-$(OLDEST_PYTHON)
 NEWEST := .versions/newest-$(NEWEST_PYTHON)
 
-.PHONY: test test-versions test-oldest test-newest demo lint notebooks bench docs distilgpt2
+.PHONY: test sweep test-versions test-oldest test-newest demo lint notebooks bench docs distilgpt2
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(PYTEST_ARGS)
@@ -21,6 +21,9 @@ test-oldest: $(OLDEST)/bin/uv
 
 test-newest: $(NEWEST)/bin/uv
 	$(call test-in,$(NEWEST),highest)
+
+sweep: $(INSTALLED)
+	TRACER_SWEEP=5000 $(BIN)/pytest -n auto -k random tests/functions
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/digits.py

@@ -29,6 +29,28 @@ def cached_call():
     print(f"cached call of one op: {ours:.1f} µs, jax.jit {theirs:.1f} µs, ratio {ours / theirs:.2f}")
 
 
+def training_step():
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(200, 8)), rng.normal(size=200), rng.integers(0, 200, 32)
+
+    def pure(w, x, y, batch):
+        loss, slope = tracer.value_and_grad(lambda w: np.mean((x[batch] @ w - y[batch]) ** 2))(w)
+        return loss, w - 0.01 * slope
+
+    class Model:
+        def __init__(self):
+            self.w, self.steps, self.losses = np.zeros(8), 0, []
+
+        def step(self, x, y):
+            loss, self.w[:] = pure(self.w, x, y, rng.integers(0, len(x), 32))
+            self.steps += 1
+            self.losses.append(loss)
+
+    stateless, stateful = tracer.function(pure, engine="graph"), tracer.function(Model().step, engine="graph")
+    without, with_state = microseconds(lambda w: stateless(w, *data), lambda _: stateful(*data[:2]), x=np.zeros(8))
+    print(f"training step: pure {without:.1f} µs, with stores and a draw {with_state - without:.1f} µs more")
+
+
 def importing():
     """With bytecode cached, as it is in an installed package."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
@@ -63,5 +85,5 @@ def peak_memory():
 
 
 if __name__ == "__main__":
-    for benchmark in (cached_call, importing, captured_array, peak_memory):
+    for benchmark in (cached_call, training_step, importing, captured_array, peak_memory):
         benchmark()

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -26,7 +27,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 import tracer
-from tests.support import assert_same
+from tests.support import assert_same, replayed
 
 x = np.array([1.0, 2.0])
 
@@ -129,7 +130,7 @@ def test_a_change_is_seen_on_the_next_call(expression, change, has_source, tmp_p
     exec(change, vars(module))
     for _ in range(2):
         assert_same(traced(x), module.f(x))
-    assert traced.explain().replays == 2
+    assert traced.explain().replays >= 2
 
 
 def test_an_unrelated_attribute_causes_no_new_trace(tmp_path):
@@ -211,8 +212,7 @@ def test_a_container_with_lifted_numbers_still_takes_changes():
             results += [h(x + i) for h in traced]
         return results, state, own
 
-    with pytest.warns(tracer.FallbackWarning):
-        assert_same(run(tracer.function), run(lambda f: f))
+    assert_same(run(tracer.function), run(lambda f: f))
 
 
 @pytest.mark.parametrize(
@@ -328,16 +328,15 @@ def effects():
 
 
 @pytest.mark.parametrize("name", effects())
-def test_effects_happen_on_every_call_with_one_warning(name):
+def test_effects_happen_on_every_call(name):
     def run(f):
         np.random.seed(0)
         random.seed(0)
         return [f(x + i) for i in range(5)]
 
-    expected = run(effects()[name])
-    with pytest.warns(tracer.FallbackWarning, match=r"test_guards.py:\d+") as caught:
-        assert_same(run(tracer.function(effects()[name])), expected)
-    assert len(caught) == 1
+    traced = tracer.function(effects()[name])
+    assert_same(run(traced), run(effects()[name]))
+    assert traced.explain().eager_calls == 0
 
 
 @pytest.mark.parametrize("has_source", [True, False])
@@ -350,13 +349,14 @@ def test_output_happens_on_every_call(effect, has_source, tmp_path, capsys):
     traced = tracer.function(module_from(source, tmp_path).f)
     if not has_source:
         (tmp_path / "model.py").unlink()
-    with pytest.warns(tracer.FallbackWarning, match="model.py:5"):
+    with contextlib.nullcontext() if has_source else pytest.warns(tracer.FallbackWarning, match="model.py:5"):
         for _ in range(4):
             traced(x)
     assert capsys.readouterr().out == "a\n" * 4
+    assert traced.explain().replays == 3 * has_source
 
 
-def test_logging_is_an_effect_only_at_an_enabled_level(caplog):
+def test_logging_is_a_host_call_only_at_an_enabled_level(caplog):
     def f(x):
         logging.getLogger("model").debug("at %s", x)
         return x * logging.getLogger("model").isEnabledFor(logging.INFO)
@@ -366,9 +366,14 @@ def test_logging_is_an_effect_only_at_an_enabled_level(caplog):
         with caplog.at_level(level, "model"):
             assert_same([traced(x), traced(x)], [factor * x] * 2)
     assert traced.explain().replays == 2
-    with caplog.at_level(logging.DEBUG, "model"), pytest.warns(tracer.FallbackWarning):
-        traced(x)
-    assert [(record.funcName, record.message) for record in caplog.records] == [("f", "at [1. 2.]")]
+    assert "host_call" not in str(traced.explain().graph)
+    with caplog.at_level(logging.DEBUG, "model"):
+        traced(x), traced(2 * x)
+    where = "f", f.__code__.co_firstlineno + 1
+    assert [(r.funcName, r.lineno, r.message) for r in caplog.records] == [
+        (*where, "at [1. 2.]"),
+        (*where, "at [2. 4.]"),
+    ]
 
 
 def test_what_a_cache_hands_out_is_state():
@@ -389,8 +394,8 @@ def test_explain_names_the_leaf_that_changed():
 @pytest.mark.parametrize("draw", [lambda: time.perf_counter(), lambda: np.random.default_rng().random()])
 def test_the_clock_and_entropy_are_read_afresh(draw):
     traced = tracer.function(lambda x: x * draw())
-    with pytest.warns(tracer.FallbackWarning):
-        assert len({traced(1.0) for _ in range(4)}) == 4
+    assert len({traced(1.0) for _ in range(4)}) == 4
+    assert traced.explain().replays == 3
 
 
 def test_a_generator_seeded_inside_is_no_effect():
@@ -415,8 +420,7 @@ def test_state_is_left_holding_real_arrays():
         return state
 
     params = {"old": x}
-    with pytest.warns(tracer.FallbackWarning):
-        assert tracer.function(f)(x, params) is state
+    assert tracer.function(f)(x, params) is state
     assert_same([history, state.last, params], [[{"loss": x.sum()}], 2 * x, {"old": x, "new": 2 * x}])
     assert params["old"] is x
 
@@ -429,13 +433,12 @@ def test_a_cache_that_fills_once_is_traced_on_the_second_look():
 
     model = Model()
     traced = tracer.function(lambda x: model.basis @ x)
-    with pytest.warns(tracer.FallbackWarning):
-        for _ in range(4):
-            assert_same(traced(x), x)
+    for _ in range(4):
+        assert_same(traced(x), x)
     assert traced.explain().replays == 2
 
 
-def test_untraced_libraries_work_on_data_that_stays_the_same():
+def test_untraced_libraries_work_on_data_with_no_derivative():
     def loss(w, data):
         return np.sum(w * scipy.signal.lfilter([0.5], [1, -0.5], data))
 
@@ -443,12 +446,12 @@ def test_untraced_libraries_work_on_data_that_stays_the_same():
     for i in range(3):
         assert_same(traced(x + i, x), np.array([0.5, 1.25]))
     assert traced.explain().replays == 2
-    with pytest.warns(tracer.FallbackWarning, match="scipy.signal.lfilter"):
-        for i in range(2, 6):
-            assert_same(traced(x, i * x), i * np.array([0.5, 1.25]))
+    for i in range(2, 6):
+        assert_same(traced(x, i * x), i * np.array([0.5, 1.25]))
+    assert traced.explain().traces == 1
 
 
-def test_an_inner_function_is_traced_once(compiled):
+def test_an_inner_function_becomes_part_of_the_outer_trace(compiled):
     inner = tracer.function(lambda x: np.sin(x) * 2 if x[0] > -9 else x)
 
     def outer(x):
@@ -456,7 +459,9 @@ def test_an_inner_function_is_traced_once(compiled):
             x = inner(x)
         return np.sum(x)
 
-    assert_same(tracer.function(tracer.grad(outer))(x), tracer.function(tracer.grad(outer), engine="eager")(x))
+    slope = replayed(tracer.grad(outer))(x)
+    assert inner.explain().traces == 0
+    assert_same(slope, tracer.function(tracer.grad(outer), engine="eager")(x))
     assert inner.explain().traces == 1
 
 

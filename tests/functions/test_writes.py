@@ -1,110 +1,22 @@
 """Writes and views behave as in NumPy: through aliases, views, helpers and arguments."""
 
+import operator
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tracer
 from tests.support import assert_same, numeric_gradient, replayed
 
 matrix = np.arange(1.0, 7.0).reshape(2, 3) / 4
 
-VIEWS = [
-    lambda a: a,
-    lambda a: a.T,
-    lambda a: a[::-1],
-    lambda a: a[..., :2],
-    lambda a: a[0] if a.ndim > 1 else a[1:],
-    lambda a: a[None],
-    lambda a: a.reshape(-1),
-    lambda a: a.reshape(a.shape[::-1]),
-    lambda a: a.ravel(),
-    lambda a: np.swapaxes(a, 0, -1),
-    lambda a: np.flip(a, -1),
-    lambda a: np.asarray(a),
-    lambda a: np.array(a),
-    lambda a: a.flatten(),
-    lambda a: a.copy(),
-    lambda a: a * 1.5,
-    lambda a: np.roll(a, 0),
-    lambda a: np.zeros_like(a),
-    lambda a: np.ones(a.shape),
-]
-
 
 def assign(a, value):
     a[...] = value
 
 
-def set_first(a, value):
-    a[..., :1] = value
-
-
 def increment(a, value):
     a += value
-
-
-def scale_part(a, value):
-    a[1:] *= np.sin(value)
-
-
-def through_out(a, value):
-    np.multiply(a, value, out=a)
-
-
-def shift(a, value):
-    a[1:] = a[:-1]
-
-
-def masked(a, value):
-    a[a > 0.9] = value
-
-
-def fill(a, value):
-    a.fill(0.25)
-
-
-WRITES = [assign, set_first, increment, scale_part, through_out, shift, masked, fill]
-choice = st.integers(0, 20)
-steps = st.lists(st.tuples(st.sampled_from(VIEWS + WRITES), choice, choice), min_size=2, max_size=10)
-
-
-def program_of(steps):
-    def program(x):
-        arrays = [x, np.ones((2, 3)), np.ones((3, 2)).T]
-        for step, i, j in steps:
-            a = arrays[i % len(arrays)]
-            if step in WRITES:
-                step(a, np.sum(np.cos(arrays[j % len(arrays)])) / 7)
-            else:
-                arrays.append(step(a))
-        return arrays
-
-    return program
-
-
-@settings(max_examples=150)
-@given(steps, st.sampled_from("CF"))
-def test_random_programs_agree_with_numpy(steps, order):
-    program = program_of(steps)
-    loss = lambda x: sum(np.sum(np.sin(a * n)) for n, a in enumerate(program(x), 1))
-    traced = tracer.function(program, engine="graph")
-    for layout in (order, order, "C"):
-        mine, theirs = np.array(matrix, order=layout), np.array(matrix, order=layout)
-        assert_same([traced(mine), mine], [program(theirs), theirs])
-    x = np.array(matrix, order=order)
-    expected = numeric_gradient(lambda x: loss(np.array(x, order=order)), x)
-    for slope in (tracer.grad(loss), replayed(tracer.grad(loss), "graph")):
-        assert_same(slope(x), expected, rtol=1e-5, atol=1e-6)
-    assert_same(x, matrix)
-
-
-@settings(max_examples=6)
-@given(steps)
-def test_random_programs_agree_with_numpy_on_xla(steps):
-    program, mine, theirs = program_of(steps), matrix.copy(), matrix.copy()
-    assert_same([tracer.function(program, engine="xla")(mine), mine], [program(theirs), theirs])
 
 
 def test_a_changed_argument_is_written_back(engine):
@@ -143,17 +55,33 @@ def test_a_read_only_argument_cannot_be_written(engine):
         assert_same(x, np.full(2, attempt + 1.0))
 
 
-def test_aliased_arguments_are_refused_or_run_as_python(compiled):
+def test_aliased_arguments_see_each_others_writes(compiled):
     def f(a, b):
         a += 1
         return b * 2
 
-    traced, x = tracer.function(f), np.zeros(2)
-    with pytest.raises(tracer.TracerError, match="shares memory"):
-        traced(x, x[::-1])
-    assert_same(x, np.zeros(2))
-    traced(np.zeros(2), np.zeros(2))
-    assert_same(traced(x, x), np.full(2, 2.0))
+    traced = tracer.function(f)
+    pairs = [lambda x: (x, x[::-1]), lambda x: (x, x.copy()), lambda x: (x, x), lambda x: (x[1:], x[:-1])]
+    for pair in pairs * 2:
+        ours, plain = np.arange(3.0), np.arange(3.0)
+        assert_same([traced(*pair(ours)), ours], [f(*pair(plain)), plain])
+    assert traced.explain().replays == 4
+
+
+def test_results_alias_as_in_numpy(engine):
+    state = np.zeros(4)
+
+    def f(theta, i):
+        fresh = theta * 2
+        return theta, theta[:4].reshape(2, 2).T, theta[i], theta[i:][:1], fresh, fresh, fresh[::2], state[1:], theta + 0
+
+    traced = tracer.function(f)
+    for _ in range(3):
+        ours, plain = np.arange(6.0), np.arange(6.0)
+        found, expected = (ours, state, *traced(ours, 2)), (plain, state, *f(plain, 2))
+        assert_same(found, expected)
+        for test in (np.shares_memory, operator.is_):
+            assert [[test(a, b) for a in found] for b in found] == [[test(a, b) for a in expected] for b in expected]
 
 
 def test_a_scalar_is_not_changed_in_place(engine):
@@ -188,27 +116,44 @@ def test_an_overwritten_buffer_does_not_corrupt_the_gradient():
     assert_same(tracer.grad(f)(x), np.full(200, 3.0))
 
 
-outside = np.zeros(3)
-
-
-def into_outside(x):
+def into_all(outside, x):
     alias = outside
     alias += x
-    return np.sum(outside)
+    return np.sum(outside**2)
 
 
-def into_a_row(x):
-    row = matrix[np.argmax(x > 9)]
+def into_a_row(outside, x):
+    row = outside[np.argmax(x > 9)]
     row[:] = x
-    return np.sum(matrix)
+    return np.sum(outside**2)
 
 
-@pytest.mark.parametrize(
-    "f", [into_outside, into_a_row, lambda x: np.sum(np.exp(x, out=outside)), lambda x: assign(outside, x)]
-)
-def test_a_gradient_cannot_be_written_into_an_outside_array(f):
-    with pytest.raises(tracer.TracerError, match=r"(?s)made outside.*test_writes.py"):
-        tracer.grad(f)(np.ones(3))
+def past_an_older_view(outside, x):
+    column, listed = outside[:, 1], [outside]
+    np.exp(x, out=outside[1])
+    return np.sum(column**2) + np.concatenate(listed).prod() + column.T[-1] + sum(column)
+
+
+@pytest.mark.parametrize("f", [into_all, into_a_row, past_an_older_view])
+def test_a_gradient_passes_through_an_outside_array(f, engine):
+    x, ours, plain = np.array([0.3, 0.5, 0.7]), matrix.copy(), matrix.copy()
+    slope = tracer.function(tracer.grad(lambda x: f(ours, x)))
+    for _ in range(4):
+        assert_same(slope(x), numeric_gradient(lambda x: f(plain.copy(), x), x), rtol=1e-6)
+        f(plain, x)
+        assert_same(ours, plain)
+
+
+def test_an_outside_array_takes_no_value_that_would_outlive_its_transform():
+    outside = np.zeros(3)
+    for run in (
+        tracer.vmap(into_all, (None, 0)),
+        lambda *args: tracer.trace(lambda x: into_all(outside, x), args[1][0]),
+    ):
+        with pytest.raises(tracer.TracerError, match=r"(?s)made outside.*test_writes.py"):
+            run(outside, matrix)
+    with pytest.raises(tracer.TracerError, match="made outside"):
+        tracer.grad(eval("lambda x: np.add(x, 1, out=outside).sum()", {"np": np, "outside": outside}))(matrix[0])
     assert not outside.any()
 
 

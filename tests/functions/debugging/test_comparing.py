@@ -44,8 +44,7 @@ def test_a_difference_that_no_op_explains():
         calls.append(None)
         return x * len(calls)
 
-    with pytest.warns(tracer.FallbackWarning):
-        report = tracer.compare_engines(counting, X, engines=["graph"])
+    report = tracer.compare_engines(counting, X, engines=["graph"])
     assert "differs at no single op" in str(report)
 
 

@@ -1,0 +1,473 @@
+"""Code that keeps state and has effects tells the same story under `function` as in plain Python, and is replayed."""
+
+import collections
+import configparser
+import contextlib
+import copy
+import dataclasses
+import datetime
+import enum
+import fractions
+import functools
+import heapq
+import io
+import itertools
+import logging
+import operator
+import random
+import sys
+import textwrap
+import threading
+import tracemalloc
+import types
+import warnings
+
+import numpy as np
+import optree
+import pandas as pd
+import pytest
+import scipy.optimize
+import scipy.sparse
+import scipy.spatial
+import scipy.stats
+
+import tracer
+from tests.functions.test_guards import module_from
+from tests.support import assert_same, numeric_gradient
+
+NAMES = [collections, configparser, contextlib, copy, dataclasses, datetime, enum, fractions, functools, heapq, io]
+NAMES += [itertools, logging, operator, random, scipy, sys, threading, types, warnings]
+
+# Each story has its set-up, the body of `f(x)`, and what the caller does and sees after call `i`.
+REPLAYED = {
+    "arrays of an object": (
+        "s = NS(u=np.zeros(3), flux=np.zeros(4), t=0.0)",
+        "s.u[:] += x; s.flux[1:-1] = np.diff(s.u); s.u -= 0.1 * np.diff(s.flux); s.t += 0.1; return s.u.sum() * s.t",
+        "vars(s)",
+    ),
+    "plain writes": ("u = np.zeros(3)", "u[0] += 1; u.sort(); np.add(u, 1, out=u); return (u * x).sum()", "u"),
+    "a view that is an attribute too": (
+        "u = np.ones(5); s = NS(u=u, inner=u[1:-1], ends=u[::4])",
+        "s.inner *= np.sin(x); s.ends += s.u[2]; return s.u.sum()",
+        "u",
+    ),
+    "views of a hidden base": (
+        "a, b = (lambda u: (u[:3], u[1:]))(np.ones(4))",
+        "a[:] = a + x; b[-1] = b[0]; return (a * b).sum()",
+        "a, b",
+    ),
+    "swapped buffers": (
+        "s = NS(a=np.zeros(3), b=np.ones(3)); first = s.a",
+        "s.a[:] = np.sin(s.b + x); s.a, s.b = s.b, s.a; return s.b.sum()",
+        "vars(s), s.a is first",
+    ),
+    "rebound arrays": (
+        "s = NS(w=np.ones(3))",
+        "s.w = s.w - 0.1 * x; s.same = s.w; return s.w.sum()",
+        "s.w, s.w is s.same",
+    ),
+    "global": ("n = 0", "global n; n += 1; return x.sum() * n", "n"),
+    "closure": (
+        "def make():\n k = 1.0\n def up(v):\n  nonlocal k\n  k = k / 2 + v\n return up, lambda: k\nup, get = make()",
+        "up(x[0]); return get() * x[1]",
+        "get()",
+    ),
+    "items": (
+        "d = {'a': 1.0}; e = [0.0, 1.0]",
+        "d['a'] += x[0]; e[-1] *= 0.5; d['b'] = e[1]; return d['a'] * e[-1]",
+        "d, e",
+    ),
+    "deleted": ("d = {}", "d['t'] = x * 2; y = d.pop('t'); d.setdefault('k', 2.0); return y.sum() * d['k']", "d"),
+    "history": ("h = []", "h.append({'loss': x.sum()}); h.extend([1, x[0]]); return h[-3]['loss'] * 2", "h"),
+    "length of a history": ("h = []", "h.append(x[0]); return x.sum() / len(h)", "h"),
+    "window": ("w = collections.deque([0.0] * 3, 3)", "w.append(x.sum()); return sum(w)", "list(w)"),
+    "queue": ("q = [float(k) for k in range(30)]", "return x.sum() * q.pop(0)", "q"),
+    "counter": ("c = collections.Counter()", "c['calls'] += 1; return x.sum() * c['calls']", "dict(c)"),
+    "defaultdict": ("d = collections.defaultdict(list)", "d['x'].append(x[0]); return x.sum()", "dict(d)"),
+    "class attribute": (
+        "class A:\n n = 0\n def up(self): type(self).n += 1; return self.n\na = A()",
+        "return x.sum() * a.up()",
+        "A.n",
+    ),
+    "slots and descriptors": (
+        "class Twice:\n def __get__(self, o, k): return 2 * o.v\n def __set__(self, o, v): o.v = v / 2\n"
+        "class A:\n __slots__ = ('v',)\n p = Twice()\na = A(); a.v = 1.0",
+        "a.p += x[0]; return a.p * x[1]",
+        "a.v",
+    ),
+    "own __setattr__": (
+        "class A:\n def __setattr__(self, k, v): super().__setattr__(k, 2 * v); seen.append(k)\nseen = []; a = A()",
+        "a.v = x[0]; return a.v",
+        "vars(a), seen",
+    ),
+    "through __dict__": ("s = NS(k=1.0)", "vars(s)['k'] += x[0]; s.j = s.k; return s.__dict__['j']", "vars(s)"),
+    "made objects": (
+        "@dataclasses.dataclass(frozen=True)\nclass R:\n v: object\n k: dataclasses.InitVar[int] = 2\n"
+        " def __post_init__(self, k): object.__setattr__(self, 'w', np.array([self.v[0], k]))\nkept = []",
+        "kept.append(R(x * 2, 3)); return kept[-1].w.prod()",
+        "[vars(r) for r in kept]",
+    ),
+    "a stored closure": ("s = NS()", "y = x * 2; s.get = lambda: y.sum(); return s.get()", "s.get()"),
+    "print": (
+        "t = io.StringIO()",
+        "print(f'{x.sum():.2f} {x!r:>9}', x, '%g' % x[0], file=t); return x[0]",
+        "t.getvalue()",
+    ),
+    "print of state": (
+        "t, s = io.StringIO(), NS(k=0.0)",
+        "s.k += x[0]; print(s, file=t); s.k *= 2; return s.k",
+        "t.getvalue()",
+    ),
+    "stored text": ("lines = []", "lines.append(f'at {x[0]:.1f}'.upper() + '!'); return x[1]", "lines"),
+    "redirected": (
+        "t = io.StringIO()",
+        "with contextlib.redirect_stdout(t):\n print(x[0])\nreturn x[1]",
+        "t.getvalue()",
+    ),
+    "draws": (
+        "r = np.random.default_rng(0)",
+        "return x[r.integers(0, 3, 2)].sum() + r.normal(x[0], x[1])",
+        "r.random()",
+    ),
+    "draws and branches": (
+        "r = np.random.default_rng(2)",
+        "return x[0] if r.random() < 0.5 else x[1] + r.random()",
+        "0",
+    ),
+    "large draws and branches": (
+        "r = np.random.RandomState(2)",
+        "y = r.rand(10_000).mean(); return x[0] if y < 0.5 else x[1] + r.rand()",
+        "0",
+    ),
+    "global draws": (
+        "np.random.seed(0); random.seed(0)",
+        "return np.random.uniform(0, x).sum() + random.gauss(x[0], 1)",
+        "0",
+    ),
+    "scipy's draws": ("np.random.seed(0)", "return scipy.stats.norm.rvs(x[0], x[1]) + scipy.stats.expon(2).rvs()", "0"),
+    "shuffled": (
+        "r, order = np.random.default_rng(0), np.arange(3)",
+        "r.shuffle(order); own = np.arange(3); r.shuffle(own); return x[order] @ (x[own] + [0, 1, 5])",
+        "order",
+    ),
+    "shuffled list": ("random.seed(1)", "k = [0, 1, 2]; random.shuffle(k); return x[k[0]] * x[1]", "0"),
+    "iterators": (
+        "count, squares = itertools.count(), (float(k * k) for k in range(99))",
+        "return x[0] * next(count) + sum(itertools.islice(squares, 2)) * x[1]",
+        "next(count)",
+    ),
+    "a generator that reads state": (
+        "s = NS(k=0)\ndef watch():\n while True: yield 2 * s.k\ng = watch()",
+        "s.k += 1; return x[0] * next(g)",
+        "s.k",
+    ),
+    "a caught error of a library": (
+        "t = io.StringIO()",
+        "try:\n k = float(t.getvalue())\nexcept ValueError:\n k = 7.0\nreturn k * x[0]",
+        "t.write('1') if i == 4 else 0",
+    ),
+    "a lock": ("lock = threading.Lock()", "with lock:\n return x[0] if x[1] > 4 else x[2]", "lock.locked()"),
+    "error settings": (
+        "",
+        "old = np.seterr(all='ignore'); y = np.log(x - 2); np.seterr(**old); return np.nansum(y[2:])",
+        "np.geterr()",
+    ),
+    "warning filters": (
+        "",
+        "with warnings.catch_warnings():\n warnings.simplefilter('ignore'); y = np.sqrt(x - 1.5)\nreturn y[2]",
+        "len(warnings.filters)",
+    ),
+    "settings file": (
+        "c = configparser.ConfigParser(); c['u'] = {'k': '2'}",
+        "return x[0] * c.getfloat('u', 'k')",
+        "c.set('u', 'k', str(i // 5))",
+    ),
+    "import": (
+        "m = sys.modules['rates'] = types.ModuleType('rates'); m.RATE = 1.0",
+        "from rates import RATE; import rates; return x[0] * RATE * rates.RATE",
+        "setattr(m, 'RATE', i + 2.0)",
+    ),
+    "format of an attribute": (
+        "s = NS(k=1)",
+        "return x[0] * len('{0.k}'.format(s))",
+        "setattr(s, 'k', 10 ** (i // 5))",
+    ),
+    "dispatch": (
+        "@functools.singledispatch\ndef g(a): return 0.0\n"
+        "g.register(np.ndarray, lambda a: np.array([a[0], s.k]).prod())\n"
+        "s = NS(k=1.0)",
+        "return g(x)",
+        "setattr(s, 'k', i / 2)",
+    ),
+    "comparisons inside sorted": (
+        "class A:\n def __init__(self, v): self.v = v\n"
+        " def __lt__(self, o): return np.array([s.k * self.v]) < s.k * o.v\n"
+        "s = NS(k=1)",
+        "return sorted(map(A, x))[0].v",
+        "setattr(s, 'k', 1 if i < 5 else -1)",
+    ),
+    "a tree": (
+        "",
+        "pairs = scipy.spatial.cKDTree(tracer.stop_gradient(x)[:, None]).query_pairs(1.5, output_type='ndarray')\n"
+        "return np.sum(x[pairs[:, 0]] * x[pairs[:, 1]])",
+        "0",
+    ),
+    "pandas": (
+        "df = pd.DataFrame({'b': [4.0, 3, 2, 1]})",
+        "return x[0] * df[df.b > tracer.stop_gradient(x[0]) / 3].b.sum() + x[1] * df['b'].to_numpy()[0]",
+        "df.__setitem__('b', df.b + 0.1)",
+    ),
+    "numbers that become inputs": (
+        "s, a = NS(dt=1.0, n=1), scipy.sparse.csr_array(np.eye(3))",
+        "k = datetime.timedelta(seconds=s.dt).total_seconds() + pow(s.n, 5, 7) + float(fractions.Fraction(s.n, 3))\n"
+        "return k * ((a / s.dt) @ x).sum()",
+        "vars(s).update(dt=i + 2.0, n=i + 2)",
+    ),
+}
+NO_DERIVATIVE = {
+    "a solver with a closure": ("", "return scipy.optimize.brentq(lambda w: w**3 + x[0] * w - x[1], 0, 50)", "0"),
+    "a parsed number": ("", "return float(f'{x[0]:.2f}') + x[1]", "0"),
+    "a heap": ("h = []", "heapq.heappush(h, -float(x[0])); return h[0] * x[1]", "h"),
+}
+FALLING_BACK = {
+    "an assigned shape": ("h = []", "h.append(1); y = x * 2; y.shape = 3, 1; return y[0, 0]", "h", "shape"),
+    "a caught error": (
+        "h = []",
+        "h.append(x[0])\ntry:\n return np.linalg.cholesky(np.eye(2) * (4.5 - x[0])).sum()\n"
+        "except ValueError:\n return -x[0]",
+        "h",
+        None,
+    ),
+    "state that a library changes after it was read": (
+        "h = [0.0]",
+        "k = h[0]; heapq.heappush(h, -float(x[0])); return k * h[0]",
+        "h",
+        "which it has read before",
+    ),
+    "a stored iterator": ("s = NS()", "s.rows = iter(x * 2); return next(s.rows)", "next(s.rows)", "cannot make"),
+    "a refusal after an effect": (
+        "t = io.StringIO()",
+        "print(x[0], file=t); y = x * 2; y.shape = 3, 1; print(y[1], file=t); return y[0, 0]",
+        "t.getvalue()",
+        "shape",
+    ),
+}
+CALLS = 12
+
+
+def story(row, transform, tmp_path):
+    setup, body, between = row[:3]
+    module = types.ModuleType("model")
+    vars(module).update({x.__name__: x for x in NAMES}, np=np, pd=pd, tracer=tracer, NS=types.SimpleNamespace)
+    source = f"{setup}\ndef f(x):\n{textwrap.indent(body, ' ')}\ndef between(i): return {between}\n"
+    path = tmp_path / "model.py"
+    path.write_text(source)
+    exec(compile(source, str(path), "exec"), vars(module))
+    f = transform(module.f)
+    return [copy.deepcopy((f(np.arange(1.0, 4.0) + i), module.between(i))) for i in range(CALLS)], f
+
+
+def assert_same_story(found, expected):
+    (ours, structure), (theirs, plain_structure) = map(optree.tree_flatten, (found, expected))
+    assert structure == plain_structure
+    for a, b in zip(ours, theirs, strict=True):
+        assert type(a) is type(b)
+        assert a == b if isinstance(b, str) else np.allclose(a, b, rtol=1e-9, equal_nan=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", REPLAYED | NO_DERIVATIVE)
+def test_it_is_replayed(name, tmp_path, compiled):
+    row = (REPLAYED | NO_DERIVATIVE)[name]
+    found, traced = story(row, tracer.function, tmp_path)
+    assert_same_story(found, story(row, lambda f: f, tmp_path)[0])
+    assert traced.explain().eager_calls == 0
+    assert traced.explain().traces <= 4, traced.explain()
+
+
+@pytest.mark.parametrize("name", REPLAYED)
+def test_a_derivative_leaves_the_same_state(name, tmp_path):
+    """The slope of each call is found by running the story again up to there, with that call's argument moved."""
+
+    def moved(step):
+        def transform(f):
+            calls = itertools.count()
+            return lambda x: f(x + step * np.array([1.0, -2.0, 0.5]) * (next(calls) == CALLS - 1))
+
+        return story(REPLAYED[name], transform, tmp_path)[0][-1][0]
+
+    expected, slope = story(REPLAYED[name], lambda f: f, tmp_path)[0], (moved(1e-6) - moved(-1e-6)) / 2e-6
+    for transform in (
+        tracer.value_and_grad,
+        lambda f: tracer.function(tracer.value_and_grad(f)),
+        lambda f: tracer.value_and_grad(tracer.function(f)),
+    ):
+        found, _ = story(REPLAYED[name], transform, tmp_path)
+        assert_same_story([(float(y), seen) for (y, _), seen in found], [(float(y), seen) for y, seen in expected])
+        assert found[-1][0][1] @ [1.0, -2.0, 0.5] == pytest.approx(slope, rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", FALLING_BACK)
+def test_what_cannot_be_replayed_runs_once_with_one_warning(name, tmp_path, compiled):
+    row = FALLING_BACK[name]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found, _ = story(row, tracer.function, tmp_path)
+    assert_same_story(found, story(row, lambda f: f, tmp_path)[0])
+    assert [row[3] in str(w.message) and "model.py:" in str(w.message) for w in caught] == [True] * bool(row[3])
+
+
+def test_only_what_is_read_is_guarded():
+    a, b = types.SimpleNamespace(scale=2.0), types.SimpleNamespace(scale="", table=[[i] for i in range(150_000)])
+    traced = tracer.function(lambda x: x * a.scale + len(b.table) + b.table[7][0])
+    for i in range(3):
+        b.scale, b.table[8] = str(i), None
+        assert traced(1.0) == 150_009
+    assert traced.explain().traces == 1
+
+
+def test_two_objects_that_become_one(compiled):
+    def f(a, b, x):
+        a.k = x
+        return b.k + (a is b)
+
+    traced, one, other = tracer.function(f), types.SimpleNamespace(k=0.0), types.SimpleNamespace(k=5.0)
+    assert [traced(one, b, 1.0) for b in (other, one, other, one)] == [5, 2, 5, 2]
+    same = tracer.function(lambda a, b: a * b + (a is b))
+    x, y = np.ones(2), np.ones(2)
+    assert [same(x, b)[0] for b in (y, x, y, x)] == [1, 2, 1, 2]
+
+
+def test_changes_to_arguments_reach_the_caller(compiled):
+    def f(params, log):
+        params["w"] = params["w"] * 2
+        params["layers"].append(params.pop("old"))
+        params["old"] = log
+        log.append(params["w"].sum())
+
+    traced = tracer.function(f)
+    for _ in range(3):
+        ours, plain = (({"w": np.ones(2), "old": np.zeros(1), "layers": []}, []) for _ in range(2))
+        old = ours[0]["old"]
+        traced(*ours), f(*plain)
+        assert_same(ours, plain)
+        assert ours[0]["old"] is ours[1] and ours[0]["layers"][0] is old
+    assert traced.explain().replays == 2
+
+
+def test_effects_before_an_exception_happen_once(compiled):
+    def f(x):
+        seen.append(x)
+        print(x, file=text)
+        return np.linalg.cholesky(np.eye(2) * (2.5 - x)).sum()
+
+    seen, text, traced = [], io.StringIO(), tracer.function(f)
+    for x in (3.0, 0.0, 1.0, 4.0, 2.0):
+        with pytest.raises(np.linalg.LinAlgError) if x > 2.5 else contextlib.nullcontext():
+            traced(x)
+    assert seen == [3, 0, 1, 4, 2] == list(map(float, text.getvalue().split()))
+
+
+def test_an_interrupted_replay_leaves_its_with_blocks():
+    def steps():
+        yield from (1.0, 2.0)
+        raise KeyboardInterrupt
+
+    def f(x):
+        with lock:
+            return x * next(source)
+
+    lock, source, traced = threading.Lock(), steps(), tracer.function(f)
+    assert [traced(1.0), traced(1.0)] == [1, 2]
+    with pytest.raises(KeyboardInterrupt):
+        traced(1.0)
+    assert not lock.locked()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda r, p: r.normal(p[0], p[1], 5),
+        lambda r, p: r.normal(loc=p, size=(3, 2)),
+        lambda r, p: r.uniform(p[0], p[1]),
+        lambda r, p: r.exponential(p),
+        lambda r, p: r.lognormal(p[0], sigma=p[1], size=4),
+        lambda r, p: r.laplace(*p) + r.logistic(*p) + r.gumbel(*p) + r.rayleigh(p[1]),
+        lambda r, p: r.gamma(2.5, p),
+        lambda r, p: r.multivariate_normal(p, np.eye(2), 3),
+        lambda r, p: r.permutation(p) * [1, 2] + r.choice(p, 2),
+        lambda r, p: scipy.stats.t.rvs(3, p[0], p[1], size=4, random_state=r),
+    ],
+)
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState])
+def test_draws_carry_their_parameters(draw, generator):
+    f, p = lambda p: np.sum(np.sin(draw(generator(1), p))), np.array([0.3, 0.8])
+    step = tracer.function(tracer.value_and_grad(f))
+    for both in (tracer.value_and_grad(f), step, step):
+        assert_same(both(p), (f(p), numeric_gradient(f, p)), rtol=1e-6)
+    assert step.explain().replays == 1
+
+
+def test_draws_are_not_kept():
+    def simulate(s):
+        rng = np.random.default_rng(0)
+        for _ in range(100):
+            s = s * np.exp(0.01 * rng.standard_normal(len(s)))
+        return s
+
+    traced, start = tracer.function(simulate), np.ones(50_000)
+    tracemalloc.start()
+    try:
+        assert_same([traced(start), traced(start)], [simulate(start)] * 2)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 25 * start.nbytes
+
+
+CACHES = [
+    "if self.last is None or not np.array_equal(x, self.last):",
+    "if self.last is None or (x != self.last).any():",
+    "if self.last is None or not np.allclose(self.last, x):",
+    "if self.last is None or np.abs(x - self.last).max() > 1e-12:",
+    "if self.last is None or tuple(x) != tuple(self.last):",
+]
+
+
+@pytest.mark.parametrize("test", CACHES)
+def test_a_remembered_answer_is_refused(test, tmp_path):
+    source = f"""if True:
+        import numpy as np
+        class Model:
+            last = None
+            def energy(self, x):
+                {test}
+                    self.last, self.results = x.copy(), {{"energy": np.sum(x**2)}}
+                return self.results["energy"]
+    """
+    model, x = module_from(source, tmp_path).Model(), np.array([2.0, 0.5])
+    for slope in (tracer.grad(model.energy), tracer.function(tracer.grad(model.energy))):
+        for k in (1, 2, 3):
+            assert_same(slope(k * x), 2 * k * x)
+        with pytest.raises(tracer.TracerError, match=r"equal to `self.last`, and `self.results`"):
+            slope(3 * x)
+    assert tracer.function(model.energy)(3 * x) == 38.25
+
+
+def test_state_that_merely_equals_the_argument_is_no_cache():
+    class Model:
+        u, time = np.ones(2), 0.0
+
+        def step(self, x):
+            misfit = np.sum((x - self.u) ** 2) + (x[0] == 1) * x[1]
+            self.time += 1.0
+            self.u = self.u * 1.0
+            return misfit * self.time
+
+    assert_same(tracer.grad(Model().step)(np.ones(2)), np.array([0.0, 1.0]))
+
+
+def test_the_warning_shows_the_users_line_as_well_as_the_packages(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    package = module_from("def f(x):\n    return eval('x')\n", tmp_path / "site-packages")
+    with pytest.warns(tracer.FallbackWarning, match=r"(?s)calls `eval`.*test_state.py:\d+.*model.py:2"):
+        tracer.function(lambda x: package.f(x))(1.0)
