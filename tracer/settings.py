@@ -19,6 +19,8 @@ class Config:
         Starts as `TRACER_ENGINE`, if that is set.
     device : device, int, str or None
         Where XLA runs the functions that name no device. Arrays that are already on a device stay there.
+    threads : int or None
+        How many threads native code may use, if not one for each core. Results do not depend on it.
     disabled_passes : frozenset of str
         Names of optimisation passes to skip.
     max_graph_nodes : int
@@ -36,6 +38,7 @@ class Config:
     epoch: int = 0  # first, because setting the others advances it
     engine: str = os.environ.get("TRACER_ENGINE") or "auto"
     device: Any = None
+    threads: int | None = None
     disabled_passes: frozenset[str] = frozenset()
     max_graph_nodes: int = 1_000_000
     cache_size: int = 64
@@ -73,6 +76,6 @@ validators: dict[str, Callable[[Any], Any]] = dict.fromkeys(
     ("max_graph_nodes", "cache_size", "max_retraces"), _positive
 )
 """For each setting, what checks a new value and returns the one to store."""
-validators.update(check_nans=_flag, full_tracebacks=_flag)
+validators.update(check_nans=_flag, full_tracebacks=_flag, threads=lambda n: n if n is None else _positive(n))
 
 config = Config()

@@ -119,7 +119,7 @@ def executable(graph: Graph, engine: Engine | str) -> Executable:
     def compiled() -> Executable:
         if getattr(chosen, "runs_effects", False) or not any(node.op.effect for node in graph.nodes):
             return chosen.compile(graph)
-        return split_at_effects(graph, chosen.compile, engine_named("graph").compile)
+        return engine_named("graph").compile(split_at_effects(graph, chosen.compile))
 
     return graph.derived(chosen, compiled)
 

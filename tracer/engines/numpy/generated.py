@@ -84,7 +84,7 @@ class Program:
         return [f"    live[{name!r}] = {name}" for name in names]
 
     def load(self) -> Executable:
-        _keep_freed_memory()
+        keep_freed_memory()
         file = f"<tracer graph {next(_serial)}>"
         exec(compile(self.source, file, "exec"), self.namespace)
         run: Executable = self.namespace.pop("run")
@@ -175,7 +175,7 @@ class Program:
 
 
 @functools.cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands freed memory back to the system, to be faulted in again on the next call, unless it has
     seen a larger block freed. This one is the largest that counts, and its pages are never touched."""
     np.empty(31 << 20, np.uint8)

@@ -1,0 +1,1 @@
+"""From the scheduled loop IR to LLVM, and from that to a function that Python can call."""

@@ -1,0 +1,77 @@
+"""Placing temporaries in one block of memory, where those that are not alive together take turns."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection
+
+from tracer.engines.native.ir import Block, Buffer, For, If, Store, statements_in
+
+ALIGNMENT = 64
+
+
+def _lifetimes(block: Block, wanted: Collection[Buffer]) -> dict[Buffer, list[int]]:
+    """The first and last moment of each. One that crosses the edge of a loop lives through all of that loop."""
+    spans: dict[Buffer, list[int]] = {}
+    loops: list[tuple[int, int, list[Buffer]]] = []
+    clock = itertools.count()
+
+    def visit(block: Block) -> list[Buffer]:
+        seen: list[Buffer] = []
+        for statement in block:
+            now = next(clock)
+            is_whole = isinstance(statement, Store) or (isinstance(statement, For) and statement.kind != "for")
+            touched = [statement.condition] if isinstance(statement, If) else []
+            if is_whole:  # threads may be anywhere in the body at once
+                for part in statements_in([statement]):
+                    touched += [part.condition] if isinstance(part, If) else _buffers(part)
+            for buffer in touched:
+                if buffer in wanted:
+                    spans.setdefault(buffer, [now, now])[1] = now
+                    seen.append(buffer)
+            if not is_whole:
+                inside = visit(statement.body)  # type: ignore[union-attr]
+                loops.append((now, next(clock), inside + [b for b in touched if b in wanted]))
+                seen += inside
+        return seen
+
+    visit(block)
+    for start, end, buffers in loops:
+        for span in map(spans.__getitem__, buffers):
+            if span[0] <= start or span[1] > end:
+                span[:] = min(span[0], start), max(span[1], end)
+    return spans
+
+
+def _buffers(statement: object) -> list[Buffer]:
+    if not isinstance(statement, Store):
+        return []
+    return [statement.buffer, *(part.buffer for part in statement.parts if hasattr(part, "buffer"))]
+
+
+def _rounded(nbytes: int) -> int:
+    """Few sizes, so that a freed place often fits. One more cache line keeps large buffers out of each other's sets."""
+    if nbytes < ALIGNMENT:
+        return 1 << (max(nbytes, 8) - 1).bit_length()
+    step = max(ALIGNMENT, 1 << nbytes.bit_length() - 3)
+    return nbytes + -nbytes % step + ALIGNMENT * (nbytes >= 4096)
+
+
+def place(block: Block, buffers: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """The offset of each buffer, and the size of the whole."""
+    spans = _lifetimes(block, buffers)
+    events = [(moment, ends, buffer) for buffer, span in spans.items() for ends, moment in enumerate(span)]
+    offsets: dict[Buffer, int] = {}
+    free: dict[int, list[int]] = defaultdict(list)
+    top = 0
+    for _, ends, buffer in sorted(events, key=lambda event: event[:2]):
+        size = _rounded(buffer.nbytes)
+        if ends:
+            free[size].append(offsets[buffer])
+        elif free[size]:
+            offsets[buffer] = free[size].pop()
+        else:
+            offsets[buffer] = top + -top % min(size, ALIGNMENT)
+            top = offsets[buffer] + size
+    return offsets, top

@@ -1,0 +1,70 @@
+"""From LLVM's text to machine code in this process.
+
+LLVM works on one short function at a time, under a lock. A fork or the exit waits for that function and no more.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tracer.engines.native.host import binding, host
+
+_lock = threading.RLock()
+_serial = itertools.count()
+
+atexit.register(_lock.acquire)  # LLVM's destructors must not run while another thread is inside it
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def exclusively() -> threading.RLock:
+    return _lock
+
+
+@functools.cache
+def _machine() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(host().cpu, host().features, opt=2, reloc="pic", codemodel="small", jit=True)
+
+
+@functools.cache
+def _linker() -> Any:
+    return binding.create_lljit_compiler(_machine())
+
+
+def _optimised(text: str) -> Any:
+    module = binding.parse_assembly(text, binding.create_context())
+    module.triple, module.data_layout = _machine().triple, str(_machine().target_data)
+    module.verify()
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False  # the schedule has done that
+    builder = binding.create_pass_builder(_machine(), tuning)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def optimised_text(text: str) -> str:
+    with _lock:
+        return str(_optimised(text))
+
+
+def link(texts: Iterable[str], symbols: Mapping[str, int], exports: Iterable[str]) -> Any:
+    """The address of each export, by name. The code is freed with the result."""
+    library = binding.JITLibraryBuilder().add_current_process()
+    for text in texts:
+        with _lock:
+            library.add_object_img(_machine().emit_object(_optimised(text)))
+    for name, address in symbols.items():
+        library.import_symbol(name, address)
+    for name in exports:
+        library.export_symbol(name)
+    with _lock:
+        return library.link(_linker(), f"tracer{next(_serial)}")

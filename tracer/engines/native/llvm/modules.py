@@ -1,0 +1,84 @@
+"""A scheduled kernel as LLVM modules, one for each function, with every buffer given its place."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tracer.engines.native.ir import Block, Buffer
+from tracer.engines.native.llvm import arena
+from tracer.engines.native.llvm.functions import Function, Unit
+from tracer.engines.native.llvm.runtime import DECLARATIONS, FRAME_HEAD
+
+_ON_STACK, _STACK_PER_FUNCTION, _ARENA_ON_STACK = 1 << 10, 16 << 10, 32 << 10  # bytes
+
+# Branch weights for "nearly always" and "hardly ever", and the note on a load that cannot change.
+_METADATA = '!0 = !{!"branch_weights", i32 1000, i32 1}\n!1 = !{}\n!2 = !{!"branch_weights", i32 1, i32 1000}\n'
+
+
+@dataclass
+class Modules:
+    """The first defines `run`, which takes a tuple: the objects for the buffers given, then an arena if one is needed."""
+
+    texts: list[str]
+    symbols: dict[str, int]
+    constants: list[Buffer]
+    arena_bytes: int
+
+
+def emit(block: Block, given: Sequence[Buffer]) -> Modules:
+    unit = Unit()
+    Function(unit, block, [])
+    loaded = set().union(*(function.loaded for function in unit.functions))
+    users = Counter(buffer for function in unit.functions for buffer in function.touched)
+    needed = {buffer: None for buffer in users if buffer in loaded or buffer.kind == "result"}
+    places = {buffer: f"load ptr, ptr %slot{slot}" for slot, buffer in enumerate(given, FRAME_HEAD)}
+    slots = {buffer: slot for slot, buffer in enumerate(given, FRAME_HEAD)}
+    for function in unit.functions:
+        room = _STACK_PER_FUNCTION
+        for buffer in function.touched.keys() & needed:
+            is_small = buffer.kind == "temporary" and users[buffer] == 1 and buffer.nbytes <= min(_ON_STACK, room)
+            if is_small or buffer.kind == "local":
+                places[buffer] = f"alloca [{buffer.size} x {_storage(buffer)}], align {min(64, _power_of_two(buffer.nbytes))}"
+                room -= buffer.nbytes * (buffer.nbytes > 8)
+    constants = [buffer for buffer in needed if buffer.data is not None]
+    places |= {buffer: f"inttoptr i64 {buffer.data.ctypes.data} to ptr" for buffer in constants}  # type: ignore[union-attr]
+    offsets, arena_bytes = arena.place(block, needed.keys() - places.keys())
+    places |= {buffer: f"getelementptr i8, ptr %arena, i64 {offset}" for buffer, offset in offsets.items()}
+    texts = [_module(function, {b: places[b] for b in function.touched if b in needed}, slots) for function in unit.functions]
+    texts[0] += _entry(len(given), arena_bytes)
+    return Modules(texts, unit.symbols, constants, arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0)
+
+
+def _storage(buffer: Buffer) -> str:
+    return {"f4": "float", "f8": "double"}.get(buffer.dtype.str[1:], f"i{8 * buffer.dtype.itemsize}")
+
+
+def _power_of_two(n: int) -> int:
+    return 1 << (max(n, 1) - 1).bit_length()
+
+
+def _module(function: Function, places: dict[Buffer, str], slots: dict[Buffer, int]) -> str:
+    lines = [f"define i64 @{function.symbol}(ptr %frame, ptr %counters, i64 %piece) nounwind noinline {{"]
+    lines += ["  %arena = load ptr, ptr %frame", *function.allocations]
+    for buffer, place in places.items():
+        if buffer in slots:
+            lines.append(f"  %slot{slots[buffer]} = getelementptr ptr, ptr %frame, i64 {slots[buffer]}")
+        lines.append(f"  {function.touched[buffer]} = {place}")
+    lines += [line for line, serves in function.lines if serves is None or serves in places]
+    lines += ["  ret i64 0", *(f"exit{status}:\n  ret i64 {status}" for status in sorted(function.exits)), "}"]
+    return "\n".join([*lines, *function.declarations, DECLARATIONS, _METADATA])
+
+
+def _entry(count: int, arena_bytes: int) -> str:
+    on_stack = arena_bytes <= _ARENA_ON_STACK
+    return f"""
+@plan = external global i64
+define i64 @run(ptr %objects) nounwind {{
+  %frame = alloca [{FRAME_HEAD + count + 1} x ptr]
+  %arena = alloca [{arena_bytes * on_stack} x i8], align {arena.ALIGNMENT}
+  %status = call i64 @enter(ptr @part0, ptr @plan, ptr %objects, ptr %frame, ptr {"%arena" if on_stack else "null"})
+  ret i64 %status
+}}
+"""

@@ -1,0 +1,18 @@
+"""From a graph to the loop IR. Each module lowers one family of ops, and importing it registers them."""
+
+from tracer.engines.native.lowering import control, elementwise, indexing, linalg, products, reductions, views
+from tracer.engines.native.lowering.kernels import Kernel, lower
+from tracer.engines.native.lowering.scope import is_lowered
+
+__all__ = [
+    "Kernel",
+    "control",
+    "elementwise",
+    "indexing",
+    "is_lowered",
+    "linalg",
+    "lower",
+    "products",
+    "reductions",
+    "views",
+]

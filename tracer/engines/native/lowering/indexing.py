@@ -1,0 +1,139 @@
+"""Lowering reads and updates of the part of an array that an index selects."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.engines.native.ir import BOOL, INT, Expr, Index, computed
+from tracer.engines.native.lowering.arrays import Elements, Filled, Formula, Point, Shape, Stored, is_below, known
+from tracer.engines.native.lowering.elementwise import mapped
+from tracer.engines.native.lowering.scalars import Scalar, checked, select
+from tracer.engines.native.lowering.scope import CHEAP, Scope, lowers
+from tracer.engines.native.lowering.views import PIECE_COST
+from tracer.graph import Constant, Node, Value
+from tracer.spec import broadcast_shapes
+
+
+class Selection(NamedTuple):
+    shape: Shape
+    source: Callable[[Point], Point]
+    """From a point of the selection to the point of the array."""
+    is_view: bool
+
+
+def _spelled_out(index: Sequence[Any], rank: int) -> list[Any]:
+    """The index with a part for every axis. An ellipsis stays, since even an empty one separates index arrays."""
+    given = list(index) if any(part is ... for part in index) else [*index, ...]
+    missing = [slice(None)] * (rank - sum(part is not None and part is not ... for part in index))
+    return [each for part in given for each in ([..., *missing] if part is ... else [part])]
+
+
+def _positions(scope: Scope, value: Value, length: int) -> Elements:
+    """An index array, checked and made non-negative, in memory that no other thread can change."""
+    if type(value) is Constant and np.all((-length <= value.data) & (value.data < length)):
+        return known(np.asarray(value.data, INT) % max(length, 1), INT)
+
+    def wrapped(i: Expr) -> Scalar:
+        wide = i.to(INT)
+        wide = select(wide < 0, wide + length, wide) if i.dtype.kind == "i" else wide
+        return checked((wide >= 0) & (wide < length), wide)
+
+    return scope.copy(mapped(wrapped, [scope[value]], INT))
+
+
+def _select(scope: Scope, shape: Shape, index: Sequence[Any], arrays: Sequence[Value]) -> Selection:
+    parts, remaining = _spelled_out(index, len(shape)), iter(arrays)
+    gathered = broadcast_shapes(*(array.shape for array in arrays))
+    picks = [place for place, part in enumerate(parts) if not isinstance(part, slice) and part not in (None, ...)]
+    are_adjacent = picks and picks[-1] - picks[0] == len(picks) - 1
+    first = sum(part is not ... for part in parts[: picks[0]]) if are_adjacent else 0
+    kept: list[int] = []
+    axes: list[Callable[[Point, Point], Index]] = []
+
+    def along(span: range, place: int) -> Callable[[Point, Point], Index]:
+        return lambda others, _: others[place] * span.step + span.start
+
+    def picked(positions: Elements, length: int) -> Callable[[Point, Point], Index]:
+        if isinstance(positions, Filled):
+            return lambda *_: Index(int(positions.value))
+        return lambda _, point: computed(positions.at(point), length)
+
+    for part in parts:
+        if part is None:
+            kept.append(1)
+        elif isinstance(part, slice):
+            span = range(*part.indices(shape[len(axes)]))
+            axes.append(along(span, len(kept)))
+            kept.append(len(span))
+        elif part is not ...:
+            length = shape[len(axes)]
+            positions = _positions(scope, next(remaining) if isinstance(part, str) else Constant(part), length)
+            axes.append(picked(positions.broadcast(gathered), length))
+
+    def source(point: Point) -> Point:
+        last = first + len(gathered)
+        return [axis([*point[:first], *point[last:]], point[first:last]) for axis in axes]
+
+    return Selection((*kept[:first], *gathered, *kept[first:]), source, not gathered)
+
+
+def _can_index(node: Node) -> bool:
+    return node.inputs[0].size > 0 or all(not isinstance(part, str) for part in node.attrs["index"])
+
+
+@lowers("getitem", _can_index)
+def _getitem(scope: Scope, node: Node) -> Elements:
+    x, *arrays = node.inputs
+    shape, source, is_view = _select(scope, x.shape, node.attrs["index"], arrays)
+    # What is cut off might have raised a flag.
+    array = scope.settled(x) if arrays or (scope[x].cost > CHEAP and math.prod(shape) < x.size) else scope[x]
+    if is_view:
+        return array.viewed(shape, source)
+    return Formula(shape, x.dtype, lambda point: array.at(source(point)), array.reads, CHEAP + 1)
+
+
+def _patched(base: Elements, patch: Elements, spans: Sequence[range], adds: bool) -> Elements:
+    """An update of a block, as a formula. A chain of these makes the gradient of a stencil one pass."""
+
+    def element(point: Point) -> Scalar:
+        pairs = list(zip(point, spans, strict=True))
+        if any(is_below(i, span.start) or not is_below(i, span.stop) for i, span in pairs):
+            return base.at(point)
+        new = patch.at([i + -span.start for i, span in pairs])
+        return base.at(point) + new if adds else new
+
+    cuts = sum(len(span) < n for span, n in zip(spans, base.shape, strict=True))
+    return Formula(base.shape, base.dtype, element, base.reads | patch.reads, base.cost + patch.cost + PIECE_COST * cuts + 1)
+
+
+def _block_of(shape: Shape, index: Sequence[Any]) -> list[range] | None:
+    """The ranges that an index selects, if they are unbroken and cover much of the array."""
+    parts = [part for part in _spelled_out(index, len(shape)) if part is not ...]
+    if not all(isinstance(part, slice) and part.step in (None, 1) for part in parts):
+        return None
+    spans = [range(*part.indices(n)) for part, n in zip(parts, shape, strict=True)]
+    return spans if 2 * math.prod(map(len, spans)) >= math.prod(shape) > 64 else None
+
+
+@lowers("setitem add_at", lambda node: _can_index(node) and node.inputs[0].dtype == node.inputs[1].dtype)
+def _update(scope: Scope, node: Node) -> Elements:
+    (x, value, *arrays), adds = node.inputs, node.op.name == "add_at"
+    shape, source, is_view = _select(scope, x.shape, node.attrs["index"], arrays)
+    if x.dtype != BOOL and (spans := _block_of(x.shape, node.attrs["index"])) is not None:
+        return _patched(scope[x], scope.broadcast(value, shape), spans, adds)
+    target = scope.copy(scope[x]) if value is x else scope.writable(x)
+    new, fold = scope.broadcast(value, shape), ("or" if x.dtype == BOOL else "add") if adds else None
+    if is_view:
+        scope.assign(target.viewed(shape, source), new, fold)
+    else:
+        _scatter(scope, target, shape, source, scope.copy(new) if new.cost > CHEAP else new, fold)
+    return target
+
+
+def _scatter(scope: Scope, target: Stored, shape: Shape, source: Any, new: Elements, fold: str | None) -> None:
+    """In NumPy's order, so the last write to an element wins."""
+    scope.each(shape, lambda point: scope.block.extend(target.stores(source(point), new.at(point), fold)))

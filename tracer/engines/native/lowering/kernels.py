@@ -1,0 +1,46 @@
+"""A whole graph as one block of IR, with the buffers through which it meets its caller."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tracer.engines.native.ir import Block, DType, Index
+from tracer.engines.native.lowering.arrays import Stored
+from tracer.engines.native.lowering.scope import Scope, Shared
+from tracer.graph import Graph
+
+
+@dataclass
+class Kernel:
+    block: Block
+    arguments: list[Stored]
+    outputs: list[Stored]
+    """The arrays that the caller allocates."""
+    results: list[tuple[int, int | None]]
+    """For each result its output and, for a scalar, its place in that. The scalars of one dtype share an output."""
+
+
+def lower(graph: Graph, vectorised: frozenset[str]) -> Kernel:
+    scope = Scope(Shared(vectorised))
+    arguments = [Stored.new(value.shape, value.dtype, "argument") for value in graph.parameters]
+    arrays = scope.run(graph, arguments)
+    outputs: list[Stored] = []
+    results: dict[int, tuple[int, int | None]] = {}
+    scalars: dict[DType, list[int]] = defaultdict(list)
+    for position, array in enumerate(arrays):
+        if not array.shape:
+            scalars[array.dtype].append(position)
+            continue
+        if not (isinstance(array, Stored) and array.is_whole_buffer and array.buffer.kind == "temporary"):
+            array = scope.copy(array)
+        array.buffer.kind = "result"
+        results[position] = len(outputs), None
+        outputs.append(array)
+    for dtype, positions in scalars.items():
+        together = Stored.new((len(positions),), dtype, "result")
+        for place, position in enumerate(positions):
+            scope.block += together.stores([Index(place)], arrays[position].at([]))
+            results[position] = len(outputs), place
+        outputs.append(together)
+    return Kernel(scope.block, arguments, outputs, [results[position] for position in range(len(arrays))])

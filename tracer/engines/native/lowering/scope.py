@@ -1,0 +1,214 @@
+"""Lowering one graph, or one body: which arrays are stored, which are left as formulas, and what may be overwritten."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.engines.native.ir import BOOL, Buffer, For, Index, Load, Statement, Var
+from tracer.engines.native.lowering.arrays import Elements, Point, Shape, Stored, Straddles, known
+from tracer.engines.native.lowering.scalars import parts
+from tracer.graph import Constant, Graph, Node, Value
+from tracer.op import OPS
+
+LARGE = 2048
+"""The number of elements from which it is better to compute a little twice than to go through memory."""
+
+CHEAP, _COSTLIEST = 12, 120
+
+_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))
+
+
+class Lowering(NamedTuple):
+    """`lower(scope, node)` gives the node's result, or a sequence of them. `accepts(node)` says whether it can."""
+
+    lower: Callable[[Scope, Node], Any]
+    accepts: Callable[[Node], bool]
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(names: str | Iterable[str], accepts: Callable[[Node], bool] = lambda _: True) -> Callable[[Any], Any]:
+    def register(lower: Callable[[Scope, Node], Any]) -> Any:
+        LOWERINGS.update(dict.fromkeys(names.split() if isinstance(names, str) else names, Lowering(lower, accepts)))
+        return lower
+
+    return register
+
+
+def is_lowered(node: Node) -> bool:
+    if OPS.get(node.op.name) is not node.op or node.op.name not in LOWERINGS or node.traps_floats:
+        return False
+    return all(map(can_hold, (*node.inputs, *node.outputs))) and LOWERINGS[node.op.name].accepts(node)
+
+
+def can_hold(value: Value) -> bool:
+    if type(value) is not Constant:
+        return value.dtype in _DTYPES
+    if value.weak and value.dtype.kind == "i":
+        return type(value.data) is int and -(2**63) <= value.data < 2**63
+    return value.dtype in _DTYPES
+
+
+@dataclass
+class Shared:
+    """What the scopes of one kernel have in common."""
+
+    vectorised: frozenset[str]
+    """The C functions that some array goes through. Scalars then use the vector variant too, to get the same bits."""
+    guards: Buffer = field(default_factory=lambda: Buffer(BOOL, 1))
+    """Every guard stores here, which keeps them in order."""
+
+
+class Scope:
+    def __init__(self, shared: Shared, depth: int = 0) -> None:
+        self.shared, self.depth = shared, depth
+        self.block: list[Statement] = []
+        self.owned: set[Buffer] = set()
+        """The buffers that no outer scope and no caller can see."""
+        self._values: dict[Value, Elements] = {}
+        self._readers: dict[Buffer, dict[Value, None]] = defaultdict(dict)
+        self._uses: Counter[Value] = Counter()
+        self._dying: Sequence[Value] = ()
+
+    def run(self, graph: Graph, arguments: Sequence[Elements]) -> list[Elements]:
+        self._uses.update(value for node in graph.nodes for value in dict.fromkeys(node.inputs))
+        self._uses.update(graph.results)
+        results = set(graph.results)
+        for parameter, argument in zip(graph.parameters, arguments, strict=True):
+            if self._uses[parameter]:
+                self._bind(parameter, argument)
+        for node, self._dying in zip(graph.nodes, graph.last_uses(), strict=True):  # noqa: B020
+            made = LOWERINGS[node.op.name].lower(self, node)
+            for value, array in zip(node.outputs, made if node.op.multiple else [made], strict=True):
+                assert (array.shape, array.dtype) == (value.shape, value.dtype), node.op
+                uses = self._uses[value] - (value in results)
+                self._bind(value, array if _stays_formula(array, uses, value in results) else self.copy(array))
+            for value in self._dying:
+                self._unbind(value)
+        return list(map(self.__getitem__, graph.results))
+
+    def __getitem__(self, value: Value) -> Elements:
+        if type(value) is Constant and value not in self._values:
+            self._values[value] = known(value.data, value.dtype)
+        return self._values[value]
+
+    def _bind(self, value: Value, array: Elements) -> None:
+        self._unbind(value)
+        self._values[value] = array
+        for buffer in array.reads:
+            self._readers[buffer][value] = None
+
+    def _unbind(self, value: Value) -> None:
+        if value in self._values:
+            for buffer in self._values.pop(value).reads:
+                self._readers[buffer].pop(value, None)
+
+    def stored(self, value: Value) -> Stored:
+        array = self[value]
+        if not isinstance(array, Stored):
+            self._bind(value, array := self.copy(array))
+        return array
+
+    def settled(self, value: Value) -> Elements:
+        """The array in a form that costs nothing to read many times."""
+        return self.stored(value) if self[value].cost else self[value]
+
+    def broadcast(self, value: Value, shape: Shape) -> Elements:
+        array = self[value]
+        return array if array.shape == shape else (self.settled(value) if array.size != math.prod(shape) else array).broadcast(shape)
+
+    def owns_dying(self, value: Value) -> bool:
+        array = self[value]
+        return value in self._dying and isinstance(array, Stored) and array.is_whole_buffer and array.buffer in self.owned
+
+    def writable(self, value: Value) -> Stored:
+        """Memory that holds the value and may be overwritten: its own if this is its last use, else a copy."""
+        if not self.owns_dying(value):
+            return self.copy(self[value])
+        array = self.stored(value)
+        for reader in list(self._readers[array.buffer]):
+            if reader is not value:
+                self._bind(reader, self.copy(self[reader]))
+        return array
+
+    def new(self, shape: Shape, dtype: np.dtype[Any]) -> Stored:
+        array = Stored.new(shape, dtype)
+        self.owned.add(array.buffer)
+        return array
+
+    def copy(self, array: Elements) -> Stored:
+        target = self.new(array.shape, array.dtype)
+        self.assign(target, array)
+        return target
+
+    def assign(self, target: Stored, array: Elements, fold: str | None = None) -> None:
+        order = self.best_order(target.shape, target, array)
+        self.each(target.shape, lambda point: self.block.extend(target.stores(point, array.at(point), fold)), order)
+
+    @contextlib.contextmanager
+    def gathering(self) -> Iterator[list[Statement]]:
+        """Collect the statements of a body."""
+        outer, self.block = self.block, []
+        self.depth += 1
+        try:
+            yield self.block
+        finally:
+            self.block = outer
+            self.depth -= 1
+
+    @contextlib.contextmanager
+    def loop(self, size: int, **options: Any) -> Iterator[Index]:
+        var = Var(f"i{self.depth}", size)
+        with self.gathering() as body:
+            yield Index.of(var)
+        if size > 1 or (size and options):
+            self.block.append(For(body, var, **options))
+        elif size:
+            self.block += body
+
+    def each(self, shape: Shape, visit: Callable[[Point], None], order: Sequence[int] | None = None) -> None:
+        """Loop over the points of a shape, with its axes in `order`. A loop is split wherever a formula asks."""
+
+        def nest(axes: Sequence[int], point: list[Index]) -> None:
+            if not axes:
+                return visit(point)
+            axis, spans = axes[0], [(0, shape[axes[0]])]
+            while spans:
+                start, stop = spans.pop()
+                try:
+                    with self.loop(stop - start) if stop - start > 1 else contextlib.nullcontext(Index()) as i:
+                        nest(axes[1:], [*point[:axis], i + start, *point[axis + 1 :]])
+                except Straddles as split:
+                    if split.var.name != f"i{self.depth}":
+                        raise
+                    spans += [(start + split.at, stop), (start, start + split.at)]
+
+        if 0 not in shape:
+            nest(range(len(shape)) if order is None else order, [Index()] * len(shape))
+
+    def best_order(self, shape: Shape, *arrays: Elements) -> list[int]:
+        """The axes in order, but with the one last along which fewest accesses jump."""
+        axes = [axis for axis, n in enumerate(shape) if n > 1]
+        if len(axes) < 2 or math.prod(shape) < 64:
+            return axes
+        probes = [Var(f"axis {axis}", 1) for axis in range(len(shape))]
+        point = [Index(n // 2, ((var, 1),)) for n, var in zip(shape, probes, strict=True)]
+        loads = [p for array in arrays for part in parts(array.at(point)) for p in part.parts() if isinstance(p, Load)]
+        last = min(axes[::-1], key=lambda axis: sum(abs(x.index.stride(probes[axis])) > 2 for x in loads))
+        return [*(axis for axis in axes if axis != last), last]
+
+
+def _stays_formula(array: Elements, uses: int, is_result: bool) -> bool:
+    if not array.cost or (is_result and not uses):
+        return True
+    if is_result or array.cost > _COSTLIEST:
+        return False
+    return uses <= 1 or (array.size >= LARGE and array.cost <= CHEAP and len(array.reads) <= 3)

@@ -1,0 +1,149 @@
+"""Spreading independent trips over the lanes of vectors and over threads.
+
+Each lane, and each piece of a loop, folds into totals of its own, which are then folded in a fixed order. Pieces depend
+on the loop alone, so the number of threads never shows in a result. Summing in stages also keeps sums accurate.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from tracer.engines.native.host import host
+from tracer.engines.native.ir import (
+    FLOAT,
+    Block,
+    Buffer,
+    Computed,
+    For,
+    Index,
+    Statement,
+    Store,
+    Var,
+    identity,
+    load,
+    statements_in,
+)
+from tracer.engines.native.scheduling.dependence import Outer, footprint, totals
+from tracer.engines.native.scheduling.rewriting import repeated, strips
+
+WORTH_THREADS = 400_000
+"""The work that takes about ten microseconds."""
+
+_PIECES = 32
+_RUN = 32  # additions in a row into one total
+_CACHE_LINE = 64
+
+
+def spread(block: Block, outer: Outer = frozenset(), threads: bool = True) -> Block:
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, Store) or (isinstance(statement, For) and statement.kind == "lanes"):
+            result.append(statement)
+        elif not isinstance(statement, For):
+            result.append(replace(statement, body=spread(statement.body, outer, threads)))
+        elif statement.is_plain and (folds := totals(statement, outer)) is not None:
+            result += _spread_loop(statement, folds, outer, threads)
+        else:
+            inside = spread(statement.body, outer | {statement.var}, threads and statement.kind == "for")
+            result.append(replace(statement, body=inside))
+    return result
+
+
+def _spread_loop(loop: For, folds: set[Buffer], outer: Outer, threads: bool) -> Block:
+    is_parallel = threads and WORTH_THREADS <= loop.work < math.inf
+    is_parallel &= not any(isinstance(s, For) and s.kind == "parallel" for s in statements_in(loop.body))
+    sums = any(buffer.dtype.kind == "f" for buffer in folds)
+    if lanes := _lanes_for(loop, folds):
+        if loop.var.size < 2 * _RUN * lanes or not (sums or is_parallel):
+            return _in_lanes(loop, lanes, folds)
+        strip, run, rest = strips(loop, _RUN * lanes, "run")
+        return spread([For([run], strip), *rest], outer, threads)
+    if is_parallel and loop.var.size < _PIECES // 4 and loop.trip_work > 4 * WORTH_THREADS and not loop.private:
+        inside = spread(loop.body, outer | {loop.var})  # few trips divide badly, so look for threads further in
+        if any(isinstance(s, For) and s.kind == "parallel" for s in inside):
+            return [replace(loop, body=inside)]
+    if is_parallel or (sums and loop.var.size > 2 * _RUN):
+        if (pieces := _in_pieces(loop, folds, outer, is_parallel)) is not None:
+            return pieces
+    return [replace(loop, body=spread(loop.body, outer | {loop.var}, threads and not loop.private))]
+
+
+def _lanes_for(loop: For, folds: set[Buffer]) -> int:
+    """How many trips to take at once, or 0 if vectors would not pay."""
+    if not loop.is_flat or loop.private:
+        return 0
+    scattered = 0
+    for buffer, index, mode in loop.accesses:
+        gathers = any(isinstance(term, Computed) and loop.var in term.varies_with for term, _ in index.terms)
+        if gathers and buffer in folds:
+            return 0
+        scattered += gathers or abs(index.stride(loop.var)) > (4 if mode == "read" else 1)
+    if 5 * scattered > loop.trip_work:
+        return 0
+    widest = max(4, *(access.buffer.dtype.itemsize for access in loop.accesses))
+    return host().vector_bytes // widest * (1 if scattered or loop.length > 200 else 2)
+
+
+def _redirected(block: Block, folds: set[Buffer], redirect: Callable[[Store], Store]) -> Block:
+    return [
+        (redirect(s) if s.buffer in folds else s)
+        if isinstance(s, Store)
+        else replace(s, body=_redirected(s.body, folds, redirect))
+        for s in block
+    ]
+
+
+def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
+    loop = replace(loop, kind="lanes")
+    if loop.var.size < 2 * lanes:
+        return [loop]
+    strip, vector, rest = strips(loop, lanes, "vec")
+    lane, before, after = Index.of(vector.var), [], []
+
+    def redirect(store: Store) -> Store:
+        assert store.fold
+        total = Buffer(store.buffer.dtype, lanes, "local")
+        before.append(Store(total, lane, identity(store.fold, total.dtype)))
+        after.append(replace(store, value=load(total, lane)))
+        return Store(total, lane, store.value, store.fold)
+
+    main = For([replace(vector, body=_redirected(vector.body, folds, redirect))], strip)
+    whole = [replace(vector, body=before), main, replace(vector, body=after)] if folds else [main]
+    return [*whole, *(s for part in rest for s in (part.body if part.var.size == 1 else [part]))]
+
+
+def _in_pieces(loop: For, folds: set[Buffer], outer: Outer, is_parallel: bool) -> Block | None:
+    """`None` if the totals of the pieces would cost more than they save."""
+    trips = loop.var.size
+    wanted = max(min(_PIECES, int(loop.work) // (WORTH_THREADS // 8)) if is_parallel else 0, math.isqrt(trips // 4), 2)
+    spans = (footprint(a.index, loop.var, outer).inner.bounds for a in loop.accesses if a.buffer in folds)
+    wanted = min(wanted, int(min(loop.work, 1e15)) // max(1, 64 * sum(high - low + 1 for low, high in spans)))
+    if wanted < 2:
+        return None
+    length = -(-trips // wanted)
+    piece = Var(f"{loop.var.name}_piece", -(-trips // length))
+    before: list[Statement] = []
+    after: list[Statement] = []
+
+    def redirect(store: Store) -> Store:
+        assert store.fold
+        fixed, _, inner = footprint(store.index, loop.var, outer)
+        (low, high), dtype = inner.bounds, store.buffer.dtype
+        element = Var(f"{loop.var.name}_total", high - low + 1)
+        wide = FLOAT if dtype.kind == "f" and store.fold == "add" and element.size == 1 else dtype
+        room = element.size + -element.size % (_CACHE_LINE // wide.itemsize)
+        total, own = Buffer(wide, piece.size * room), Index.of(piece) * room
+        each = own + Index.of(element)
+        before.extend(repeated([Store(total, each, identity(store.fold, wide))], element))
+        merge = Store(store.buffer, fixed + low + Index.of(element), load(total, each).to(dtype), store.fold)
+        after.extend(repeated([merge], element))
+        return Store(total, own + inner + -low, store.value.to(wide), store.fold)
+
+    body, start = _redirected(loop.body, folds, redirect), Index.of(piece) * length
+    one = spread([*before, replace(loop, body=body, start=start, stop=start + length)], outer | {piece}, False)
+    merging = [For(spread(after, outer | {piece}, False), piece)] if after else []
+    if merging and merging[0].is_flat:
+        merging = list(spread(merging, outer, False))  # type: ignore[arg-type]
+    return [For(one, piece, "parallel" if is_parallel else "for"), *merging]
