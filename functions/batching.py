@@ -7,10 +7,10 @@ from numbers import Integral
 from typing import Any, ParamSpec
 
 from tracer.errors import TracerValueError
-from tracer.functions.foreign import accepts_foreign
+from tracer.functions.calling.foreign import accepts_foreign
+from tracer.functions.calling.wrappers import result_of
 from tracer.functions.routing.routing import route
 from tracer.functions.state.scope import scoped
-from tracer.functions.wrappers import result_of
 from tracer.interop import overrides
 from tracer.ops.primitives.batching import BatchContext
 from tracer.ops.primitives.casts import exported, number

@@ -17,13 +17,13 @@ from tracer.engines.numpy.generated import numpy_source
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, name_of
-from tracer.functions.foreign import accepts_foreign
+from tracer.functions.calling.foreign import accepts_foreign
+from tracer.functions.calling.wrappers import entry_point
 from tracer.functions.routing.routing import route
 from tracer.functions.running import run_graph
 from tracer.functions.state.arguments import leaf_names, parameter_of
 from tracer.functions.state.scope import scoped
 from tracer.functions.state.signatures import is_traceable
-from tracer.functions.wrappers import entry_point
 from tracer.graph import GRAPH_METHODS, Graph, Value
 from tracer.interop.exchange import has_dlpack
 from tracer.interop.guard import GuardFailed, guard

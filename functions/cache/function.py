@@ -18,8 +18,10 @@ from tracer.functions.cache.explaining import Explanation, History, what_differs
 from tracer.functions.cache.policy import ATTEMPTS, Allowance, ChangingInts
 from tracer.functions.cache.replaying import MISS, Call
 from tracer.functions.cache.shortcuts import HITS_FOR_SHORTCUT, Shortcut, make_shortcut
-from tracer.functions.debugging.tracebacks import hide_own_frames
-from tracer.functions.foreign import call_with_foreign, has_foreign
+from tracer.functions.calling.foreign import call_with_foreign, has_foreign
+from tracer.functions.calling.nans import call_checked
+from tracer.functions.calling.tracebacks import hide_own_frames
+from tracer.functions.calling.wrappers import Wrapper
 from tracer.functions.routing.routing import route
 from tracer.functions.state.arguments import leaf_names
 from tracer.functions.state.log import Log, Site
@@ -29,7 +31,6 @@ from tracer.functions.state.recording import CallContext, Recording
 from tracer.functions.state.scope import scopes
 from tracer.functions.state.script import Changed
 from tracer.functions.state.signatures import Signature
-from tracer.functions.wrappers import Wrapper, call_checked
 from tracer.interop.guard import GuardFailed
 from tracer.ops.primitives.subgraphs import is_being_traced, replacements
 from tracer.settings import config

@@ -11,8 +11,8 @@ import numpy as np
 from tracer.context import Attrs, active
 from tracer.engines.xla.shardings import is_device_array, leader, placed_like
 from tracer.functions.boundary import name_of
+from tracer.functions.calling.wrappers import F, entry_point
 from tracer.functions.state.leaks import passing_on_changes
-from tracer.functions.wrappers import F, entry_point
 from tracer.interop.exchange import from_dlpack, has_dlpack
 from tracer.interop.lazy import jax
 from tracer.tensor import Tensor
@@ -62,7 +62,7 @@ def call_with_foreign(function: Callable[..., Any], args: tuple[Any, ...], kwarg
     leaves, structure = trees.flatten((args, kwargs))
     views = [from_dlpack(x) if has_dlpack(x) else np.asarray(x) if _is_jax_value(x) else x for x in leaves]
     if tracers := {i: leaf for i, leaf in enumerate(leaves) if _is_jax_tracer(leaf)}:
-        from tracer.functions.within_jax import call_within_jax
+        from tracer.functions.calling.within_jax import call_within_jax
 
         def of_tracers(*tensors: Tensor) -> Any:
             stand_ins = dict(zip(tracers, tensors, strict=True))

@@ -17,7 +17,7 @@ from tracer.context import Attrs, floor
 from tracer.engines import engine_named
 from tracer.errors import NonFiniteError, Source, user_source
 from tracer.functions.boundary import name_of
-from tracer.functions.debugging.instrumenting import has_subgraphs, probed, with_subgraphs
+from tracer.functions.calling.instrumenting import has_subgraphs, probed, with_subgraphs
 from tracer.functions.routing.routing import route
 from tracer.functions.state.log import Log
 from tracer.functions.state.places import Habits

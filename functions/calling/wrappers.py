@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tracer.functions.boundary import checked_callable
-from tracer.functions.debugging.tracebacks import hide_own_frames
+from tracer.functions.calling.nans import call_checked
+from tracer.functions.calling.tracebacks import hide_own_frames
 from tracer.settings import config
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -88,9 +89,3 @@ def entry_point(function: F, *, checks_nans: bool = True) -> F:
             raise
 
     return enter  # type: ignore[return-value]
-
-
-def call_checked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    from tracer.functions.debugging import nans  # it builds on every transform
-
-    return nans.call_checked(function, args, kwargs)

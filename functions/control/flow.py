@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import TracerTypeError
+from tracer.functions.calling.wrappers import entry_point
 from tracer.functions.control.outer_state import as_body
-from tracer.functions.wrappers import entry_point
 from tracer.ops.primitives.casts import number
 from tracer.ops.primitives.control.branching import as_condition, branch
 from tracer.ops.primitives.control.scanning import loop

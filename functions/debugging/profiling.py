@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tracer.display.tables import Table, Tabular, duration
 from tracer.engines import executable
 from tracer.errors import Source
-from tracer.functions.debugging.instrumenting import has_subgraphs, probed, with_subgraphs
+from tracer.functions.calling.instrumenting import has_subgraphs, probed, with_subgraphs
 from tracer.functions.debugging.measuring import check_call, graph_and_inputs
 from tracer.graph import Node
 from tracer.passes import optimise

@@ -10,13 +10,13 @@ import tracer.grads.rules.control  # noqa: F401
 from tracer.context import Context, active
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import name_of
+from tracer.functions.calling.wrappers import Wrapper
 from tracer.functions.control.outer_state import OuterState
 from tracer.functions.derivatives.reverse import stop_gradient
 from tracer.functions.derivatives.user_gradients import fitted, lent
 from tracer.functions.routing.routing import route
 from tracer.functions.state.scope import scopes
 from tracer.functions.state.signatures import is_traceable
-from tracer.functions.wrappers import Wrapper
 from tracer.grads.cotangents import conjugated
 from tracer.grads.forward import ForwardContext
 from tracer.grads.tape import TapeContext

@@ -10,11 +10,11 @@ import numpy as np
 
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux
+from tracer.functions.calling.foreign import accepts_foreign
+from tracer.functions.calling.wrappers import entry_point, result_of
 from tracer.functions.derivatives.reverse import grad, matching
-from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.state.scope import scoped
-from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.forward import ForwardContext
 from tracer.ops.primitives.casts import exported, number
 from tracer.ops.primitives.shapes import zeros_for

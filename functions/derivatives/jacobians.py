@@ -8,10 +8,10 @@ from typing import Any, ParamSpec
 
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import checked_callable, exported_tree, with_arguments
+from tracer.functions.calling.foreign import accepts_foreign
+from tracer.functions.calling.wrappers import result_of
 from tracer.functions.derivatives.reverse import Recording, pull_back
-from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
-from tracer.functions.wrappers import result_of
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported
 from tracer.ops.primitives.indexing import iota

@@ -7,9 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from tracer.context import active
 from tracer.functions.boundary import name_of
+from tracer.functions.calling.wrappers import result_of
 from tracer.functions.control.outer_state import OuterState
 from tracer.functions.routing.routing import route
-from tracer.functions.wrappers import result_of
 from tracer.interop import overrides
 from tracer.ops.primitives.casts import exported
 from tracer.ops.primitives.control.bodies import body_of

@@ -9,10 +9,10 @@ import numpy as np
 
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux, with_arguments
-from tracer.functions.foreign import accepts_foreign
+from tracer.functions.calling.foreign import accepts_foreign
+from tracer.functions.calling.wrappers import entry_point, result_of
 from tracer.functions.routing.routing import route
 from tracer.functions.state.scope import scoped
-from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.cotangents import conjugated, split
 from tracer.grads.families import Slot
 from tracer.grads.tape import TapeContext

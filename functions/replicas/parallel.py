@@ -17,11 +17,11 @@ from tracer.errors import TracerError, TracerValueError
 from tracer.functions.batching import leading
 from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.cache.function import Function
-from tracer.functions.foreign import accepts_foreign
+from tracer.functions.calling.foreign import accepts_foreign
+from tracer.functions.calling.wrappers import result_of
 from tracer.functions.routing.routing import route
 from tracer.functions.state.scope import scopes
 from tracer.functions.state.signatures import is_traceable
-from tracer.functions.wrappers import result_of
 from tracer.graph import Graph
 from tracer.interop.lazy import jnp
 from tracer.ops.primitives.casts import exported, number

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tracer
-from tests.functions.test_guards import CHANGES, STATE, module_from
+from tests.functions.state.test_guards import CHANGES, STATE, module_from
 from tests.support import assert_same
 
 x = np.array([1.0, 2.0])

@@ -87,7 +87,7 @@ assert pickle.loads(sent)(np.array([2.0, 2.0])).tolist() == [12, 1]
 def test_cloudpickle_sends_a_scripts_function_whole(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     run = f"import runpy; runpy.run_path({str(tmp_path / 'script.py')!r}, run_name='__main__')"
-    subprocess.run([sys.executable, "-c", run], check=True, cwd=Path(__file__).parents[2])
+    subprocess.run([sys.executable, "-c", run], check=True, cwd=Path(__file__).parents[3])
 
 
 def test_a_hot_function_sees_every_change():

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import tracer
-from tests.functions import replica_cases
-from tests.functions.processes import output_of, started
+from tests.functions.replicas import replica_cases
+from tests.functions.replicas.processes import output_of, started
 from tests.support import assert_same
 from tracer import TracerError, function, parallel, psum, to_device
 
@@ -205,6 +205,6 @@ def run_checks():
 
 
 def test_placement_and_replicas_on_four_devices():
-    with started("tests.functions.test_devices", "run_checks", devices=4, TRACER_ENGINE="xla") as process:
+    with started("tests.functions.replicas.test_devices", "run_checks", devices=4, TRACER_ENGINE="xla") as process:
         output = output_of(process)
     assert all(f"{name} passed" in output.splitlines() for name in CHECKS), output

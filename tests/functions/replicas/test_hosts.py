@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tracer
-from tests.functions.processes import output_of, started
+from tests.functions.replicas.processes import output_of, started
 from tests.support import assert_same
 from tracer import TracerError, distributed, parallel, psum
 from tracer.distributed import DistributedError, joining, runtime
@@ -35,7 +35,7 @@ def job(function, *args, ids=(1, 0), devices=1):
     with reserved_port() as port:
         shared = {"TRACER_COORDINATOR_ADDRESS": f"127.0.0.1:{port}", "TRACER_NUM_PROCESSES": 2, "devices": devices}
     with contextlib.ExitStack() as stack:
-        module = "tests.functions.test_hosts"
+        module = "tests.functions.replicas.test_hosts"
         yield [stack.enter_context(started(module, function, *args, TRACER_PROCESS_ID=i, **shared)) for i in ids][::-1]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tracer
-from tests.functions import replica_cases
+from tests.functions.replicas import replica_cases
 from tests.support import assert_same
 from tracer import TracerError, parallel, psum
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tracer
-from tests.functions.test_state import assert_same_story
+from tests.functions.state.test_state import assert_same_story
 from tests.programs import load, source_of
 from tests.support import assert_same
 

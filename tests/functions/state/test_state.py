@@ -32,7 +32,7 @@ import scipy.spatial
 import scipy.stats
 
 import tracer
-from tests.functions.test_guards import module_from
+from tests.functions.state.test_guards import module_from
 from tests.support import assert_same, numeric_gradient
 
 NAMES = [collections, configparser, contextlib, copy, dataclasses, datetime, enum, fractions, functools, heapq, io]

@@ -1,0 +1,1 @@
+"""What every public call passes through: wrappers, foreign arrays, the check for NaN, and tidy tracebacks."""
