@@ -11,7 +11,7 @@ from tracer.grads.registry import define
 from tracer.grads.rules.subgraphs import or_zeros, pull_back_through, pull_through, push_through, reads_inputs
 from tracer.op import Op
 from tracer.ops.primitives.control.bodies import around_loop, batch_where, parts, reached, reaching
-from tracer.ops.primitives.control.while_loops import batch_while, repeat, rewind_op, while_op
+from tracer.ops.primitives.control.while_loops import REWIND_RULES, batch_while, repeat, rewind_op, while_op
 from tracer.ops.primitives.shapes import Batched
 from tracer.ops.primitives.subgraphs import closed_graph, run
 from tracer.spec import Array, is_inexact
@@ -94,7 +94,7 @@ def _batch_rewind(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
     )
 
 
-rewind_op.batch = _batch_rewind  # it needs a tape, so it cannot be written beside the op
+REWIND_RULES["batch"] = _batch_rewind
 
 
 class _RewindGradient(Gradient):

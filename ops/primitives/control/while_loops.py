@@ -179,10 +179,14 @@ def _lower_rewind(*args: Array, test: Graph, body: Graph, backward: Graph, wante
     return lowering.checked(*rewind(_XLA_LEVELS, carry, trips, (totals, failed)))
 
 
+REWIND_RULES: dict[str, Callable[..., Any]] = {}
+"""The rules that need a tape, and so cannot be written here. `tracer.grads` fills it."""
+
 rewind_op = primitive(
     "while_backward",
     _rewind,
     infer=lambda *_, backward, **__: result_specs(backward),
+    batch=lambda *args, **attrs: REWIND_RULES["batch"](*args, **attrs),
     xla=_lower_rewind,
     multiple=True,
     raises=any_may_raise,
