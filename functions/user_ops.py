@@ -14,7 +14,7 @@ from tracer.context import Attrs, dispatch
 from tracer.engines.xla.lowering import LOWERINGS
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, name_of
-from tracer.functions.routing.routing import route
+from tracer.functions.calling.callbacks import route_strictly
 from tracer.op import Op
 from tracer.ops.primitives.casts import exported, number, operand
 from tracer.ops.primitives.control.scanning import loop
@@ -27,6 +27,7 @@ from tracer.tensor import detach, is_traced
 from tracer.tracing import innermost_trace
 from tracer.values import trees
 from tracer.values.sizes import Size
+from tracer.values.strictness import lenient, strict
 
 
 class UserOp(Op):
@@ -49,6 +50,7 @@ class UserOp(Op):
         if self._xla is not None:
             LOWERINGS[self] = lambda *args, **attrs: proxy._lower(*args, **attrs)
 
+    @lenient
     def __call__(self, *args: Array, **attrs: Any) -> Any:
         if any(map(is_traced, trees.leaves(attrs))):
             raise TracerTypeError(
@@ -80,7 +82,7 @@ class UserOp(Op):
     def _mapped(self, op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
         size = args[batched.index(True)].shape[0]
         if self._batch is not None:
-            results = trees.leaves(route(self._batch)(batched, *args, **attrs))
+            results = trees.leaves(route_strictly(self._batch)(batched, *args, **attrs))
             shapes = [shape_of(x)[has:] for x, has in zip(args, batched, strict=True)]
             self._check_rule("batch", results, shapes, attrs, (size,))
             return results
@@ -125,7 +127,9 @@ class UserOp(Op):
         if (known := self._seen.get(key)) is not None:
             return known
         if self._infer is not None:
-            found = tuple(Spec(leaf.shape, leaf.dtype) for leaf in self._unpacked(self._infer(*key[0], **attrs)))
+            found = tuple(
+                Spec(leaf.shape, leaf.dtype) for leaf in self._unpacked(strict(self._infer)(*key[0], **attrs))
+            )
         elif found is None:
             found = self._probe(specs, attrs)
         if len(self._seen) >= 4 * config.cache_size:

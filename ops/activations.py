@@ -12,8 +12,10 @@ from tracer.ops.primitives.elementwise import gap_op, keep_op, select
 from tracer.ops.primitives.shapes import broadcast, reshape
 from tracer.ops.primitives.special import ndtr, relu_op, sigmoid_op
 from tracer.spec import Array, broadcast_shapes, result_type
+from tracer.values.strictness import lenient
 
 
+@lenient
 def relu(x: Any) -> Array:
     """The rectifier, `max(x, 0)`. Its slope at zero is zero.
 
@@ -29,6 +31,7 @@ def relu(x: Any) -> Array:
     return relu_op(asarray(x))
 
 
+@lenient
 def sigmoid(x: Any) -> Array:
     """The logistic function, `1 / (1 + exp(-x))`, with a slope that is accurate in both tails.
 
@@ -44,6 +47,7 @@ def sigmoid(x: Any) -> Array:
     return sigmoid_op(as_inexact(x))
 
 
+@lenient
 def softplus(x: Any) -> Array:
     """A smooth rectifier, `log(1 + exp(x))`.
 
@@ -59,6 +63,7 @@ def softplus(x: Any) -> Array:
     return np.logaddexp(as_inexact(x), 0)
 
 
+@lenient
 def gelu(x: Any, approximate: bool = True) -> Array:
     """The Gaussian error linear unit: `x` times the normal distribution function at `x`.
 
@@ -97,6 +102,7 @@ def _included(x: Array, where: Any) -> Array:
     return x if where is None else select(cast(operand(where), bool), x, -np.inf)
 
 
+@lenient
 def softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
     """`exp(x)`, scaled to sum to one.
 
@@ -121,6 +127,7 @@ def softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
     return weights / select(cast(operand(where), bool), np.sum(weights, axis, keepdims=True), 1)
 
 
+@lenient
 def log_softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that underflows.
 
@@ -143,6 +150,7 @@ def log_softmax(x: Any, axis: Any = -1, where: Any = None) -> Array:
     return _included(shifted - np.log(total if where is None else select(total == 0, 1, total)), where)
 
 
+@lenient
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False, where: Any = None
 ) -> Any:

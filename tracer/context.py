@@ -17,6 +17,7 @@ from numpy import ndarray
 
 from tracer.errors import TracerError, user_source, witnesses
 from tracer.spec import Array, Shaped
+from tracer.values.strictness import is_strict, leniently
 
 if TYPE_CHECKING:
     from tracer.op import Op
@@ -124,6 +125,8 @@ class Context:
 
 def dispatch(op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
     """Apply `op` in the innermost context among `args`, or with NumPy if there is none."""
+    if is_strict():
+        return leniently(dispatch, op, args, attrs)
     top = None
     for arg in args:
         if type(arg) is not ndarray and isinstance(arg, Handle):  # `isinstance` is slow to say no

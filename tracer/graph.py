@@ -20,6 +20,7 @@ from tracer.spec import Array, Shaped, shape_of, shaped
 from tracer.tensor import is_traced
 from tracer.values import trees
 from tracer.values.sizes import Size, evaluate, mentions_size
+from tracer.values.strictness import lenient
 
 T = TypeVar("T")
 
@@ -137,6 +138,7 @@ class Graph:
                 if isinstance(attr, Graph):
                     yield from attr.walk()
 
+    @lenient
     def interpret(self, args: Sequence[Array], lengths: Mapping[str, Any] | None = None) -> list[Array]:
         """Dispatch each op in turn on flat arguments, which may be tensors of any context.
         `lengths` gives values to symbolic sizes."""

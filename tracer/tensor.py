@@ -5,6 +5,7 @@ The core knows no particular op, so `tracer.ops` says what its operators and nda
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -16,26 +17,31 @@ from numpy.typing import DTypeLike, NDArray
 from tracer.context import Context, Handle, active
 from tracer.errors import TracerError, library_caller
 from tracer.spec import PYTHON_TYPES, Array, Shape, shape_of
+from tracer.values.strictness import is_strict, lenient, leniently
 from tracer.values.text import Text
 
 TENSOR_MEMBERS: dict[str, Any] = {}
 """By name, the function or property behind each member that `Tensor` only declares. `tracer.ops` fills it."""
 
 
+def _member(name: str) -> Any:
+    return functools.partial(leniently, TENSOR_MEMBERS[name]) if is_strict() else TENSOR_MEMBERS[name]
+
+
 def _methods(names: str) -> Iterator[Callable[..., Array]]:
     def method(name: str) -> Callable[..., Array]:
-        return lambda self, /, *args, **kwargs: TENSOR_MEMBERS[name](self, *args, **kwargs)
+        return lambda self, /, *args, **kwargs: _member(name)(self, *args, **kwargs)
 
     return map(method, names.split())
 
 
 def _binary(name: str) -> Callable[[Any, Any], Array]:
-    """Operators are the hottest path of eager gradients, so they do without `*args`."""
-    return lambda self, other: TENSOR_MEMBERS[name](self, other)
+    """Operators are the hottest path of eager gradients, so they do without `*args` and a call of `_member`."""
+    return lambda self, other: (_member(name) if is_strict() else TENSOR_MEMBERS[name])(self, other)
 
 
 def _unary(name: str) -> Callable[[Any], Array]:
-    return lambda self: TENSOR_MEMBERS[name](self)
+    return lambda self: _member(name)(self)
 
 
 def _arithmetic(name: str) -> Iterator[Callable[[Any, Any], Array]]:
@@ -43,7 +49,10 @@ def _arithmetic(name: str) -> Iterator[Callable[[Any, Any], Array]]:
 
 
 def _attribute(name: str) -> Any:
-    return property(lambda self: TENSOR_MEMBERS[name].fget(self), lambda self, x: TENSOR_MEMBERS[name].__set__(self, x))
+    return property(
+        lenient(lambda self: TENSOR_MEMBERS[name].fget(self)),
+        lenient(lambda self, x: TENSOR_MEMBERS[name].__set__(self, x)),
+    )
 
 
 class Tensor(Handle):
@@ -66,6 +75,7 @@ class Tensor(Handle):
         return self._spec.shape  # type: ignore[no-any-return]
 
     @shape.setter
+    @lenient
     def shape(self, shape: Shape) -> None:
         TENSOR_MEMBERS["shape"].fset(self, shape)
 
@@ -95,6 +105,7 @@ class Tensor(Handle):
             raise TypeError("iteration over a 0-d array")
         return (self[i] for i in range(len(self)))
 
+    @lenient
     def __bool__(self) -> bool:
         if self.size != 1:
             return bool(np.broadcast_to(False, self.shape))  # raises NumPy's own error
@@ -175,19 +186,19 @@ class Tensor(Handle):
     T, mT, real, imag, flat, itemsize, nbytes = map(_attribute, "T mT real imag flat itemsize nbytes".split())
 
     def __getattr__(self, name: str) -> Any:
-        return TENSOR_MEMBERS["__getattr__"](self, name)
+        return _member("__getattr__")(self, name)
 
     def __getitem__(self, index: Any) -> Array:
-        return TENSOR_MEMBERS["__getitem__"](self, index)
+        return _member("__getitem__")(self, index)
 
     def __setitem__(self, index: Any, value: Array) -> None:
-        TENSOR_MEMBERS["__setitem__"](self, index, value)
+        _member("__setitem__")(self, index, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return TENSOR_MEMBERS["__array_ufunc__"](ufunc, method, inputs, kwargs)
+        return _member("__array_ufunc__")(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return TENSOR_MEMBERS["__array_function__"](function, args, kwargs)
+        return _member("__array_function__")(function, args, kwargs)
 
 
 def current(value: Array) -> Array:

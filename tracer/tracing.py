@@ -6,7 +6,7 @@ import inspect
 from collections import Counter
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from tracer.settings import config
 from tracer.spec import PYTHON_DTYPES, Array, Shaped, Spec, shaped
 from tracer.tensor import Tensor, current, detach, reveal
 from tracer.values import trees
-from tracer.values.sizes import SIZE_METHODS, Size
+from tracer.values.sizes import SIZE_METHODS, Size, is_symbolic
 from tracer.values.snapshots import Snapshots
+from tracer.values.strictness import lenient, strict_sizes
 
 stand_ins: ContextVar[dict[Op, Op]] = ContextVar("stand_ins", default={})  # noqa: B039
 """Ops to record in place of others: the same, but with the gradient that an enclosing block gave them."""
@@ -44,6 +45,8 @@ class TracingContext(Context):
 
     needs_values = False
     """Whether every tensor must carry its example, which a symbolic size lacks."""
+    runs_users_code = True
+    """Whether the code in its `with` block is the user's, who must not guess at a symbolic size."""
 
     def __init__(self, name: str = "graph") -> None:
         super().__init__()
@@ -58,18 +61,30 @@ class TracingContext(Context):
         self._constants: dict[int, Constant] = {}
         self._errstate = np.geterr()
 
+    def __enter__(self) -> Self:
+        self._outer_strictness = strict_sizes.get()
+        return super().__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if strict_sizes.get() is not self._outer_strictness:
+            strict_sizes.set(self._outer_strictness)
+        super().__exit__(kind, error, traceback)
+
     def add_parameter(self, example: Array | Spec, name: str | None = None) -> Tensor:
         """Add a parameter like `example`, and return the tensor that stands for it."""
         self._require_open()
         if isinstance(example, Shaped):
             shape = tuple(Size.unknown() if length is None else length for length in example.shape)
             spec, data = Shaped(shape, example.dtype, example.weak), None
+            if self.runs_users_code and is_symbolic(shape) and self in active.get():
+                strict_sizes.set(True)
         else:
             data = as_operand(detach(example))
             spec = shaped(data)
         self.parameters.append(Value(spec, self._unique(name or "arg")))
         return Tensor(self, data, self.parameters[-1])
 
+    @lenient
     def apply(self, op: str | Op, /, *inputs: Array, name: str | None = None, **attrs: Any) -> Any:
         """Apply an op, or the NumPy function of that name, and optionally name its node."""
         self._require_open()
@@ -90,6 +105,7 @@ class TracingContext(Context):
                 value.name = label
         return result
 
+    @lenient
     def finalize(self, result: Any) -> Graph:
         """End the trace, and return the graph that computes `result`, a pytree."""
         self._require_open()

@@ -18,11 +18,11 @@ from tracer.functions.cache.explaining import Explanation, History, what_differs
 from tracer.functions.cache.policy import ATTEMPTS, Allowance, ChangingInts
 from tracer.functions.cache.replaying import MISS, Call
 from tracer.functions.cache.shortcuts import HITS_FOR_SHORTCUT, Shortcut, make_shortcut
+from tracer.functions.calling.callbacks import route_strictly as route
 from tracer.functions.calling.foreign import call_with_foreign, has_foreign
 from tracer.functions.calling.nans import call_checked
 from tracer.functions.calling.tracebacks import hide_own_frames
 from tracer.functions.calling.wrappers import Wrapper
-from tracer.functions.routing.routing import route
 from tracer.functions.state.arguments import leaf_names
 from tracer.functions.state.log import Log, Site
 from tracer.functions.state.places import Habits

@@ -17,8 +17,8 @@ from tracer.context import Attrs, floor
 from tracer.engines import engine_named
 from tracer.errors import NonFiniteError, Source, user_source
 from tracer.functions.boundary import name_of
+from tracer.functions.calling.callbacks import route_strictly
 from tracer.functions.calling.instrumenting import has_subgraphs, probed, with_subgraphs
-from tracer.functions.routing.routing import route
 from tracer.functions.state.log import Log
 from tracer.functions.state.places import Habits
 from tracer.functions.state.recording import CallContext, Recording
@@ -38,11 +38,11 @@ def call_checked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: At
     if (
         floor.get() is not None or scopes.get().records or any(map(is_traced, leaves))
     ):  # its ops go to the contexts around it
-        return route(function)(*args, **kwargs)
+        return route_strictly(function)(*args, **kwargs)
     recording = Recording(function, _CheckedCall(name_of(function), engine_named("eager")), Habits(), Log())
     try:
         with _errstate_replacing("ignore", "warn"):  # only an `errstate` within the call excuses an op
-            recording.run(route, args, kwargs, Signature(leaves, ()))
+            recording.run(route_strictly, args, kwargs, Signature(leaves, ()))
     finally:
         result = recording.commit()
     return result

@@ -12,6 +12,7 @@ from tracer.functions.boundary import checked_callable
 from tracer.functions.calling.nans import call_checked
 from tracer.functions.calling.tracebacks import hide_own_frames
 from tracer.settings import config
+from tracer.values.strictness import lenient
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,6 +21,11 @@ class Wrapper:
     """A callable with the name, docstring and signature of `function`."""
 
     __qualname__: str
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "_call" in vars(cls):  # a `Function`'s way past its shortcut, where shapes go into cache keys
+            cls._call = lenient(vars(cls)["_call"])  # type: ignore[attr-defined]
 
     def __init__(self, function: Any, transform: str) -> None:
         functools.update_wrapper(self, checked_callable(function, transform), updated=())  # type: ignore[arg-type]
@@ -49,7 +55,7 @@ class Transformed(Wrapper):
     def __init__(self, run: Callable[..., Any], transform: Any, function: Any, *options: Any, **keywords: Any) -> None:
         self.__name__ = run.__name__  # unless `function` has one
         super().__init__(function, transform.__name__)
-        self._run, self._transform, self._options = run, functools.partial(transform, **keywords), options
+        self._run, self._transform, self._options = lenient(run), functools.partial(transform, **keywords), options
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -76,14 +82,15 @@ def result_of(transform: Any, function: Any, *options: Any, **keywords: Any) -> 
 
 
 def entry_point(function: F, *, checks_nans: bool = True) -> F:
-    """Make a public function heed `config.check_nans` and `config.full_tracebacks`."""
+    """Make a public function heed `config.check_nans` and `config.full_tracebacks`, and let it compare sizes."""
+    run = lenient(function)
 
     @functools.wraps(function)
     def enter(*args: Any, **kwargs: Any) -> Any:
         try:
             if checks_nans and config.check_nans:
-                return call_checked(function, args, kwargs)
-            return function(*args, **kwargs)
+                return call_checked(run, args, kwargs)
+            return run(*args, **kwargs)
         except Exception as error:
             hide_own_frames(error)
             raise

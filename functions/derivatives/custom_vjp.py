@@ -10,11 +10,11 @@ import tracer.grads.rules.control  # noqa: F401
 from tracer.context import Context, active
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import name_of
+from tracer.functions.calling.callbacks import route_strictly
 from tracer.functions.calling.wrappers import Wrapper
 from tracer.functions.control.outer_state import OuterState
 from tracer.functions.derivatives.reverse import stop_gradient
 from tracer.functions.derivatives.user_gradients import fitted, lent
-from tracer.functions.routing.routing import route
 from tracer.functions.state.scope import scopes
 from tracer.functions.state.signatures import is_traceable
 from tracer.grads.cotangents import conjugated
@@ -25,6 +25,7 @@ from tracer.ops.primitives.control.custom_vjp import Pullback, attach_op
 from tracer.spec import Array, shaped
 from tracer.tensor import contexts_of, current, is_traced
 from tracer.values import trees
+from tracer.values.strictness import lenient
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -75,6 +76,7 @@ class custom_vjp(Wrapper, Generic[P, R]):
                 "Pass that value as an argument.",
             )
 
+    @lenient
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         bound = (
             inspect.signature(self.__wrapped__).bind(*args, **kwargs)
@@ -88,7 +90,7 @@ class custom_vjp(Wrapper, Generic[P, R]):
         call = _Call(self, bound.args if bound else args)
         traced = [current(x) for x in call.inputs if is_traced(x)]
         if not traced:
-            return route(self.__wrapped__)(*call.arguments(lent(call.inputs)))
+            return route_strictly(self.__wrapped__)(*call.arguments(lent(call.inputs)))
         if self.bwd is None:
             raise TracerError(f"`{name_of(self)}` is a custom_vjp without rules.", "Call its defvjp(fwd, bwd) first.")
         top = max((x._context for x in traced), key=lambda context: context.level)
@@ -99,7 +101,7 @@ class custom_vjp(Wrapper, Generic[P, R]):
             pullback: Pullback = lambda _, g: call.backward(below, residuals, g)
         else:
             self._refuse_captured_derivatives()
-            result = route(self.__wrapped__)(*call.arguments(lent(stop_gradient(call.inputs))))
+            result = route_strictly(self.__wrapped__)(*call.arguments(lent(stop_gradient(call.inputs))))
             pullback = lambda inputs, g: call.backward(inputs, call.forward(lent(inputs))[1], g)
             if scopes.get().records and any(map(is_traced, OuterState((self.fwd, self.bwd)).tensors)):
                 scopes.get().hinder(f"the rules of `{name_of(self)}` capture a traced value")
@@ -125,7 +127,7 @@ class _Call:
         return self.structure.unflatten(given.get(i, other) for i, other in enumerate(self.others))
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Any, Any]:
-        pair = route(self.function.fwd)(*self.arguments(inputs))
+        pair = route_strictly(self.function.fwd)(*self.arguments(inputs))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TracerTypeError(f"{self._named('fwd')} must return a pair, (result, residuals).")
         leaves, structure = trees.flatten(pair[1])
@@ -134,7 +136,7 @@ class _Call:
     def backward(self, inputs: Sequence[Array], residuals: Any, g: Sequence[Array]) -> list[Array]:
         args, skipped, who = self.arguments(inputs), self.function.nondiff_argnums, self._named("bwd")
         cotangent = self.out_structure.unflatten(lent(list(map(conjugated, g))))
-        returned = route(self.function.bwd)(*(args[i] for i in skipped), residuals, cotangent)
+        returned = route_strictly(self.function.bwd)(*(args[i] for i in skipped), residuals, cotangent)
         if not isinstance(returned, tuple | list) or len(returned) != len(args) - len(skipped):
             count = len(returned) if isinstance(returned, tuple | list) else "a single value"
             raise TracerValueError(

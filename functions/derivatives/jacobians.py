@@ -8,10 +8,10 @@ from typing import Any, ParamSpec
 
 from tracer.errors import TracerTypeError
 from tracer.functions.boundary import checked_callable, exported_tree, with_arguments
+from tracer.functions.calling.callbacks import route_strictly
 from tracer.functions.calling.foreign import accepts_foreign
 from tracer.functions.calling.wrappers import result_of
 from tracer.functions.derivatives.reverse import Recording, pull_back
-from tracer.functions.routing.routing import route
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported
 from tracer.ops.primitives.indexing import iota
@@ -90,7 +90,7 @@ def jacobian(
     @result_of(jacobian, fun, argnums, has_aux, holomorphic)
     @accepts_foreign()
     def matrix(*args: P.args, **kwargs: P.kwargs) -> Any:
-        recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux, keep_all=True)
+        recording = Recording(*with_arguments(route_strictly(fun), args, kwargs, argnums), has_aux, keep_all=True)
         inputs, outputs = recording.slots, list(map(shaped, recording.outputs))
         mode = _by_columns if _is_forward(inputs, outputs, holomorphic) else _by_rows
         result = recording.out_structure.unflatten(

@@ -7,9 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from tracer.context import active
 from tracer.functions.boundary import name_of
+from tracer.functions.calling.callbacks import route_strictly
 from tracer.functions.calling.wrappers import result_of
 from tracer.functions.control.outer_state import OuterState
-from tracer.functions.routing.routing import route
 from tracer.interop import overrides
 from tracer.ops.primitives.casts import exported
 from tracer.ops.primitives.control.bodies import body_of
@@ -43,7 +43,7 @@ def remat(fun: Callable[P, R]) -> Callable[P, R]:
         # Its arguments reach it as captures, so those that are not traced stay as they are.
         def with_writes() -> tuple[Any, list[Array]]:
             try:
-                result = trees.map_leaves(detach, route(fun)(*args, **kwargs))
+                result = trees.map_leaves(detach, route_strictly(fun)(*args, **kwargs))
             finally:
                 writes = outer.undo_traced_writes()
             targets.extend(target for _, target, _ in writes)

@@ -9,9 +9,9 @@ import numpy as np
 
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux, with_arguments
+from tracer.functions.calling.callbacks import route_strictly
 from tracer.functions.calling.foreign import accepts_foreign
 from tracer.functions.calling.wrappers import entry_point, result_of
-from tracer.functions.routing.routing import route
 from tracer.functions.state.scope import scoped
 from tracer.grads.cotangents import conjugated, split
 from tracer.grads.families import Slot
@@ -21,6 +21,7 @@ from tracer.ops.primitives.shapes import zeros_for
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach
 from tracer.values import trees
+from tracer.values.strictness import lenient
 
 P = ParamSpec("P")
 
@@ -121,7 +122,7 @@ def value_and_grad(
     @result_of(value_and_grad, fun, argnums, has_aux, holomorphic)
     @accepts_foreign()
     def value_and_gradient(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Any]:
-        recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux)
+        recording = Recording(*with_arguments(route_strictly(fun), args, kwargs, argnums), has_aux)
         seed = _unit_cotangent(recording, holomorphic)
         value = recording.result()
         gradient = recording.gradient([seed], keep=False)
@@ -168,7 +169,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     result, pullback[, aux]
         `pullback(cotangent)` gives a tuple with one cotangent for each primal, and may be called often.
     """
-    routed = route(checked_callable(fun, "vjp"))
+    routed = route_strictly(checked_callable(fun, "vjp"))
     recording = Recording(lambda args: routed(*args), primals, has_aux)
 
     @entry_point
@@ -180,6 +181,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     return recording.result(), pullback, *([exported_tree(recording.aux)] if has_aux else [])
 
 
+@lenient
 def stop_gradient(x: Any) -> Any:
     """The pytree `x`, as a constant to every derivative."""
     return trees.map_leaves(
@@ -219,6 +221,7 @@ class Tape:
         assert self._context is not None
         self._context.__exit__(kind, error, traceback)
 
+    @lenient
     def watch(self, value: Any) -> Any:
         """Return a stand-in for the pytree `value`. Compute with the stand-in: an ndarray cannot be followed."""
         context = self._context
@@ -228,6 +231,7 @@ class Tape:
             lambda leaf: leaf if context.owns(leaf) else context.follow(differentiable(leaf, "a watched value")), value
         )
 
+    @lenient
     def gradient(self, target: Any, sources: Any, output_gradients: Any = None) -> Any:
         """The gradient of `target` with respect to the pytree `sources`.
 

@@ -12,8 +12,10 @@ from tracer.ops.primitives.casts import cast, exported, item_op, number, strong
 from tracer.ops.primitives.collectives import Replica, all_gather_op, enclosing, psum_op
 from tracer.spec import PYTHON_DTYPES, Array, is_weak, shaped
 from tracer.values import trees
+from tracer.values.strictness import lenient
 
 
+@lenient
 def _over_leaves(name: str, collective: Callable[[Array, Replica], Array], tree: Any) -> Any:
     replica = enclosing.get()
     if replica is None:

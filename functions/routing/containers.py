@@ -26,9 +26,6 @@ from tracer.ops.tensor.subscripts import getitem
 from tracer.tensor import Tensor, reveal
 from tracer.values.text import Text
 
-ACTS_FOR_USER = True
-"""Tells a symbolic size that a comparison made here is the user's own."""
-
 _WITH_PURE_OPERATORS = frozenset(
     "builtins numpy scipy pandas os fractions decimal datetime pathlib weakref typing types enum re tracer".split()
 )

@@ -20,9 +20,6 @@ from tracer.handles.plain import adopt
 from tracer.tensor import Tensor
 from tracer.values.text import Text
 
-ACTS_FOR_USER = True
-"""Tells a symbolic size that a comparison made here is the user's own."""
-
 Binary = Callable[[Any, Any], Any]
 
 OPERATORS: list[Callable[[Binary, Any, Any], Any]] = []

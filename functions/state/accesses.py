@@ -67,7 +67,9 @@ NAMESPACE = {
 class Access:
     def __init__(self, code: str, label: str, put: Callable[[Any, Any, Any], None] | None = None) -> None:
         self.code, self.label, self.put = code, label, put
-        self.get: Callable[[Any, Any], Any] = eval(f"lambda o, k: {code.format(o='o', k='k')}", NAMESPACE)
+        self.get: Callable[[Any, Any], Any] = eval(
+            compile(f"lambda o, k: {code.format(o='o', k='k')}", "<tracer access>", "eval"), NAMESPACE
+        )
 
 
 def _put_attribute(owner: Any, name: str, value: Any) -> None:

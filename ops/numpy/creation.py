@@ -20,6 +20,7 @@ from tracer.ops.primitives.validity import insist
 from tracer.ops.tensor.subscripts import set_at
 from tracer.spec import Array, broadcast_shapes, result_type, shape_of, shaped
 from tracer.values.sizes import Size, is_symbolic
+from tracer.values.strictness import lenient
 
 
 @implements("numpy.full", view=True)
@@ -229,10 +230,12 @@ def _ogrid(key: Any) -> Any:
 
 
 @implements("numpy.mgrid")
+@lenient
 def _mgrid(key: Any) -> Array:
     return adopt(np.stack(np.broadcast_arrays(*_open_grid(key))) if isinstance(key, tuple) else _sliced(key))
 
 
+@lenient
 def _concatenated(key: Any, axis: int, ndmin: int, position: int) -> Array:
     """`position` says where an item's own axes go among those added to reach `ndmin`."""
     items = list(key) if isinstance(key, tuple) else [key]

@@ -17,6 +17,7 @@ from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.shapes import broadcast, filled, move_axis, one_axis, reshape
 from tracer.ops.tensor.subscripts import getitem, set_at
 from tracer.spec import Array, broadcast_shapes
+from tracer.values.strictness import lenient, strict
 
 
 @implements("numpy.apply_along_axis")
@@ -28,7 +29,7 @@ def _apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: An
     if 0 in outer:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     # Copied at once, since the function may return the same buffer each time.
-    results = [np.copy(asarray(func1d(lines[(*index, ...)], *args, **kwargs))) for index in np.ndindex(outer)]
+    results = [np.copy(asarray(strict(func1d)(lines[(*index, ...)], *args, **kwargs))) for index in np.ndindex(outer)]
     inner, dtype = results[0].shape, results[0].dtype
     stacked = reshape(np.stack([broadcast(cast(result, dtype), inner) for result in results]), (*outer, *inner))
     return move_axis(stacked, range(len(outer), stacked.ndim), range(axis, axis + len(inner)))
@@ -38,7 +39,7 @@ def _apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: An
 def _apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:
     x = asarray(a)
     for axis in [one_axis(axis, x.ndim) for axis in np.atleast_1d(axes)]:
-        result = asarray(func(x, axis))
+        result = asarray(strict(func)(x, axis))
         if result.ndim not in (x.ndim, x.ndim - 1):
             raise ValueError("function is not returning an array of the correct shape")
         x = result if result.ndim == x.ndim else np.expand_dims(result, axis)
@@ -63,7 +64,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         if not callable(piece) and np.ndim(piece) == 0 and mask.shape == x.shape:
             result = select(mask, cast(asarray(piece), x.dtype), result)
         elif (inside := getitem(x, mask)).size:
-            values = piece(inside, *args, **kw) if callable(piece) else piece
+            values = strict(piece)(inside, *args, **kw) if callable(piece) else piece
             result = set_at(result, mask, values) if x.ndim else reshape(cast(asarray(values), x.dtype), ())
     return with_layout(result, order_of(x))
 
@@ -72,9 +73,10 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
 def _fromfunction(
     function: Callable[..., Any], shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any
 ) -> Any:
-    return function(*map(adopt, map(np.copy, grid_indices(shape, dtype))), **kwargs)
+    return strict(function)(*map(adopt, map(np.copy, grid_indices(shape, dtype))), **kwargs)
 
 
+@lenient
 def call_vectorized(vectorized: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call an `np.vectorize` without a signature, with `function` in place of the one that it wraps."""
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
@@ -84,7 +86,7 @@ def call_vectorized(vectorized: Any, function: Callable[..., Any], /, *args: Any
 
     def results_for(elements: dict[Any, Array]) -> tuple[Any, ...]:
         merged = given | elements
-        result = function(*(merged[i] for i in range(len(args))), **{key: merged[key] for key in kwargs})
+        result = strict(function)(*(merged[i] for i in range(len(args))), **{key: merged[key] for key in kwargs})
         return result if isinstance(result, tuple) else (result,)
 
     dtypes = vectorized.otypes

@@ -14,6 +14,7 @@ from tracer.ops.primitives.decompositions import roots_op
 from tracer.ops.primitives.shapes import filled, reshape, zeros_for
 from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, shape_of
+from tracer.values.strictness import lenient
 
 
 def _coefficients(p: Any) -> Array:
@@ -166,6 +167,7 @@ _BASES: dict[str, Recurrence] = {
 SERIES_CLASSES = dict(zip("Polynomial Chebyshev Legendre Laguerre Hermite HermiteE".split(), _BASES, strict=True))
 
 
+@lenient
 def series_value(series: Any, arg: Any) -> Array:
     """`series(arg)`, for an instance of one of the classes."""
     if not any_traced([arg, series.coef]):

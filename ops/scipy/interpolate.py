@@ -14,6 +14,7 @@ from tracer.ops.primitives.shapes import reshape
 from tracer.ops.primitives.validity import insist
 from tracer.ops.tensor.subscripts import getitem
 from tracer.spec import Array
+from tracer.values.strictness import lenient
 
 
 def traced_interpolator(value: Any) -> Callable[[Any], Array] | None:
@@ -22,9 +23,9 @@ def traced_interpolator(value: Any) -> Callable[[Any], Array] | None:
     if module is None or getattr(value, "axis", None) != 0:
         return None
     if isinstance(value, module.PPoly) and value.c.ndim == 2 and value.x[0] < value.x[-1]:
-        return lambda x: _piecewise_polynomial(value, cast(asarray(x), float))
+        return lenient(lambda x: _piecewise_polynomial(value, cast(asarray(x), float)))
     if type(value) is module.interp1d and value._kind == "linear" and value.y.ndim == 1 and value.y.dtype == float:
-        return lambda x: _broken_line(value, cast(asarray(x), float))
+        return lenient(lambda x: _broken_line(value, cast(asarray(x), float)))
     return None
 
 

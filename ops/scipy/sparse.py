@@ -11,6 +11,7 @@ from tracer.ops.primitives.casts import asarray
 from tracer.ops.primitives.shapes import filled
 from tracer.ops.tensor.subscripts import add_at
 from tracer.spec import Array
+from tracer.values.strictness import lenient
 
 
 def is_sparse_matrix(value: Any) -> bool:
@@ -18,6 +19,7 @@ def is_sparse_matrix(value: Any) -> bool:
     return module is not None and module.issparse(value) and value.ndim == 2
 
 
+@lenient
 def sparse_product(a: Any, b: Any) -> Array:
     """`a @ b`, where one is sparse and the other a vector or a matrix."""
     if not is_sparse_matrix(a):

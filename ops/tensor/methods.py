@@ -16,6 +16,7 @@ from tracer.ops.primitives.casts import copy_op, item_op, strong
 from tracer.ops.primitives.shapes import reshape
 from tracer.spec import Array, shaped
 from tracer.tensor import TENSOR_MEMBERS, Tensor, detach, is_plain, is_scalar, is_traced, reveal
+from tracer.values.strictness import lenient
 
 METHODS: dict[str, Callable[..., Any]] = {}
 """The traced form of each ndarray method."""
@@ -24,7 +25,7 @@ METHODS: dict[str, Callable[..., Any]] = {}
 def method(form: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
     """Make `form` a method of tensors. NumPy's own method still serves where nothing is traced."""
     name = name or form.__name__.lstrip("_")
-    METHODS[name] = form
+    METHODS[name] = lenient(form)
 
     def bound(self: Tensor, *args: Any, **kwargs: Any) -> Any:
         if is_traced(self) or overrides.any_traced((*args, *kwargs.values())):
@@ -159,6 +160,7 @@ class Flat:
     def __getitem__(self, index: Any) -> Array:
         return self.base.flatten()[index]
 
+    @lenient
     def __setitem__(self, index: Any, value: Any) -> None:
         flat = self.base.flatten()
         shape = np.shape(flat[index])

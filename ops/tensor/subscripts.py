@@ -20,6 +20,7 @@ from tracer.ops.tensor.views import linked
 from tracer.spec import Array, Shape, shape_of
 from tracer.tensor import Tensor, detach, is_plain
 from tracer.values.sizes import Size, unify
+from tracer.values.strictness import is_strict, leniently
 
 _STATIC = frozenset({int, type(None), Size})
 
@@ -106,6 +107,8 @@ def _is_mask(index: Any) -> bool:
 
 def getitem(x: Array, index: Any) -> Array:
     """`x[index]`, where either may be traced."""
+    if is_strict():
+        return leniently(getitem, x, index)
     if type(x) is not Tensor:
         x = borrow(asarray(x))
     if is_plain(x) and not any_traced([index]) and not _is_basic(index):

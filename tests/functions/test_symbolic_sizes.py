@@ -113,11 +113,64 @@ def test_a_call_that_breaks_what_was_assumed_is_refused(f, specs, shapes, cause)
         lambda x: len(x) > 2,
         lambda x: x.shape == (1,),
         lambda x: {3: x}.get(len(x)),
+        lambda x: len(x) in (1, 3),
+        lambda x: {len(x)},
+        lambda x: [3].count((x * 2).shape[0]),
+        tracer.grad(lambda x: x.sum() * (len(x) == 3)),
+        tracer.function(lambda x: x * (len(x) != 3), engine="eager"),
+        tracer.function(lambda x: x * (len(x) != 3), engine="graph"),
+        tracer.remat(lambda x: x * (len(x) == 3)),
+        lambda x: tracer.vmap(lambda y: y * (len(x) == 3))(x),
+        lambda x: tracer.cond(x[0] > 0, lambda: x * (len(x) == 3), lambda: x),
+        lambda x: np.apply_along_axis(lambda y: y * (len(y) == 3), 0, x),
     ],
 )
 def test_code_that_needs_the_number_is_told_so(f):
     with pytest.raises(tracer.TracerError, match=r"(?s)actual number.*test_symbolic_sizes.py"):
         tracer.trace(f, Spec((None,)))
+
+
+def test_sizes_are_strict_without_source_and_in_a_graph_built_by_hand():
+    with pytest.raises(tracer.TracerError, match="actual number"):
+        tracer.trace(eval("lambda x: x.shape[0] == 3"), Spec(("n",)))
+    with pytest.raises(tracer.TracerError, match="actual number"), tracer.TracingContext() as context:
+        x = context.add_parameter(Spec(("n",)))
+        assert (x[1:] + x[:-1]).shape == (x.shape[0] - 1,)
+        assert x.shape != (3,)
+    assert Spec(("n",)) != Spec((3,))
+
+
+def through_a_view(v):
+    out = np.stack([v, v], 1)
+    column = out[:, 0]
+    out *= v[:, None]
+    return np.sin(column)
+
+
+def on_a_tape(v):
+    with tracer.Tape() as tape:
+        w = tape.watch(v)
+        y = np.sum(w[:, None] * w)
+    return tape.gradient(y, w)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        through_a_view,
+        on_a_tape,
+        lambda v: np.r_[v, 1.0, v],
+        lambda v: np.arange(9.0)[(v > 0) * 1] * v,
+        lambda v: np.arange(9.0).take((v > 0) * 1),
+        lambda v: np.polynomial.Polynomial([1, 2, 3])(v),
+        lambda v: tracer.ops.softmax(v) + tracer.ops.logsumexp(v) + tracer.ops.gelu([v, v]),
+        lambda v: v[:, None].T.real * (len(v) // 2 == len(v) // 2),
+        tracer.function(lambda v: v[:, None] * v),
+    ],
+)
+def test_our_own_code_may_compare_sizes(f):
+    v = np.array([0.5, -1.0, 2.0])
+    assert_same(tracer.trace(f, Spec(("n",)))(v), f(v))
 
 
 def test_a_body_cannot_branch_on_a_symbolic_size():

@@ -16,6 +16,7 @@ from tracer.errors import TracerError
 from tracer.handles.layouts import layout_of, with_layout
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, peek
+from tracer.values.strictness import is_strict, leniently
 
 
 class Step(Protocol):
@@ -43,7 +44,7 @@ class View:
             body = floor.set(None)  # the view may outlive a body that is the first to read it
             try:
                 for step in steps_of(self):
-                    value = step.read(value)
+                    value = leniently(step.read, value) if is_strict() else step.read(value)
             finally:
                 floor.reset(body)
             if not isinstance(value, Handle):  # the root's context has closed

@@ -19,6 +19,7 @@ from tracer.interop import labelled
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach, is_traced, peek
 from tracer.values.sizes import Size
+from tracer.values.strictness import is_strict, leniently
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -118,6 +119,8 @@ def _any_nested(parts: Sequence[Any]) -> bool:
 
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> Any:
     """Call a library function on arguments that may hold tensors."""
+    if is_strict():
+        return leniently(call, function, args, kwargs)
     if not (any_traced(args) or (kwargs and any_traced(list(kwargs.values())))):
         return call_on_values(function, args, kwargs, "")
     if "pandas" in sys.modules and labelled.concerns(function, args):
@@ -140,6 +143,8 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> An
 
 
 def call_form(override: Override, function: Any, args: Sequence[Any], kwargs: Attrs) -> Any:
+    if is_strict():
+        return leniently(call_form, override, function, args, kwargs)
     positional, keywords = override.accepted
     out = None
     if len(args) > positional or (keywords is not None and not keywords.issuperset(kwargs)):

@@ -21,6 +21,8 @@ class BodyContext(TracingContext):
     Python may still look at what depends on outer values alone. That is then computed outside the body.
     """
 
+    runs_users_code = False
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._outer = floor.get()

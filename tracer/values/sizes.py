@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any, NoReturn
 
-from tracer.errors import TracerError, is_users_file
+from tracer.errors import TracerError
+from tracer.values.strictness import is_strict, lenient, leniently
 
 SIZE_METHODS: dict[str, Callable[[Size], Any]] = {}
 """What a `Size` needs a trace for. `tracer.tracing` fills it."""
@@ -20,12 +19,15 @@ SIZE_METHODS: dict[str, Callable[[Size], Any]] = {}
 _anonymous = itertools.count()
 
 
-@dataclass
+@dataclass(eq=False)
 class Symbol:
     """One unknown length. An anonymous one may turn out to equal another size."""
 
     name: str
     equals: Any = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbol) and self.name == other.name
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -41,7 +43,7 @@ class Quotient:
     dividend: Any
     divisor: Any
 
-    # Written out, because a size would take generated code for the user's.
+    @lenient
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Quotient) and (self.dividend, self.divisor) == (other.dividend, other.divisor)
 
@@ -164,13 +166,12 @@ class Size:
         if not _is_size(other):
             return NotImplemented
         same = _terms(self.evaluate({})) == _terms(evaluate(other, {}))
-        # To shape rules "not provably equal" is an answer. To a user's `if` it would be a guess.
-        if not same and _is_users(sys._getframe(1)):
+        if not same and is_strict():
             self._refuse()
         return same
 
     def __hash__(self) -> int:
-        if _is_users(sys._getframe(1)):  # a lookup among ints would miss without ever comparing
+        if is_strict():  # a lookup among ints would miss without ever comparing
             self._refuse()
         return 0  # equality can change as anonymous sizes are unified
 
@@ -188,10 +189,6 @@ class Size:
             for factors, n in sorted(_terms(self.evaluate({})).items(), key=lambda term: -len(term[0]))
         ]
         return "+".join(parts).replace("+-", "-") or "0"
-
-
-def _is_users(frame: FrameType) -> bool:
-    return is_users_file(frame.f_code.co_filename) or "ACTS_FOR_USER" in frame.f_globals
 
 
 def _is_size(value: Any) -> bool:
@@ -235,6 +232,8 @@ def mentions_size(value: Any) -> bool:
 
 def unify(a: Any, b: Any) -> bool:
     """Whether two lengths are equal. An anonymous one is made equal, to be checked at each call."""
+    if is_strict():
+        return leniently(unify, a, b)  # type: ignore[no-any-return]
     if a == b:
         return True
     for size, other in ((b, a), (a, b)):

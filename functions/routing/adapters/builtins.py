@@ -38,9 +38,6 @@ from tracer.tensor import Tensor, is_traced
 from tracer.values.sizes import Size
 from tracer.values.text import Text, parsed_back
 
-ACTS_FOR_USER = True
-"""Tells a symbolic size that a comparison made here is the user's own."""
-
 
 def apparent_type(value: Any) -> type:
     """The type that `value` would have if nothing were traced."""
