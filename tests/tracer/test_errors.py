@@ -14,7 +14,6 @@ from tracer.context import active, floor
 from tracer.errors import blamed
 
 X = np.array([1.0, 2.0, 3.0])
-OUTSIDE = np.zeros(3)
 
 RUNS = {
     "grad": lambda f: tracer.grad(f)(X),
@@ -30,7 +29,6 @@ ESCAPES = {
     "unsupported call": lambda x: np.sum(scipy.signal.lfilter([1.0], [1.0, 0.5], x)),
     "python float": lambda x: x[0].__float__() * x[1],
     "plain array": lambda x: np.sum(x.__array__() * x),
-    "foreign write": lambda x: np.sum(np.add(x, 1, out=OUTSIDE)),
     "pickle": lambda x: np.sum(pickle.loads(pickle.dumps(x))),
 }
 
@@ -59,6 +57,17 @@ def test_an_escape_is_refused_with_its_line_and_a_remedy(f, run):
         run(f)
     cause, line, remedy = str(caught.value).splitlines()
     assert cause and remedy and line.startswith(f"  test_errors.py:{f.__code__.co_firstlineno} ")
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_write_into_an_outer_array_is_made_or_refused_with_its_line(name):
+    outside = np.zeros(3)
+    f = lambda x: np.sum(np.add(x, 1, out=outside))
+    if name in ("grad", "jvp", "function of grad"):
+        RUNS[name](f)
+        assert outside.tolist() == [2, 3, 4]
+    else:
+        test_an_escape_is_refused_with_its_line_and_a_remedy(f, RUNS[name])
 
 
 def test_a_refusal_names_the_call():
