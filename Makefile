@@ -23,7 +23,7 @@ test-newest: $(NEWEST)/bin/uv
 	$(call test-in,$(NEWEST),highest)
 
 sweep: $(INSTALLED)
-	TRACER_SWEEP=5000 $(BIN)/pytest -n auto -k random tests/functions
+	TRACER_SWEEP=5000 $(BIN)/pytest -n auto -k random tests/functions tests/tracer/engines/native
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/digits.py
@@ -39,6 +39,7 @@ notebooks: $(INSTALLED)
 
 bench: .venv/peers
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/scaling.py
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python benchmarks/parallel.py

@@ -13,6 +13,7 @@ from tracer.display.stages import Stages
 from tracer.display.svg import as_html, as_svg
 from tracer.display.text import as_text
 from tracer.engines import current_engine
+from tracer.engines.native.engine import llvm_source, loop_ir
 from tracer.engines.numpy.generated import numpy_source
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
@@ -141,5 +142,7 @@ GRAPH_METHODS.update(
         "to_dot": as_dot,
         "stages": Stages,
         "numpy_source": numpy_source,
+        "loop_ir": loop_ir,
+        "llvm_source": llvm_source,
     }
 )

@@ -7,13 +7,13 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, m
 hypothesis.settings.load_profile("quick")
 
 
-@pytest.fixture(params=["eager", "graph", "xla"])
+@pytest.fixture(params=["eager", "graph", "native", "xla"])
 def engine(request):
     with tracer.use_engine(request.param):
         yield request.param
 
 
-@pytest.fixture(params=["graph", "xla"])
+@pytest.fixture(params=["graph", "native", "xla"])
 def compiled(request):
     """The engines that run a graph."""
     with tracer.use_engine(request.param):

@@ -25,7 +25,7 @@ def heavy():
 
 print(tracer.__file__)
 print("import", heavy())
-for engine in ("eager", "graph", "xla"):
+for engine in ("eager", "graph", "native", "xla"):
     step = tracer.function(tracer.grad(functions.loss), engine=engine)
     step(np.zeros(2))
     print(engine, step(np.array([1.0, 2.0])), "jax" in heavy())

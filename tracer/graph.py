@@ -39,6 +39,8 @@ class GraphMethods(TypedDict, total=False):
     to_dot: Callable[[Graph], str]
     stages: Callable[[Graph, str], Mapping[str, Graph]]
     numpy_source: Callable[[Graph], str]
+    loop_ir: Callable[[Graph], str]
+    llvm_source: Callable[[Graph, bool], str]
 
 
 GRAPH_METHODS: GraphMethods = {}
@@ -229,6 +231,14 @@ class Graph:
     def numpy_source(self) -> str:
         """The Python that the `graph` engine generates and runs."""
         return GRAPH_METHODS["numpy_source"](self)
+
+    def loop_ir(self) -> str:
+        """The loops that the `native` engine makes of this graph, fused and spread over lanes and threads."""
+        return GRAPH_METHODS["loop_ir"](self)
+
+    def llvm_source(self, optimised: bool = False) -> str:
+        """The LLVM modules that the `native` engine compiles: as it writes them, or as LLVM's passes leave them."""
+        return GRAPH_METHODS["llvm_source"](self, optimised)
 
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if _can_draw() else None

@@ -68,7 +68,7 @@ def _parting(engine: str, node: Node | None) -> str:
 def compare_engines(
     f: Callable[..., Any],
     *args: Any,
-    engines: Sequence[str] = ("graph", "xla"),
+    engines: Sequence[str] = ("graph", "native", "xla"),
     rtol: float | None = None,
     repeats: int = 5,
 ) -> Comparison:

@@ -76,9 +76,9 @@ def _extreme(loses: np.ufunc, skips_nan: bool) -> Kinked:
 
     def share(g: Array, mine: Array, other: Array, side: Array | None) -> Any:
         mine, other = _constant(mine), _constant(other)
-        lost, weight = loses(mine, other), np.float16(0.5)
+        lost, weight = loses(mine, other), np.float32(0.5)
         if side is not None:
-            weight = 0.5 + 0.5 * cast(side if loses is np.less else -side, np.float16)
+            weight = 0.5 + 0.5 * cast(side if loses is np.less else -side, np.float32)
             lost = lost | (np.equal(mine, other) & (weight == 0))
         if not skips_nan:
             return only(tie_share(g, mine, other, weight), np.logical_not(lost))

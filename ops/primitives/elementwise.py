@@ -254,7 +254,7 @@ zero_wins = elementwise(
 
 
 def _tie_share(g: Array, mine: Array, other: Array, share: Array) -> Array:
-    if type(g) is type(mine) is np.float64 and type(share) is np.float16 and isinstance(other, float | int):
+    if type(g) is type(mine) is np.float64 and type(share) is np.float32 and isinstance(other, float | int):
         return g * share if mine == other else g if mine < other or mine > other else g * np.nan
     tie = np.equal(mine, other)
     if np.count_nonzero(tie) or np.shape(g) != tie.shape or np.shape(share):

@@ -48,7 +48,8 @@ def function_of(program):
 
 # At 24 x 24 the graph engine reuses buffers.
 @pytest.mark.parametrize(
-    ("engine", "size", "examples"), [("eager", 3, 30), ("graph", 3, 30), ("graph", 24, 30), ("xla", 3, 6)]
+    ("engine", "size", "examples"),
+    [("eager", 3, 30), ("graph", 3, 30), ("graph", 24, 30), ("native", 3, 8), ("native", 47, 6), ("xla", 3, 6)],
 )
 def test_values_and_derivatives(engine, size, examples):
     point, direction = ([normal(size, size, seed=seed + i) for i in range(2)] for seed in (0, 10))

@@ -51,7 +51,7 @@ def check_derivatives(f, x):
     assert_same(tracer.jvp(loss, (x,), (x,))[1], np.sum(expected * x), rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize(("engine", "examples"), [("graph", 400), ("xla", 60)])
+@pytest.mark.parametrize(("engine", "examples"), [("graph", 400), ("native", 200), ("xla", 60)])
 def test_promotion(engine, examples):
     @settings(max_examples=examples)
     @given(st.sampled_from(BINARY), arrays, arrays | scalars, st.booleans(), st.booleans())
@@ -89,7 +89,7 @@ def test_the_parts_of_a_python_bool_are_ints(part, compiled):
     check_like_numpy(part, [True], compiled)
 
 
-@pytest.mark.parametrize(("engine", "examples"), [("graph", 120), ("xla", 25)])
+@pytest.mark.parametrize(("engine", "examples"), [("graph", 120), ("native", 80), ("xla", 25)])
 def test_result_dtypes(engine, examples):
     @settings(max_examples=examples)
     @given(st.sampled_from(UNARY), arrays | scalars)

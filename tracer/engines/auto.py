@@ -1,6 +1,7 @@
-"""The `auto` engine: answer from `graph` at once, and move to a second engine when that has paid and is faster.
+"""The `auto` engine: answer at once, and move to a faster engine when the time spent has paid for compiling.
 
-Only an engine with NumPy's arithmetic may be the second. XLA's is not, so it gets just what is on a device.
+It goes from `eager`'s interpreter to `graph` to `native`. XLA's arithmetic is not NumPy's, so it gets just what is on
+a device.
 """
 
 from __future__ import annotations
@@ -16,12 +17,14 @@ from tracer.engines.interface import Engine, Executable, executable
 from tracer.engines.xla.placement import devices
 from tracer.engines.xla.shardings import is_device_array
 from tracer.graph import Graph
+from tracer.op import Op
 from tracer.settings import config
 from tracer.spec import Array
 
-COMPILE_COST, COST_PER_OP = 0.1, 0.0004
-"""What trying the second engine is expected to cost, in seconds."""
+COMPILE_SECONDS = {"graph": (0.0, 3e-5), "native": (0.1, 1.5e-4)}
+"""What compiling for each engine is expected to take: once, and for each op."""
 
+_UNNOTICED = 0.005  # seconds
 _TRIAL_CALLS = 5
 
 
@@ -30,30 +33,43 @@ class AutoEngine(Engine):
     repeatable = False
     takes_device_arrays = places_with_xla = runs_effects = True
 
-    def __init__(self, second: Engine | None = None) -> None:
-        self.second = second
-
     def compile(self, graph: Graph) -> Executable:
-        return AutoProgram(graph, self.second) if config.device is None else executable(graph, "xla")
+        return AutoProgram(graph) if config.device is None else executable(graph, "xla")
+
+    def prefers_to_run(self, op: Op) -> bool:
+        return op.name == "scan"
 
     def delegate_for_replicas(self, count: int, placed: bool) -> str:
         return "xla" if count <= len(devices(local=True)) or placed else "graph"
 
 
-class AutoProgram:
-    """Goes through its stages by rebinding `on_host`: warming, compiling, on trial, and settled."""
+def _size_of(graph: Graph) -> tuple[int, float, float]:
+    """How many ops it holds, how many NumPy calls it makes, and how many elements those give."""
+    ops, calls, elements = len(graph.nodes), float(len(graph.nodes)), 0.0
+    for node in graph.nodes:
+        elements += sum([math.prod(value.shape) for value in node.outputs])
+        for attr in node.attrs.values():
+            if type(attr) is Graph:
+                (held, made, given), trips = _size_of(attr), node.attrs.get("length", 1)
+                ops, calls, elements = ops + held, calls + trips * made, elements + trips * given
+    return ops, calls, elements
 
-    def __init__(self, graph: Graph, second: Engine | None) -> None:
+
+class AutoProgram:
+    """Goes through its stages by rebinding `on_host`: warming and compiling for each engine, on trial, and settled."""
+
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._first = executable(graph, "graph")
-        self.on_host: Executable = self._first
-        self.status = "on graph"
         self.best: dict[str, float] = {}
-        if second is not None:
-            self._engine, self.on_host = second, self._warming
-            self.status = f"on graph, which has not yet run long enough to pay for trying {second.name}"
-            self._cost = COMPILE_COST + COST_PER_OP * sum(1 for _ in graph.walk())
-            self._spent, self._calls, self._starting = 0.0, 0, threading.Lock()
+        ops, calls, elements = _size_of(graph)
+        self._costs = {name: once + ops * each for name, (once, each) in COMPILE_SECONDS.items()}
+        self._spent, self._calls = 0.0, 0
+        if calls > ops and 3e-7 * calls > self._costs["native"]:
+            self._run: Executable = executable(graph, "native")
+            self._settle("on native from the start, for its long loops")
+        else:
+            is_worth_waiting = self._costs["graph"] < max(_UNNOTICED, 1e-9 * elements)
+            self._warm_on("graph" if is_worth_waiting else "eager")
 
     def __call__(self, *args: Array) -> Sequence[Array]:
         for arg in args:
@@ -63,7 +79,8 @@ class AutoProgram:
 
     def explain(self) -> str:
         timings = [f"{name} {1e3 * seconds:.3g} ms" for name, seconds in self.best.items()]
-        return f"auto: {self.status}" + (f" (best call: {', '.join(timings)})" if timings else "")
+        text = f"auto: {self.status}" + (f" (best call: {', '.join(timings)})" if timings else "")
+        return f"{text}; {self._run.explain()}" if hasattr(self._run, "explain") else text
 
     def _timed(self, name: str, run: Executable, args: Sequence[Array]) -> Sequence[Array]:
         start = time.perf_counter()
@@ -73,30 +90,44 @@ class AutoProgram:
         self.best[name] = min(seconds, self.best.get(name, math.inf))
         return results
 
-    def _stay(self, reason: str) -> None:
-        self.on_host, self.status = self._first, f"stays on graph, because {reason}"
+    def _settle(self, status: str) -> None:
+        self.on_host: Executable = getattr(self._run, "on_host", self._run)
+        self.status = status
 
-    def _warming(self, *args: Array) -> Sequence[Array]:
-        results = self._timed("graph", self._first, args)
-        if self._spent > self._cost and self._starting.acquire(False):
-            self.on_host, self.status = self._first, f"on graph, while {self._engine.name} compiles"
-            threading.Thread(target=self._prepare, name="tracer-compile", daemon=True).start()
-        return results
+    def _warm_on(self, name: str) -> None:
+        run, following, starting = (
+            executable(self.graph, name),
+            "native" if name == "graph" else "graph",
+            threading.Lock(),
+        )
 
-    def _prepare(self) -> None:
+        def warming(*args: Array) -> Sequence[Array]:
+            results = self._timed(name, run, args)
+            if self._spent > self._costs[following] and starting.acquire(False):
+                self._settle(f"on {name}, while {following} compiles")
+                threading.Thread(
+                    target=self._prepare, args=(name, following), name="tracer-compile", daemon=True
+                ).start()
+            return results
+
+        self._run, self.on_host = run, warming
+        self.status = f"on {name}, which has not yet run long enough to pay for compiling for {following}"
+
+    def _prepare(self, current: str, following: str) -> None:
         try:
-            self._second = executable(self.graph, self._engine)
+            self._candidate = executable(self.graph, following)
         except Exception as error:
-            self._stay(f"{self._engine.name} failed ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
-        else:
-            self._calls, self.on_host, self.status = 0, self._on_trial, f"timing {self._engine.name}"
+            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            return self._settle(f"stays on {current}, because {following} failed ({cause})")
+        if following == "graph":
+            return self._warm_on(following)
+        self._calls, self.on_host, self.status = 0, self._on_trial, "timing native"
 
     def _on_trial(self, *args: Array) -> Sequence[Array]:
-        name = self._engine.name
-        results = self._timed(name, self._second, args)
-        if self._calls >= _TRIAL_CALLS:
-            if self.best[name] < self.best["graph"]:
-                self.on_host, self.status = self._second, f"switched to {name}"
-            else:
-                self._stay(f"{name} is no faster")
+        results = self._timed("native", self._candidate, args)
+        if self.best["native"] < self.best["graph"]:
+            self._run = self._candidate
+            self._settle("switched to native")
+        elif self._calls >= _TRIAL_CALLS:
+            self._settle("stays on graph, because native is no faster")
         return results

@@ -12,11 +12,13 @@ from tracer.spec import Array
 
 Run = Callable[..., Sequence[Array]]
 
+COMPILED = "compiled"
+
 
 def as_node(part: Graph, run: Run) -> Node:
     """A node that stands for a part of a graph, and computes its results with `run`."""
     specs = tuple(value.spec for value in part.results)
-    op = Op("compiled", run, infer=lambda *_: specs, multiple=True, raises=True, fresh=True)
+    op = Op(COMPILED, run, infer=lambda *_: specs, multiple=True, raises=True, fresh=True)
     return Node(part.name, op, part.parameters, {}, part.results)
 
 

@@ -145,7 +145,7 @@ def test_pandas_data_keeps_its_meaning(name):
     assert_same(replayed(tracer.value_and_grad(loss), "graph")(W, FRAME, TARGET), expected, 1e-6)
 
 
-@pytest.mark.parametrize("engine", ["eager", "graph", "xla", "auto"])
+@pytest.mark.parametrize("engine", ["eager", "graph", "native", "xla", "auto"])
 def test_a_pandas_result_is_a_pandas_object_and_follows_its_data(engine):
     def fit(w, frame, y):
         return w[0] * y, frame * w

@@ -14,7 +14,7 @@ def test_engines_that_agree():
     x = X.copy()
     report = tracer.compare_engines(f, x, 2)
     assert report.agree
-    assert list(report.engines) == ["eager", "graph", "xla"]
+    assert list(report.engines) == ["eager", "graph", "native", "xla"]
     assert all(run.difference < 1e-15 and run.parts_at is None for run in report.engines.values())
     assert report.engines["xla"].first_call > report.engines["xla"].later_calls > 0
     np.testing.assert_array_equal(x, X)

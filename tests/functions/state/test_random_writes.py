@@ -21,7 +21,7 @@ LAYOUTS = [np.array, np.asfortranarray, lambda x: np.repeat(x, 2, axis=1)[:, ::2
 
 
 def engine_for(seed):
-    return "xla" if seed % 50 == 0 else ("graph", "auto")[seed % 2]
+    return "xla" if seed % 50 == 0 else ("graph", "auto", "native")[seed % 3]
 
 
 def sharing(arrays):

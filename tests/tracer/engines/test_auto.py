@@ -10,10 +10,15 @@ from tests.support import assert_same
 from tracer.engines import auto, engine_named
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def hot_at_once(monkeypatch):
-    for cost in ("COMPILE_COST", "COST_PER_OP"):
-        monkeypatch.setattr(auto, cost, 0.0)
+    monkeypatch.setitem(auto.COMPILE_SECONDS, "native", (0.0, 0.0))
+
+
+def wait_for_compiles():
+    for thread in threading.enumerate():
+        if thread.name == "tracer-compile":
+            thread.join()
 
 
 def settled(f, *args, graph_seconds=None):
@@ -21,9 +26,7 @@ def settled(f, *args, graph_seconds=None):
     traced = tracer.function(f, engine="auto")
     for _ in range(4):
         traced(*args)
-    for thread in threading.enumerate():
-        if thread.name == "tracer-compile":
-            thread.join()
+    wait_for_compiles()
     if graph_seconds is not None:
         traced.explain().graph.derived(engine_named("auto"), None).best["graph"] = graph_seconds
     for _ in range(12):
@@ -31,26 +34,42 @@ def settled(f, *args, graph_seconds=None):
     return traced
 
 
-def test_it_keeps_the_faster_engine(monkeypatch):
-    monkeypatch.setattr(engine_named("auto"), "second", engine_named("eager"))
+def test_it_keeps_the_faster_engine(hot_at_once):
     x = np.linspace(0, 1, 5)
-    for seconds, decision in [(1e3, "switched to eager"), (1e-9, "eager is no faster (best call: graph 1e-06 ms")]:
+    for seconds, decision in [(1e3, "switched to native"), (1e-9, "native is no faster (best call: graph 1e-06 ms")]:
         traced = settled(np.sin, x, graph_seconds=seconds)
         assert decision in traced.explain()
         assert_same(traced(x), np.sin(x))
 
 
-def test_a_failed_compile_leaves_the_graph_engine(monkeypatch):
-    class Failing(tracer.Engine):
-        name = "failing"
+def test_a_failed_compile_leaves_the_graph_engine(hot_at_once, monkeypatch):
+    def fail(graph):
+        raise MemoryError("no room")
 
-        def compile(self, graph):
-            raise MemoryError("no room")
-
-    monkeypatch.setattr(engine_named("auto"), "second", Failing())
+    monkeypatch.setattr(engine_named("native"), "compile", fail)
     traced = settled(np.cos, np.ones(2))
-    assert "failing failed (MemoryError: no room)" in traced.explain()
+    assert "native failed (MemoryError: no room)" in traced.explain()
     assert_same(traced(np.ones(2)), np.cos(np.ones(2)))
+
+
+def test_a_large_graph_is_interpreted_until_compiling_has_paid():
+    def f(x):
+        for _ in range(300):
+            x = np.cos(x)
+        return x
+
+    traced = tracer.function(f, engine="auto")
+    assert [traced(1.0) for _ in range(2)] == [f(1.0)] * 2
+    assert "auto: on eager" in traced.explain()
+    while "auto: on eager" in traced.explain():
+        assert traced(1.0) == f(1.0)
+    assert "auto: on graph" in traced.explain()
+
+
+def test_a_long_loop_is_native_from_the_start():
+    traced = tracer.function(lambda x: tracer.fori_loop(0, 10**7, lambda i, y: y + x, x), engine="auto")
+    assert [traced(np.float64(1)) for _ in range(2)] == [10**7 + 1] * 2
+    assert "on native from the start" in traced.explain()
 
 
 def with_nan(n):
@@ -73,12 +92,12 @@ def with_nan(n):
         (lambda x: 5 // x, np.array([2]), np.array([0])),
     ],
 )
-def test_once_hot_it_still_has_numpys_arithmetic(f, ordinary, trap):
+def test_once_hot_it_still_has_numpys_arithmetic(f, ordinary, trap, hot_at_once):
     with np.errstate(all="ignore"):
         assert_same(settled(f, ordinary, graph_seconds=1e3)(trap), f(trap), atol=0)
 
 
-def test_once_hot_it_still_raises_numpys_errors():
+def test_once_hot_it_still_raises_numpys_errors(hot_at_once):
     with pytest.raises(IndexError):
         settled(lambda x, i: x[i], np.ones(3), np.array([1]), graph_seconds=1e3)(np.ones(3), np.array([8]))
     logarithm = settled(lambda x: np.sum(np.log(x) > 0), np.ones(3), graph_seconds=1e3)
@@ -100,7 +119,7 @@ def test_it_never_imports_jax():
     script = """if True:
         import sys, numpy as np, tracer
         from tracer.engines import auto
-        auto.COMPILE_COST = auto.COST_PER_OP = 0
+        auto.COMPILE_SECONDS["native"] = 0, 0
         f = tracer.function(lambda x: np.sum(np.sin(x) ** 2))
         [f(np.ones(3)) for _ in range(1000)]
         print(f.explain().engine, "jax" in sys.modules)

@@ -50,7 +50,7 @@ class CompiledKernel:
         keep_freed_memory()
         namespace: dict[str, Any] = {
             "enter": ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(library["run"]),
-            "recover": _Recovery(self.graph),
+            "recover": Recovery(self.graph),
             "empty": np.empty,
             "int64": np.int64,
             "bool_": np.bool_,
@@ -108,7 +108,7 @@ def _take_arena(needed: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     return arena, arena[:needed]
 
 
-class _Recovery:
+class Recovery:
     """Deals with a status that is not zero. Gives the kernel's results, or `None` if those it computed will do."""
 
     def __init__(self, graph: Graph) -> None:
@@ -116,7 +116,7 @@ class _Recovery:
         self._warned: tuple[int, list[Any]] = 0, []
 
     @functools.cached_property
-    def _on_numpy(self) -> Executable:
+    def on_numpy(self) -> Executable:
         return Program(self._graph).load()
 
     def __call__(self, status: int, run: Callable[..., Sequence[Array]], *args: Array) -> Sequence[Array] | None:
@@ -126,7 +126,7 @@ class _Recovery:
         modes = np.geterr()
         raised = {modes[name] for name, flag in FLAGS.items() if flags & flag}
         if reason == Status.FAILED or raised - {"ignore", "warn"}:
-            return self._on_numpy(*args)
+            return self.on_numpy(*args)
         if reason >= Status.GUARD:
             raise GuardFailed(reason - Status.GUARD)
         if "warn" in raised:
@@ -137,7 +137,7 @@ class _Recovery:
         """Only NumPy knows which op a flag came from, if any did. It warns once, or again if the filters change."""
         seen = self._warned[0] if self._warned[1] == warnings.filters else 0
         if flags & ~seen:
-            self._on_numpy(*args)
+            self.on_numpy(*args)
             self._warned = seen | flags, list(warnings.filters)
 
 

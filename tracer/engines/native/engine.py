@@ -12,8 +12,10 @@ from tracer.engines.native.lowering.elementwise import vectorised_functions
 from tracer.engines.native.partition import partition
 from tracer.engines.native.printing import as_text
 from tracer.engines.numpy.generated import Program
+from tracer.engines.splitting import COMPILED, split_at_effects
 from tracer.graph import Graph, Value
 from tracer.interop.guard import GuardFailed, guard
+from tracer.op import Op
 from tracer.passes import optimise
 from tracer.spec import Array
 
@@ -29,38 +31,51 @@ _EXACT = frozenset(
 
 class NativeEngine(Engine):
     name = "native"
+    runs_effects = True
 
     def compile(self, graph: Graph) -> Executable:
         return NativeProgram(graph)
 
+    def prefers_to_run(self, op: Op) -> bool:
+        return op.name in ("scan", "while")
+
 
 class NativeProgram:
     def __init__(self, graph: Graph) -> None:
-        self._graph, optimised = graph, optimise(graph, NativeEngine.name)
         self._sizes: list[int] = []
-        vectorised = vectorised_functions(optimised)
+        self._on_numpy: Counter[str] = Counter()
+        if any(node.op.effect for node in graph.nodes):
+            self.on_host = self._joined(split_at_effects(graph, self._compile_pure))
+        else:
+            self.on_host = self._compile_pure(graph)
+
+    def __call__(self, *args: Array) -> Sequence[Array]:
+        return self.on_host(*args)
+
+    def _compile_pure(self, graph: Graph) -> Executable:
+        optimised = optimise(graph, NativeEngine.name)
+        vectorised, doubtful = vectorised_functions(optimised), _doubtful_guards(optimised)
 
         def compile_kernel(part: Graph) -> Executable:
             self._sizes.append(sum(1 for _ in part.walk()))
             return CompiledKernel(part, vectorised).load()
 
-        whole = partition(optimised, compile_kernel)
-        self._on_numpy = Counter(node.op.name for node in whole.nodes if node.op.name != "compiled")
-        is_one_kernel = [(n.op.name, n.inputs, n.outputs) for n in whole.nodes] == [("compiled", whole.parameters, whole.results)]
-        self._run = whole.nodes[0].op.kernel if is_one_kernel else Program(whole).load()
-        self._doubtful = _doubtful_guards(optimised)
-        self.on_host: Executable = self._settling_guards if self._doubtful else self._run
+        def settling_guards(*args: Array) -> Sequence[Array]:
+            try:
+                return run(*args)
+            except GuardFailed as failure:
+                if failure.number not in doubtful:
+                    raise
+            return executable(graph, "graph")(*args)
 
-    def __call__(self, *args: Array) -> Sequence[Array]:
-        return self.on_host(*args)
+        run = self._joined(partition(optimised, compile_kernel))
+        return settling_guards if doubtful else run
 
-    def _settling_guards(self, *args: Array) -> Sequence[Array]:
-        try:
-            return self._run(*args)
-        except GuardFailed as failure:
-            if failure.number not in self._doubtful:
-                raise
-        return executable(self._graph, "graph")(*args)
+    def _joined(self, graph: Graph) -> Executable:
+        self._on_numpy.update(node.op.name for node in graph.nodes if node.op.name != COMPILED)
+        if [(n.op.name, n.inputs, n.outputs) for n in graph.nodes] == [(COMPILED, graph.parameters, graph.results)]:
+            return graph.nodes[0].op.kernel
+        return Program(graph).load()
 
     def explain(self) -> str:
         kernels = f"{sum(self._sizes)} ops compiled into {len(self._sizes)} kernel{'s' * (len(self._sizes) != 1)}"
@@ -76,9 +91,7 @@ def _doubtful_guards(graph: Graph) -> set[int]:
         if not doubtful.isdisjoint(node.inputs):
             doubtful.update(node.outputs)
             numbers |= {node.attrs["number"]} if node.op is guard else set()
-        elif any(x.dtype.kind == "c" or (x.dtype.kind == "f" and node.op.name not in _EXACT) for x in node.outputs):
-            doubtful.update(node.outputs)
-        elif any(isinstance(attr, Graph) for attr in node.attrs.values()):
+        elif any(x.dtype.kind == "c" or (x.dtype.kind == "f" and node.op.name not in _EXACT) for x in node.outputs) or any(isinstance(attr, Graph) for attr in node.attrs.values()):
             doubtful.update(node.outputs)
     return numbers
 

@@ -317,7 +317,7 @@ Statement: TypeAlias = Store | Compound
 Block: TypeAlias = Sequence[Statement]
 
 
-def load(buffer: Buffer, index: Index = Index()) -> Expr:  # noqa: B008
+def load(buffer: Buffer, index: Index = Index()) -> Expr:
     return Load(buffer, index, buffer.dtype)
 
 

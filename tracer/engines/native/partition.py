@@ -12,7 +12,11 @@ from tracer.graph import Constant, Graph, Node, Value
 
 def _is_view(node: Node) -> bool:
     """A view costs nothing on either side, but a copy to pass from one to the other."""
-    return node.op.name in ("reshape", "transpose", "broadcast_to", "getitem") and len(node.inputs) == 1 and is_lowered(node)
+    return (
+        node.op.name in ("reshape", "transpose", "broadcast_to", "getitem")
+        and len(node.inputs) == 1
+        and is_lowered(node)
+    )
 
 
 def _stages(graph: Graph, views: dict[Value, Node]) -> dict[int, list[Node]]:
@@ -68,7 +72,9 @@ def partition(graph: Graph, compile_kernel: Callable[[Graph], Run]) -> Graph:
         if stage % 2:
             nodes += reversed(stages[stage])
         else:
-            kernel = Graph(tuple(used), tuple(members), tuple(x for x in made if x in needed and x not in views), graph.name)
+            kernel = Graph(
+                tuple(used), tuple(members), tuple(x for x in made if x in needed and x not in views), graph.name
+            )
             nodes.append(as_node(kernel, compile_kernel(kernel)))
         needed |= used.keys()
     return graph.replace(nodes=tuple(_with_views(nodes[::-1], graph.results, views)))

@@ -24,7 +24,11 @@ from tracer.engines.native.ir import (
 )
 
 _SYMBOLS = dict(
-    zip("add sub mul div rem and or xor shl shr lt le eq ne".split(), "+ - * / % & | ^ << >> < <= == !=".split(), strict=True)
+    zip(
+        "add sub mul div rem and or xor shl shr lt le eq ne".split(),
+        "+ - * / % & | ^ << >> < <= == !=".split(),
+        strict=True,
+    )
 )
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import linecache
+import re
 import weakref
 from typing import Any
 
@@ -86,7 +87,10 @@ class Program:
     def load(self) -> Executable:
         keep_freed_memory()
         file = f"<tracer graph {next(_serial)}>"
-        exec(compile(self.source, file, "exec"), self.namespace)
+        lines_before = 0
+        for piece in re.split(r"(?m)^(?=def )", self.source):  # other threads wait while Python compiles
+            exec(compile("\n" * lines_before + piece, file, "exec"), self.namespace)
+            lines_before += piece.count("\n")
         run: Executable = self.namespace.pop("run")
         linecache.cache[file] = (len(self.source), None, self.source.splitlines(keepends=True), file)
         weakref.finalize(run, linecache.cache.pop, file, None)

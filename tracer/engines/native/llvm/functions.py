@@ -102,7 +102,9 @@ class Function(Stores):
         name = self.name("loop")
         self.write(f"  br label %{name}.enter\n{name}.enter:\n  br label %{name}\n{name}:")
         self.write(f"  %{name}.i = phi i64 [{start.text}, %{name}.enter], [%{name}.next, %{name}.again]")
-        self.write(f"  br i1 {self.fresh(f'icmp slt i64 %{name}.i, {stop.text}')}, label %{name}.body, label %{name}.end")
+        self.write(
+            f"  br i1 {self.fresh(f'icmp slt i64 %{name}.i, {stop.text}')}, label %{name}.body, label %{name}.end"
+        )
         self.write(f"{name}.body:")
         self.counters[loop.var] = Register(f"%{name}.i", INT)
         with self._nested(loop):

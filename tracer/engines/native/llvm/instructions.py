@@ -28,7 +28,9 @@ class Register(NamedTuple):
         return f"{self.type} {self.text}"
 
 
-_TYPES = {"b": {1: "i1"}, "f": {4: "float", 8: "double"}} | {kind: {n: f"i{8 * n}" for n in (1, 2, 4, 8)} for kind in "iu"}
+_TYPES = {"b": {1: "i1"}, "f": {4: "float", 8: "double"}} | {
+    kind: {n: f"i{8 * n}" for n in (1, 2, 4, 8)} for kind in "iu"
+}
 
 # By op, for floats, signed integers and unsigned ones. No float op has a flag that would let LLVM change its value.
 _BINARY = {
@@ -156,18 +158,24 @@ class Instructions:
                 op = "fabs"
             case "abs", _:
                 operands = [x, literal(False, BOOL)]
-        suffix = f"v{x.lanes}" * bool(x.lanes) + f"{'f' if kind == 'f' else 'i'}{1 if kind == 'b' else 8 * x.dtype.itemsize}"
+        suffix = (
+            f"v{x.lanes}" * bool(x.lanes) + f"{'f' if kind == 'f' else 'i'}{1 if kind == 'b' else 8 * x.dtype.itemsize}"
+        )
         return self._call(f"llvm.{op}.{suffix}", result, operands)
 
     def _call(self, name: str, result: str, operands: Sequence[Register]) -> str:
-        declaration = f"declare {result} @{name}({', '.join(x.type for x in operands)}) nounwind willreturn memory(none)"
+        declaration = (
+            f"declare {result} @{name}({', '.join(x.type for x in operands)}) nounwind willreturn memory(none)"
+        )
         self.declarations[declaration] = None
         return self.pure(f"call {result} @{name}({', '.join(map(str, operands))})")
 
     def _scalar_call(self, function: Extern, operands: Sequence[Register]) -> Register:
         x = operands[0]
         if x.lanes:
-            return self.assembled([self._scalar_call(function, [self.lane(y, i) for y in operands]) for i in range(x.lanes)])
+            return self.assembled(
+                [self._scalar_call(function, [self.lane(y, i) for y in operands]) for i in range(x.lanes)]
+            )
         # Under a name of ours, so that LLVM does not put its own mathematics in the function's place.
         c_name = function.name + "f" * (x.dtype != FLOAT)
         name = f"{function.library}.{c_name}"

@@ -45,7 +45,9 @@ def _optimised(text: str) -> Any:
     module.triple, module.data_layout = _machine().triple, str(_machine().target_data)
     module.verify()
     tuning = binding.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False  # the schedule has done that
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = (
+        False  # the schedule has done that
+    )
     builder = binding.create_pass_builder(_machine(), tuning)
     builder.getModulePassManager().run(module, builder)
     return module

@@ -40,15 +40,21 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
         for buffer in function.touched.keys() & needed:
             is_small = buffer.kind == "temporary" and users[buffer] == 1 and buffer.nbytes <= min(_ON_STACK, room)
             if is_small or buffer.kind == "local":
-                places[buffer] = f"alloca [{buffer.size} x {_storage(buffer)}], align {min(64, _power_of_two(buffer.nbytes))}"
+                places[buffer] = (
+                    f"alloca [{buffer.size} x {_storage(buffer)}], align {min(64, _power_of_two(buffer.nbytes))}"
+                )
                 room -= buffer.nbytes * (buffer.nbytes > 8)
     constants = [buffer for buffer in needed if buffer.data is not None]
     places |= {buffer: f"inttoptr i64 {buffer.data.ctypes.data} to ptr" for buffer in constants}  # type: ignore[union-attr]
     offsets, arena_bytes = arena.place(block, needed.keys() - places.keys())
     places |= {buffer: f"getelementptr i8, ptr %arena, i64 {offset}" for buffer, offset in offsets.items()}
-    texts = [_module(function, {b: places[b] for b in function.touched if b in needed}, slots) for function in unit.functions]
+    texts = [
+        _module(function, {b: places[b] for b in function.touched if b in needed}, slots) for function in unit.functions
+    ]
     texts[0] += _entry(len(given), arena_bytes)
-    return Modules(texts, unit.symbols, constants, arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0)
+    return Modules(
+        texts, unit.symbols, constants, arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0
+    )
 
 
 def _storage(buffer: Buffer) -> str:

@@ -24,7 +24,9 @@ from tracer.settings import config
 
 FRAME_HEAD = 4
 FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
-DECLARATIONS = "declare i64 @poll(ptr)\ndeclare i64 @share(ptr, ptr, ptr, i64)\ndeclare i64 @enter(ptr, ptr, ptr, ptr, ptr)"
+DECLARATIONS = (
+    "declare i64 @poll(ptr)\ndeclare i64 @share(ptr, ptr, ptr, i64)\ndeclare i64 @enter(ptr, ptr, ptr, ptr, ptr)"
+)
 
 _MOST_HELPERS = 63  # a loop has few more pieces than that
 _GET_FLAGS = 28  # the place of `PyUFunc_getfperr` in NumPy's table of C functions
@@ -58,7 +60,9 @@ class Runtime:
         symbols["take_flags"] = ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p))[_GET_FLAGS]
         is_windows = sys.platform == "win32"
         symbols["yield"] = address_of(ctypes.CDLL("kernel32").SwitchToThread if is_windows else c_library().sched_yield)
-        text = string.Template(importlib.resources.files(__package__).joinpath("runtime.ll").read_text()).safe_substitute(
+        text = string.Template(
+            importlib.resources.files(__package__).joinpath("runtime.ll").read_text()
+        ).safe_substitute(
             object_head=object.__basicsize__,
             ndarray=id(np.ndarray),
             contiguous_and_aligned=0x101,
@@ -77,7 +81,9 @@ class Runtime:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         wanted = min((config.threads or cores) - 1, _MOST_HELPERS)
         new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-        start = ctypes.PYFUNCTYPE(ctypes.c_ulong, *[ctypes.c_void_p] * 2)(("PyThread_start_new_thread", ctypes.pythonapi))
+        start = ctypes.PYFUNCTYPE(ctypes.c_ulong, *[ctypes.c_void_p] * 2)(
+            ("PyThread_start_new_thread", ctypes.pythonapi)
+        )
         with jit.exclusively():
             for seat in range(self._started, wanted):
                 self._seats[seat, 1] = lock = new_lock()

@@ -55,7 +55,9 @@ class Stores(Instructions):
         else:
             pieces = [(self.lane(value, lane), lane) for lane in range(max(address.lanes, 1))]
         for piece, lane in pieces:
-            self.write(f"  store {piece}, ptr {self._pointer(buffer, address, lane)}, align {piece.dtype.itemsize}", buffer)
+            self.write(
+                f"  store {piece}, ptr {self._pointer(buffer, address, lane)}, align {piece.dtype.itemsize}", buffer
+            )
 
     def evaluate(self, expr: Expr) -> Register:
         self._evaluated = {}
@@ -118,7 +120,9 @@ class Stores(Instructions):
         if address.offset not in values:
             self.loaded.add(buffer)
             value = self._read(buffer, address)
-            values[address.offset] = self.apply("ne", [value, literal(0, _BYTE)], BOOL) if buffer.dtype == BOOL else value
+            values[address.offset] = (
+                self.apply("ne", [value, literal(0, _BYTE)], BOOL) if buffer.dtype == BOOL else value
+            )
         return values[address.offset]
 
     def _read(self, buffer: Buffer, address: Address) -> Register:
@@ -127,7 +131,9 @@ class Stores(Instructions):
 
         def run(first: int, count: int) -> Register:
             pointer = self._pointer(buffer, address, first)
-            return Register(self.fresh(f"load {type_of(dtype, count)}, ptr {pointer}, align {dtype.itemsize}{note}"), dtype, count)
+            return Register(
+                self.fresh(f"load {type_of(dtype, count)}, ptr {pointer}, align {dtype.itemsize}{note}"), dtype, count
+            )
 
         if not lanes:
             return run(0, 0)
@@ -140,7 +146,9 @@ class Stores(Instructions):
         base, stride, lanes, offset = address
         values = {} if base.lanes else self.remembered.get(buffer, {}).get(address[:3], {})
         if stride:
-            values = {o: x for o, x in values.items() if (o - offset) % stride or abs(o - offset) >= abs(stride) * lanes}
+            values = {
+                o: x for o, x in values.items() if (o - offset) % stride or abs(o - offset) >= abs(stride) * lanes
+            }
         if not base.lanes:
             values[offset] = value
         self.remembered[buffer] = {address[:3]: values}

@@ -45,7 +45,9 @@ class Elements:
         if shape == self.shape:
             return self
         skipped = len(shape) - len(self.shape)
-        return self.viewed(shape, lambda p: [Index() if n == 1 else i for i, n in zip(p[skipped:], self.shape, strict=True)])
+        return self.viewed(
+            shape, lambda p: [Index() if n == 1 else i for i, n in zip(p[skipped:], self.shape, strict=True)]
+        )
 
 
 @dataclass(eq=False)

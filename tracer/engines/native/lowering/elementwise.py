@@ -32,7 +32,14 @@ SCIPY_SPECIALS = """
     beta binom logit exprel entr rel_entr kl_div i0e i1e i0 i1 j0 j1 y0 y1 k0 k1 k0e k1e
     """.split()
 
-_PROMOTES = {"keep": "r-", "where": "-rr", "if_defined": "r-", "zero_wins": "r-", "take_side": "--", "tie_share": "rcc-"}
+_PROMOTES = {
+    "keep": "r-",
+    "where": "-rr",
+    "if_defined": "r-",
+    "zero_wins": "r-",
+    "take_side": "--",
+    "tie_share": "rcc-",
+}
 _PROMOTES |= dict.fromkeys(("astype", "real", "imag", "insist"), "-") | {"isclose": "cccc", "is_complex_power": "ff"}
 """For ops that are not ufuncs. Each operand goes to the dtype of the result (r, the default), to the one that
 those so marked have in common (c) or to float64 (f), or stays as it is (-)."""
@@ -189,12 +196,16 @@ def _has_one_type(node: Node) -> bool:
 def _guard(scope: Scope, node: Node) -> tuple[()]:
     def same(x: Scalar, y: Scalar) -> Scalar:
         pairs = zip(parts(x), parts(y), strict=True)
-        return functools.reduce(Expr.__and__, (bits(a).eq(bits(b)) if a.dtype.kind == "f" else a.eq(b) for a, b in pairs))
+        return functools.reduce(
+            Expr.__and__, (bits(a).eq(bits(b)) if a.dtype.kind == "f" else a.eq(b) for a, b in pairs)
+        )
 
     agrees: Elements = mapped(same, [scope[value] for value in node.inputs], BOOL)
     if agrees.shape:
         everywhere = scope.copy(Formula((), BOOL, lambda _: Const(True, BOOL), frozenset(), 1))
         scope.assign(everywhere.viewed(agrees.shape, lambda _: []), agrees, "and")
         agrees = everywhere
-    scope.block.append(Store(scope.shared.guards, Index(), checked(agrees.at([]), Const(True, BOOL), node.attrs["number"])))
+    scope.block.append(
+        Store(scope.shared.guards, Index(), checked(agrees.at([]), Const(True, BOOL), node.attrs["number"]))
+    )
     return ()

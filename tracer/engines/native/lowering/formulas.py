@@ -46,7 +46,9 @@ class Libm:
     def __getattr__(self, name: str) -> Callable[..., Expr]:
         def call(*operands: Expr) -> Expr:
             dtype = operands[0].dtype
-            variant = self.takes_vectors(name) and vector_function(name + "f" * (dtype != FLOAT), len(operands), dtype.itemsize)
+            variant = self.takes_vectors(name) and vector_function(
+                name + "f" * (dtype != FLOAT), len(operands), dtype.itemsize
+            )
             return Apply(Extern("libm", name, bool(variant)), operands, dtype)
 
         return call
@@ -234,6 +236,14 @@ def _on_segment(m: Libm, x: Expr, x0: Expr, x1: Expr, y0: Expr, y1: Expr) -> Sca
     return select(x.eq(x1), y1, select(x.eq(x0), y0, y))
 
 
+def _cbrt(m: Libm, x: Expr) -> Scalar:
+    """A step of Newton's method makes the roots of whole cubes exact, as NumPy's are."""
+    root = m.cbrt(x)
+    is_plain = is_finite(x) & x.ne(0)
+    y = select(is_plain, root, 1)
+    return select(is_plain, y - (y - x / (y * y)) / 3, root)
+
+
 def _sinc(m: Libm, x: Expr) -> Scalar:
     angle = select(x.eq(0), 1, x * math.pi)
     return select(x.eq(0), 1, m.sin(angle) / angle)
@@ -284,6 +294,7 @@ _define(
     radians=_radians,
     deg2rad=_radians,
     round=_round,
+    cbrt=_cbrt,
     sinc=_sinc,
     sigmoid=_sigmoid,
     expit=_sigmoid,

@@ -107,7 +107,9 @@ def _patched(base: Elements, patch: Elements, spans: Sequence[range], adds: bool
         return base.at(point) + new if adds else new
 
     cuts = sum(len(span) < n for span, n in zip(spans, base.shape, strict=True))
-    return Formula(base.shape, base.dtype, element, base.reads | patch.reads, base.cost + patch.cost + PIECE_COST * cuts + 1)
+    return Formula(
+        base.shape, base.dtype, element, base.reads | patch.reads, base.cost + patch.cost + PIECE_COST * cuts + 1
+    )
 
 
 def _block_of(shape: Shape, index: Sequence[Any]) -> list[range] | None:

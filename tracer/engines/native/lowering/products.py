@@ -29,7 +29,7 @@ def _lengths(node: Node) -> tuple[int, int, int]:
 
 def _is_tiled(node: Node) -> bool:
     m, k, n = _lengths(node)
-    return node.outputs[0].dtype.kind == "f" and min(m, n) >= 2 and n >= 4 and 256 <= m * k * n and k <= _LONGEST_SUM
+    return node.outputs[0].dtype.kind == "f" and min(m, n) >= 2 and n >= 4 and m * k * n >= 256 and k <= _LONGEST_SUM
 
 
 def _is_small_or_thin(node: Node) -> bool:
@@ -49,7 +49,9 @@ def _matmul(scope: Scope, node: Node) -> Elements:
     a = with_unit_axes(a, (*x.shape[:-2], m, k, 1)).broadcast((*batch, m, k, n))
     b = with_unit_axes(b, (*y.shape[:-2], 1, k, n)).broadcast((*batch, m, k, n))
     products = mapped(lambda u, v: FORMULAS["multiply", result.dtype.kind](None, u, v), [a, b], result.dtype)
-    return with_unit_axes(folded(scope, products, [len(batch) + 1], "or" if result.dtype == BOOL else "add"), result.shape)
+    return with_unit_axes(
+        folded(scope, products, [len(batch) + 1], "or" if result.dtype == BOOL else "add"), result.shape
+    )
 
 
 def _unravelled(index: Index, shape: Shape) -> list[Index]:
@@ -72,7 +74,9 @@ def _tile_shape(m: int, n: int, itemsize: int) -> tuple[int, int]:
         rows, vectors = tile[0], -(-tile[1] // lanes)
         return -(-m // rows) * -(-n // tile[1]) * (max(rows * vectors, 10) + 0.4 * (rows + vectors))
 
-    options = [(rows, vectors) for vectors in (1, 2, 3, 4) for rows in range(1, 13) if (rows + 1) * vectors < registers - 1]
+    options = [
+        (rows, vectors) for vectors in (1, 2, 3, 4) for rows in range(1, 13) if (rows + 1) * vectors < registers - 1
+    ]
     return min(((min(rows, m), min(vectors * lanes, n)) for rows, vectors in options), key=time)
 
 
@@ -96,7 +100,9 @@ def _tiled(scope: Scope, a: Elements, b: Elements) -> Stored:
             with scope.loop(k, start=Index()) as p, scope.loop(width, kind="lanes") as j:
                 y = b.at([*matrix, p, left + j]) if panels is None else panels.at([*matrix, column_tile, p, j])
                 for i in rows:
-                    scope.block += totals.stores([i, j], applied("fmuladd", a.at([*matrix, top + i, p]), y, totals.at([i, j])))
+                    scope.block += totals.stores(
+                        [i, j], applied("fmuladd", a.at([*matrix, top + i, p]), y, totals.at([i, j]))
+                    )
             with scope.loop(width, kind="lanes") as j:
                 scope.block += [s for i in rows for s in result.stores([*matrix, top + i, left + j], totals.at([i, j]))]
     return result
@@ -105,11 +111,17 @@ def _tiled(scope: Scope, a: Elements, b: Elements) -> Stored:
 def _panels(scope: Scope, b: Elements, width: int) -> Elements | None:
     """`b` copied so that the columns of each tile lie together, unless it is as good as it is."""
     *batch, k, n = b.shape
-    if isinstance(b, Stored) and b.strides[-1] == 1 and (b.strides[-2] == width or k * b.strides[-2] * b.dtype.itemsize <= _UNPACKED_BYTES):
+    if (
+        isinstance(b, Stored)
+        and b.strides[-1] == 1
+        and (b.strides[-2] == width or k * b.strides[-2] * b.dtype.itemsize <= _UNPACKED_BYTES)
+    ):
         return None
     source = b if isinstance(b, Stored) else scope.copy(b)
     shared = [n == 1 or stride == 0 for n, stride in zip(batch, source.strides, strict=False)]
-    panels = scope.new((*(1 if same else n for n, same in zip(batch, shared, strict=True)), -(-n // width), k, width), b.dtype)
+    panels = scope.new(
+        (*(1 if same else n for n, same in zip(batch, shared, strict=True)), -(-n // width), k, width), b.dtype
+    )
 
     def pack(point: Sequence[Index]) -> None:
         *matrix, tile, p, j = point

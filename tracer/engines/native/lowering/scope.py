@@ -85,7 +85,7 @@ class Scope:
         for parameter, argument in zip(graph.parameters, arguments, strict=True):
             if self._uses[parameter]:
                 self._bind(parameter, argument)
-        for node, self._dying in zip(graph.nodes, graph.last_uses(), strict=True):  # noqa: B020
+        for node, self._dying in zip(graph.nodes, graph.last_uses(), strict=True):
             made = LOWERINGS[node.op.name].lower(self, node)
             for value, array in zip(node.outputs, made if node.op.multiple else [made], strict=True):
                 assert (array.shape, array.dtype) == (value.shape, value.dtype), node.op
@@ -123,11 +123,17 @@ class Scope:
 
     def broadcast(self, value: Value, shape: Shape) -> Elements:
         array = self[value]
-        return array if array.shape == shape else (self.settled(value) if array.size != math.prod(shape) else array).broadcast(shape)
+        return (
+            array
+            if array.shape == shape
+            else (self.settled(value) if array.size != math.prod(shape) else array).broadcast(shape)
+        )
 
     def owns_dying(self, value: Value) -> bool:
         array = self[value]
-        return value in self._dying and isinstance(array, Stored) and array.is_whole_buffer and array.buffer in self.owned
+        return (
+            value in self._dying and isinstance(array, Stored) and array.is_whole_buffer and array.buffer in self.owned
+        )
 
     def writable(self, value: Value) -> Stored:
         """Memory that holds the value and may be overwritten: its own if this is its last use, else a copy."""

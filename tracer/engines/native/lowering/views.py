@@ -7,7 +7,16 @@ import itertools
 from collections.abc import Sequence
 
 from tracer.engines.native.ir import INT, Index, Position
-from tracer.engines.native.lowering.arrays import Elements, Filled, Formula, Point, Shape, Stored, dense_strides, is_below
+from tracer.engines.native.lowering.arrays import (
+    Elements,
+    Filled,
+    Formula,
+    Point,
+    Shape,
+    Stored,
+    dense_strides,
+    is_below,
+)
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.scalars import Scalar, converted
 from tracer.engines.native.lowering.scope import LARGE, Scope, lowers

@@ -81,7 +81,9 @@ class _Levels:
     def _key(self, statement: Statement) -> Hashable:
         if isinstance(statement, For) and statement.is_plain and not statement.private:
             folds = totals(statement, self._outer)
-            scatters = folds and any(a.buffer in folds and statement.var in a.index.varies_with for a in statement.accesses)
+            scatters = folds and any(
+                a.buffer in folds and statement.var in a.index.varies_with for a in statement.accesses
+            )
             if folds is not None and not scatters:
                 return statement.var
         return Store if isinstance(statement, Store) else statement
