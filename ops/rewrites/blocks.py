@@ -75,7 +75,9 @@ class _Chain:
             parts.append(node.inputs[-1])
         used = dict.fromkeys(value for node in self.nodes for value in node.inputs if value not in self.values)
         inputs = tuple(value for value in used if value.shape or not isinstance(value, Constant))
-        chain = Graph(inputs, tuple(self.nodes), tuple(parts), "chain")
+        fed = {value: Value(value, value.name) for value in inputs}  # a constant too is given a block at a time
+        nodes = tuple(node.replace(inputs=tuple(fed.get(x, x) for x in node.inputs)) for node in self.nodes)
+        chain = Graph(tuple(fed.values()), nodes, tuple(parts), "chain")
         attrs = {"chain": chain, "sinks": sinks, "specs": outputs, "totals": list(totals)}
         name, source = f"{self.nodes[0].name}.blockwise", self.nodes[0].source
         errstate = self.consumers[-1].errstate if self.consumers else None

@@ -22,7 +22,7 @@ from tracer.engines.native.lowering.scalars import (
     is_finite,
     parts,
 )
-from tracer.engines.native.lowering.scope import Scope, lowers
+from tracer.engines.native.lowering.scope import CHEAP, Scope, lowers
 from tracer.graph import Constant, Graph, Node
 from tracer.op import Op
 from tracer.spec import PYTHON_TYPES, Spec, broadcast_shapes, result_type
@@ -121,7 +121,7 @@ def _plan(op: Op, specs: tuple[Spec, ...], result: Spec, attrs: tuple[tuple[str,
 
 def _measured(sample: Scalar) -> tuple[float, bool, frozenset[str]]:
     ops = [x.op for part in parts(sample) for x in part.parts() if isinstance(x, Apply)]
-    cost = sum(24 if isinstance(op, Extern) else 6 if op in ("div", "sqrt") else 1 for op in ops)
+    cost = sum(24 if isinstance(op, Extern) else CHEAP + 1 if op in ("div", "sqrt") else 1 for op in ops)
     calls = frozenset(op.name for op in ops if isinstance(op, Extern))
     return max(cost, 1), any(isinstance(op, Check) for op in ops), calls
 

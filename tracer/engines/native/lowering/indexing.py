@@ -13,7 +13,7 @@ from tracer.engines.native.lowering.arrays import Elements, Filled, Formula, Poi
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.scalars import Scalar, checked, select
 from tracer.engines.native.lowering.scope import CHEAP, Scope, lowers
-from tracer.engines.native.lowering.views import PIECE_COST
+from tracer.engines.native.lowering.views import PIECE_COST, with_unit_axes
 from tracer.graph import Constant, Node, Value
 from tracer.spec import broadcast_shapes
 
@@ -114,7 +114,8 @@ def _patched(base: Elements, patch: Elements, spans: Sequence[range], adds: bool
 
 def _block_of(shape: Shape, index: Sequence[Any]) -> list[range] | None:
     """The ranges that an index selects, if they are unbroken and cover much of the array."""
-    parts = [part for part in _spelled_out(index, len(shape)) if part is not ...]
+    parts = [part for part in _spelled_out(index, len(shape)) if part is not ... and part is not None]
+    parts = [slice(part, part + 1 or None) if type(part) is int else part for part in parts]
     if not all(isinstance(part, slice) and part.step in (None, 1) for part in parts):
         return None
     spans = [range(*part.indices(n)) for part, n in zip(parts, shape, strict=True)]
@@ -126,7 +127,7 @@ def _update(scope: Scope, node: Node) -> Elements:
     (x, value, *arrays), adds = node.inputs, node.op.name == "add_at"
     shape, source, is_view = _select(scope, x.shape, node.attrs["index"], arrays)
     if x.dtype != BOOL and (spans := _block_of(x.shape, node.attrs["index"])) is not None:
-        return _patched(scope[x], scope.broadcast(value, shape), spans, adds)
+        return _patched(scope[x], with_unit_axes(scope.broadcast(value, shape), tuple(map(len, spans))), spans, adds)
     target = scope.copy(scope[x]) if value is x else scope.writable(x)
     new, fold = scope.broadcast(value, shape), ("or" if x.dtype == BOOL else "add") if adds else None
     if is_view:

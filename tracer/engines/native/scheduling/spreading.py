@@ -12,7 +12,6 @@ from dataclasses import replace
 
 from tracer.engines.native.host import host
 from tracer.engines.native.ir import (
-    FLOAT,
     Block,
     Buffer,
     Computed,
@@ -110,40 +109,48 @@ def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
         return Store(total, lane, store.value, store.fold)
 
     main = For([replace(vector, body=_redirected(vector.body, folds, redirect))], strip)
-    whole = [replace(vector, body=before), main, replace(vector, body=after)] if folds else [main]
-    return [*whole, *(s for part in rest for s in (part.body if part.var.size == 1 else [part]))]
+    if folds:
+        body = [replace(vector, body=before), main, replace(vector, body=after)]
+        main = For(body, Var(f"{loop.var.name}_once", 1), private=frozenset(store.buffer for store in before))
+    return [main, *(s for part in rest for s in (part.body if part.var.size == 1 else [part]))]
 
 
 def _in_pieces(loop: For, folds: set[Buffer], outer: Outer, is_parallel: bool) -> Block | None:
     """`None` if the totals of the pieces would cost more than they save."""
-    trips = loop.var.size
-    wanted = max(min(_PIECES, int(loop.work) // (WORTH_THREADS // 8)) if is_parallel else 0, math.isqrt(trips // 4), 2)
     spans = (footprint(a.index, loop.var, outer).inner.bounds for a in loop.accesses if a.buffer in folds)
-    wanted = min(wanted, int(min(loop.work, 1e15)) // max(1, 64 * sum(high - low + 1 for low, high in spans)))
-    if wanted < 2:
+    trips, elements = loop.var.size, sum(high - low + 1 for low, high in spans)
+    wanted = max(math.isqrt(trips // 4), 2)
+    if is_parallel:
+        wanted = max(wanted, min(_PIECES, int(loop.work) // (WORTH_THREADS // 8)))
+        wanted = min(wanted, int(loop.work) // max(1, 48 * elements))
+    if wanted < 2 or (elements > _RUN and not is_parallel):  # NumPy too sums many columns row by row
         return None
     length = -(-trips // wanted)
     piece = Var(f"{loop.var.name}_piece", -(-trips // length))
     before: list[Statement] = []
     after: list[Statement] = []
+    own_totals: list[Buffer] = []
 
     def redirect(store: Store) -> Store:
         assert store.fold
         fixed, _, inner = footprint(store.index, loop.var, outer)
         (low, high), dtype = inner.bounds, store.buffer.dtype
         element = Var(f"{loop.var.name}_total", high - low + 1)
-        wide = FLOAT if dtype.kind == "f" and store.fold == "add" and element.size == 1 else dtype
-        room = element.size + -element.size % (_CACHE_LINE // wide.itemsize)
-        total, own = Buffer(wide, piece.size * room), Index.of(piece) * room
+        if is_parallel:
+            room = element.size + -element.size % (_CACHE_LINE // dtype.itemsize)
+            total, own = Buffer(dtype, piece.size * room), Index.of(piece) * room
+        else:
+            total, own = Buffer(dtype, element.size, "local"), Index()
+            own_totals.append(total)
         each = own + Index.of(element)
-        before.extend(repeated([Store(total, each, identity(store.fold, wide))], element))
-        merge = Store(store.buffer, fixed + low + Index.of(element), load(total, each).to(dtype), store.fold)
+        before.extend(repeated([Store(total, each, identity(store.fold, dtype))], element))
+        merge = Store(store.buffer, fixed + low + Index.of(element), load(total, each), store.fold)
         after.extend(repeated([merge], element))
-        return Store(total, own + inner + -low, store.value.to(wide), store.fold)
+        return Store(total, own + inner + -low, store.value, store.fold)
 
     body, start = _redirected(loop.body, folds, redirect), Index.of(piece) * length
-    one = spread([*before, replace(loop, body=body, start=start, stop=start + length)], outer | {piece}, False)
-    merging = [For(spread(after, outer | {piece}, False), piece)] if after else []
-    if merging and merging[0].is_flat:
-        merging = list(spread(merging, outer, False))  # type: ignore[arg-type]
-    return [For(one, piece, "parallel" if is_parallel else "for"), *merging]
+    one = [*before, replace(loop, body=body, start=start, stop=start + length)]
+    if not is_parallel:
+        return [For(spread([*one, *after], outer | {piece}, False), piece, private=frozenset(own_totals))]
+    merging = spread([For(after, piece)], outer, False) if after else []
+    return [For(spread(one, outer | {piece}, False), piece, "parallel"), *merging]
