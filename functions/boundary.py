@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracer.errors import TracerTypeError
+from tracer.functions.state.handing import with_stand_ins
 from tracer.handles.layouts import faithful_copy
 from tracer.ops.primitives.casts import exported, number
 from tracer.spec import Array, shaped
@@ -75,4 +76,4 @@ def with_arguments(
             complete[i] = value
         return function(*complete, **kwargs)
 
-    return partial, tuple(args[i] for i in positions) if several else args[positions[0]]
+    return partial, with_stand_ins(tuple(args[i] for i in positions) if several else args[positions[0]])

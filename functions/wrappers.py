@@ -19,6 +19,8 @@ class Wrapper:
     """A callable with the name, docstring and signature of `function`."""
 
     __qualname__: str
+    passes_arguments_on = False
+    """Whether the wrapped function gets the caller's own containers, but for those that `argnums` chooses."""
 
     def __init__(self, function: Any, transform: str) -> None:
         functools.update_wrapper(self, checked_callable(function, transform), updated=())  # type: ignore[arg-type]
@@ -72,6 +74,12 @@ def result_of(transform: Any, function: Any, *options: Any, **keywords: Any) -> 
         return Transformed(named, transform, function, *options, **keywords)
 
     return wrap
+
+
+def passing_arguments_on(transformed: F) -> F:
+    """Decorates the result of `result_of`."""
+    vars(transformed)["passes_arguments_on"] = True
+    return transformed
 
 
 def entry_point(function: F, *, checks_nans: bool = True) -> F:

@@ -197,7 +197,13 @@ class TracingContext(Context):
         if not isinstance(arg, np.ndarray):
             return Constant(arg)
         copy = self._snapshots.take(arg)
-        return self._constants.setdefault(id(copy), Constant(copy))
+        if id(copy) not in self._constants:
+            self._constants[id(copy)] = Constant(copy)
+            self.on_constant(copy)
+        return self._constants[id(copy)]
+
+    def on_constant(self, array: Array) -> None:
+        """Learn of one more array that the graph holds."""
 
     def _example_of(self, arg: Array, value: Value) -> Array:
         if isinstance(value, Constant):

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer.context import Attrs, active
 from tracer.engines import Engine, current_engine, engine_named
-from tracer.errors import FallbackWarning, GraphTooLarge, TracerError, describe
+from tracer.errors import FallbackWarning, TracerError, describe
 from tracer.functions.boundary import name_of
 from tracer.functions.cache.entries import Entries, Entry, Key, clock
 from tracer.functions.cache.explaining import Explanation, History, what_differs
@@ -44,6 +44,7 @@ class Function(Wrapper, Generic[P, R]):
     """A function that is traced once and then run by an engine. Made by `tracer.function`."""
 
     __wrapped__: Callable[P, R]
+    passes_arguments_on = True
 
     def __init__(self, f: Callable[P, R], engine: str | None = None) -> None:
         super().__init__(f, "function")
@@ -119,8 +120,9 @@ class Function(Wrapper, Generic[P, R]):
         try:
             recording.run(route, call.args, call.kwargs, call.signature)
         except BaseException as error:
-            if recording.obstacle or isinstance(error, GraphTooLarge) or not isinstance(error, Exception):
+            if not (isinstance(error, Exception) and recording.may_run_again(error)):
                 recording.commit()
+                call.log.leave_blocks(error)
                 raise
             # All that it did was seen, so it can be taken back. Python itself then says if it was tracing's fault.
             recording.undo()

@@ -17,7 +17,7 @@ from tracer.functions.state.log import state_of
 from tracer.functions.state.reach import Reach
 from tracer.functions.state.scope import scopes
 from tracer.handles.views import rebind, root_of
-from tracer.tensor import Tensor, is_plain
+from tracer.tensor import Tensor, contexts_of, is_plain
 from tracer.values import trees
 from tracer.values.snapshots import same_bytes
 
@@ -30,7 +30,8 @@ class OuterState(Reach):
         code = getattr(inspect.unwrap(function) if callable(function) else None, "__code__", None)
         self.origin = Source(code.co_filename, code.co_firstlineno) if code else None
         self._numbers: list[tuple[Any, Access, Any, str, Any]] = []
-        self.walk([(function, "the function"), (args, "an argument")])
+        self._starts = [(function, "the function"), (args, "an argument")]
+        self.walk(self._starts)
         self._roots: dict[int, tuple[str, Tensor, Tensor]] = {}
         self._contents: list[tuple[str, Any, Any]] = []
         for label, value in self.found:
@@ -60,6 +61,11 @@ class OuterState(Reach):
                 writes.append((label, root, _snapshot(root)))
                 rebind(root, before)
         return writes
+
+    def stored_from(self, body: Any) -> list[Tensor]:
+        """The tensors of a body's context that the function has left where it can reach them."""
+        (reach := Reach(whole=False)).walk(self._starts)
+        return [x for _, x in reach.found if type(x) is Tensor and next(contexts_of(x)) is body]
 
     def changed(self) -> list[str]:
         """The labels of the real arrays that were written into, and of the variables that held an array or a float

@@ -11,7 +11,7 @@ from tracer.functions.boundary import checked_callable, exported_tree, with_argu
 from tracer.functions.derivatives.reverse import Recording, pull_back
 from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
-from tracer.functions.wrappers import result_of
+from tracer.functions.wrappers import passing_arguments_on, result_of
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported
 from tracer.ops.primitives.indexing import iota
@@ -87,6 +87,7 @@ def jacobian(
         As for `value_and_grad`, but `fun` may return any pytree of arrays.
     """
 
+    @passing_arguments_on
     @result_of(jacobian, fun, argnums, has_aux, holomorphic)
     @accepts_foreign()
     def matrix(*args: P.args, **kwargs: P.kwargs) -> Any:

@@ -12,7 +12,7 @@ from tracer.functions.boundary import checked_callable, differentiable, exported
 from tracer.functions.foreign import accepts_foreign
 from tracer.functions.routing.routing import route
 from tracer.functions.state.scope import scoped
-from tracer.functions.wrappers import entry_point, result_of
+from tracer.functions.wrappers import entry_point, passing_arguments_on, result_of
 from tracer.grads.cotangents import conjugated, split
 from tracer.grads.families import Slot
 from tracer.grads.tape import TapeContext
@@ -118,6 +118,7 @@ def value_and_grad(
         Its gradient has the structure, shapes and dtypes of the differentiated arguments.
     """
 
+    @passing_arguments_on
     @result_of(value_and_grad, fun, argnums, has_aux, holomorphic)
     @accepts_foreign()
     def value_and_gradient(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Any]:
@@ -142,6 +143,7 @@ def grad(
     """
     both = value_and_grad(checked_callable(fun, "grad"), argnums, has_aux, holomorphic)
 
+    @passing_arguments_on
     @result_of(grad, fun, argnums, has_aux, holomorphic)
     def gradient(*args: P.args, **kwargs: P.kwargs) -> Any:
         value, result = both(*args, **kwargs)

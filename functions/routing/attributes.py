@@ -10,17 +10,19 @@ import numpy as np
 
 from tracer.context import active
 from tracer.functions.routing.calls import Callee, question
-from tracer.functions.routing.routing import read, route, special
+from tracer.functions.routing.routing import is_users_method, read, route, special
 from tracer.functions.state.accesses import ATTRIBUTE, MISSING, OF_CLASS, STORED, VARIABLE
 from tracer.functions.state.atoms import is_numeric_array
 from tracer.functions.state.libraries import CONTAINERS, class_attribute, is_followed, is_own
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import borrow
+from tracer.interop import overrides
 from tracer.tensor import Tensor
 from tracer.values.text import Text
 
 _UNCHANGING = frozenset({*CONTAINERS, str, Text, bytes, float, int, bool, complex, range, np.float64, np.ufunc})
 """The types whose attributes are only methods, or follow from the value."""
+_INTERCEPTORS = ("__getattr__", "__getattribute__")
 _INERT = (types.FunctionType, types.MemberDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType)
 """The descriptors that compute nothing."""
 
@@ -36,7 +38,7 @@ def attribute(owner: Any, name: str) -> Any:
     if kind is np.ndarray:
         if name == "flat" and active.get() and is_numeric_array(owner):  # NumPy's own would write unseen
             return borrow(owner).flat
-        return read(owner, name) if name == "base" else getattr(scopes.get().memory.live_array(owner), name)
+        return read(owner, name) if name in ("base", "flags") else getattr(scopes.get().memory.live_array(owner), name)
     if kind in _UNCHANGING:
         return getattr(owner, name)
     if kind is super:
@@ -87,7 +89,7 @@ def look_up(owner: Any, name: str) -> Any:
     is_computed = is_the_class_s and hasattr(type(found), "__get__") and not isinstance(found, _INERT)
     if is_computed and name != "__dict__" and scope.has_stores(owner):
         return question(getattr)(owner, name)
-    is_intercepted = any(is_followed(class_attribute(kind.__mro__, x)) for x in ("__getattr__", "__getattribute__"))
+    is_intercepted = any(is_users_method(class_attribute(kind.__mro__, x), x) for x in _INTERCEPTORS)
     access = STORED if is_intercepted else ATTRIBUTE
     if not scope.is_outer(owner) and not is_intercepted:
         return scope.read(owner, access, name, getattr(owner, name))
@@ -162,4 +164,5 @@ def _leave_to(native: Any, owner: Any, *args: Any) -> None:
         Callee(native, native)(owner, *args)
     else:
         scope.forget_recipe(owner)
-        native(scope.memory.live_array(owner), *args)
+        is_written = is_numeric_array(owner) and overrides.any_traced(args)  # as in `a.real = x`
+        native(borrow(owner) if is_written else scope.memory.live_array(owner), *args)

@@ -17,7 +17,7 @@ from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.handing import Lending, guard_whole
 from tracer.functions.state.hosts import Handover, Kind, call_on_host
 from tracer.functions.state.journal import Journal
-from tracer.functions.state.libraries import container_type, is_fixed, is_librarys_class
+from tracer.functions.state.libraries import container_type, is_fixed, is_followed, is_librarys_class
 from tracer.functions.state.log import Site
 from tracer.functions.state.purity import has_form
 from tracer.functions.state.scope import IDLE, Scope, scopes
@@ -51,10 +51,8 @@ class Callee:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         scope = scopes.get()
         if scope.memory.written:
-            args, kwargs = (
-                scope.memory.live(args),
-                dict(zip(kwargs, scope.memory.live([*kwargs.values()]), strict=True)),
-            )
+            is_pure = self.kind in (Kind.PURE, Kind.DRAW)
+            args, kwargs = scope.memory.live((args, kwargs)) if is_pure else scope.memory.live_arguments(args, kwargs)
         if self.takes_tensors and (not scope.records or (not kwargs and self._is_bare(scope, args))):
             result = self.run(*args, **kwargs)
         elif self.formats or self.kind is Kind.DISPLAY:
@@ -102,7 +100,9 @@ class Callee:
             return site.call(self.function, args, kwargs)
         scope.has_text |= given.shows_derivative
         if isinstance(scope, Journal):
-            result = call_on_host(scope, self.kind, site, given)
+            # The user's own `__str__` may do anything.
+            kind = Kind.DISPLAY if any(map(is_followed, (given.reached or {}).values())) else self.kind
+            result = call_on_host(scope, kind, site, given)
         else:
             with given.real() as real:
                 result = site.call(real(self.function), real(args), real(kwargs))
@@ -161,7 +161,7 @@ def _after_text(scope: Scope, function: Any, args: tuple[Any, ...], result: Any)
         raise parsed_back()
     _taint(scope, owner)
     if type(result) in (list, tuple):
-        return type(result)(Text(x, True) if type(x) is str else x for x in result)
+        return type(result)(Text(x, True) if type(x) is str else x for x in scope.contents(result))
     if type(result) is str:
         return Text(result, True)
     if isinstance(result, bytes | io.IOBase | Iterator) or getattr(result, "dtype", np.dtype(int)).kind in "SU":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import operator
 import types
 from collections.abc import Callable, Iterator
@@ -13,13 +14,13 @@ import numpy as np
 
 from tracer.functions.routing.attributes import attribute
 from tracer.functions.routing.calls import Callee, is_tainted
-from tracer.functions.routing.routing import call_back, read, route, special
+from tracer.functions.routing.routing import as_integer, call_back, read, route, special
 from tracer.functions.state.accesses import CONTAINS, ELEMENT, HAS_ANY, ITEM, MISSING
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.handing import Lending, guard_whole
 from tracer.functions.state.hosts import Handover, Kind
 from tracer.functions.state.libraries import class_attribute, container_type, is_librarys_class, is_own, package_of
-from tracer.functions.state.scope import scopes
+from tracer.functions.state.scope import IDLE, scopes
 from tracer.handles.plain import call_on_values
 from tracer.interop import overrides
 from tracer.ops.tensor.subscripts import getitem
@@ -32,6 +33,7 @@ ACTS_FOR_USER = True
 _WITH_PURE_OPERATORS = frozenset(
     "builtins numpy scipy pandas os fractions decimal datetime pathlib weakref typing types enum re tracer".split()
 )
+_LONGEST_TAIL = 256
 _MUTATORS = frozenset(
     """
     append appendleft extend extendleft insert pop popleft popitem remove discard add clear sort reverse rotate
@@ -73,11 +75,11 @@ def inspected(value: Any, *others: Any) -> Any:
 
 def item(owner: Any, key: Any) -> Any:
     kind = type(owner)
-    if kind is np.ndarray:
+    if kind is np.ndarray or kind is np.memmap:
         kind = type(owner := scopes.get().memory.live_array(owner))
     if kind is Tensor:
         return owner[key if type(key) is int else _as_index(key)]
-    if kind is np.ndarray:
+    if kind is np.ndarray or kind is np.memmap:
         return owner[key] if type(key) is int else _of_array(owner, _as_index(key))
     if custom := special(owner, "__getitem__"):
         return custom(key)
@@ -86,7 +88,8 @@ def item(owner: Any, key: Any) -> Any:
     if (override := overrides.override_for(owner) if _is_index_trick(owner) else None) is not None:
         key = _as_index(key)
         return override.form(key) if overrides.any_traced([(key,)]) else _of_array(owner, key)
-    return owner[key] if kind is range or is_own(owner) or kind is type else operation(operator.getitem, owner, key)
+    is_inert = kind is range or kind is type or is_own(owner) or (kind is np.void and not owner.dtype.hasobject)
+    return owner[key] if is_inert else operation(operator.getitem, owner, key)
 
 
 def _is_index_trick(owner: Any) -> bool:
@@ -94,8 +97,12 @@ def _is_index_trick(owner: Any) -> bool:
 
 
 def _as_index(key: Any) -> Any:
+    return key if type(key) is slice else _as_values(as_integer(key))
+
+
+def _as_values(value: Any) -> Any:
     scope = scopes.get()
-    return inspected(key) if type(key) is not slice and (scope.records or scope.memory.written) else key
+    return inspected(value) if scope.records or scope.memory.written else value
 
 
 def _of_array(array: Any, index: Any) -> Any:
@@ -122,12 +129,20 @@ def _of_container(owner: Any, key: Any) -> Any:
         if isinstance(owner, collections.defaultdict) and owner.default_factory is not None:
             return _setdefault(owner, key, route(read(owner, "default_factory"))())
         raise KeyError(key)
+    if base is list and (count := _tail_length(key)) and scope.is_outer(owner) and scope.length(owner) >= count:
+        return [_of_container(owner, position) for position in range(-count, 0)]  # so that a history may grow
     if type(key) is slice or not hasattr(key, "__index__") or base in (set, frozenset):
         return base.__getitem__(scope.contents(owner), key)
     if base is collections.deque and scope.has_changed(owner):
         scope.rearrange(owner)
-    value = scope.read(owner, ELEMENT, key := operator.index(key), ELEMENT.get(owner, key))
+    value = scope.read(owner, ELEMENT, key := operator.index(as_integer(key)), ELEMENT.get(owner, key))
     return base.__getitem__(owner, key) if value is MISSING else value
+
+
+def _tail_length(key: Any) -> int:
+    """`n` for `[-n:]`, if that is short."""
+    is_tail = type(key) is slice and type(key.start) is int and key.stop is None and key.step is None
+    return -key.start if is_tail and -_LONGEST_TAIL <= key.start < 0 else 0
 
 
 def set_item(owner: Any, key: Any, value: Any = MISSING) -> None:
@@ -136,12 +151,12 @@ def set_item(owner: Any, key: Any, value: Any = MISSING) -> None:
     name, kind = "__setitem__" if given else "__delitem__", type(owner)
     if given and (kind is Tensor or (kind in (np.ndarray, np.memmap) and owner.dtype != object)):
         key = key if type(key) is int else _as_index(key)
-        overrides.write(owner, key, value if type(value) in (Tensor, float) else _as_index(value))
+        overrides.write(owner, key, value if type(value) in (Tensor, float) else _as_values(value))
     elif custom := special(owner, name):
         custom(key, *given)
-    elif container_type(owner) is not None:
+    elif hasattr(container_type(owner), name):
         container_method(owner, name)(key, *given)
-    elif issubclass(kind, np.ndarray | Tensor) or is_own(owner):
+    elif issubclass(kind, np.ndarray | Tensor) or is_own(owner) or container_type(owner) is not None:
         getattr(operator, name)(owner, key, *given)
     else:
         operation(getattr(operator, name), owner, key, *given, changes=True)
@@ -153,8 +168,6 @@ def set_item(owner: Any, key: Any, value: Any = MISSING) -> None:
 def container_method(owner: Any, name: str) -> Callable[..., Any]:
     """The routed form of a method of the built-in container that `owner` is."""
     base = container_type(owner)
-    if not hasattr(base, name):
-        raise TypeError(f"{type(owner).__name__!r} object does not support {name}")
     exact = _EXACT.get((dict if issubclass(base, dict) else base, name))
     return functools.partial(exact, owner) if exact else functools.partial(_any_method, owner, name)
 
@@ -167,12 +180,15 @@ def _any_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if name in _MUTATORS and scope.is_untouched(owner) and not Handover(scope, None, args, kwargs).has_derivative:
         return Callee(method, method)(owner, *args, **kwargs)  # a replay can do the same without knowing what it holds
     if name not in _STORING:
-        args = tuple(scope.contents(x) if container_type(x) else iterated(x) if not callable(x) else x for x in args)
+        args = tuple(scope.contents(x) if container_type(x) else iterated(x) for x in args)
     if name in _COMPARING and not kwargs.get("key"):
         inspected((owner, args))
     if name in _MUTATORS:
         scope.rearrange(owner)
-        return method(owner, *args, **kwargs) if name != "sort" else call_back(method, owner, *args, **kwargs)
+        try:
+            return method(owner, *args, **kwargs) if name != "sort" else call_back(method, owner, *args, **kwargs)
+        finally:
+            scope.rearranged(owner)
     return method(scope.contents(owner), *args, **kwargs)
 
 
@@ -184,7 +200,9 @@ def _get(owner: Any, key: Any, default: Any = None, /) -> Any:
 def _put(owner: Any, key: Any, value: Any = MISSING, /) -> None:
     if value is MISSING and _get(owner, key, MISSING) is MISSING:
         raise KeyError(key)
-    scopes.get().store(owner, ITEM, _as_key(key), value)
+    is_count = type(key) is Tensor and not key.shape and key.dtype.kind in "iu" and value is not MISSING
+    if not (is_count and scopes.get().store_at_traced_key(owner, key, value)):
+        scopes.get().store(owner, ITEM, _as_key(key), value)
 
 
 def _setdefault(owner: Any, key: Any, default: Any = None, /) -> Any:
@@ -209,10 +227,10 @@ def _put_element(owner: Any, key: Any, value: Any, /) -> None:
     if type(key) is slice or not hasattr(key, "__index__") or scopes.get().is_growing(owner):
         _any_method(owner, "__setitem__", key, list(iterated(value)) if type(key) is slice else value)
     else:
-        scopes.get().store(owner, ELEMENT, operator.index(key), value)
+        scopes.get().store(owner, ELEMENT, operator.index(as_integer(key)), value)
 
 
-def _extend(owner: Any, items: Any, /) -> None:
+def _extend(owner: Any, items: Any, /) -> Any:
     for value in list(iterated(items)):
         scopes.get().append(owner, value)
 
@@ -242,7 +260,7 @@ _EXACT: dict[tuple[type, str], Callable[..., Any]] = {
     (list, "__setitem__"): _put_element,
     **{(base, "append"): lambda owner, value: scopes.get().append(owner, value) for base in _SEQUENCES},
     **{(base, "extend"): _extend for base in _SEQUENCES},
-    **{(base, "__iadd__"): lambda owner, items: _extend(owner, items) or owner for base in _SEQUENCES},  # type: ignore[func-returns-value]
+    **{(base, "__iadd__"): lambda owner, items: _extend(owner, items) or owner for base in _SEQUENCES},
     **{(base, "__getitem__"): _of_container for base in (*_SEQUENCES, tuple, dict)},
     **{(base, "__contains__"): _has for base in (dict, set, frozenset)},
     **{(base, "__len__"): lambda owner: scopes.get().length(owner) for base in (*_SEQUENCES, tuple, dict, set)},
@@ -258,7 +276,7 @@ def iterated(value: Any) -> Any:
     if kind is range or kind is Tensor:
         return value
     if kind is np.ndarray:
-        return scope.memory.live_array(value)
+        return _Elements(value) if value.ndim and scope is not IDLE else value
     if custom := special(value, "__iter__"):
         return _stepped(custom())
     if container_type(value) is not None:
@@ -276,7 +294,7 @@ def iterated(value: Any) -> Any:
 def _stepped(iterator: Any) -> Any:
     scope = scopes.get()
     if special(iterator, "__next__") or scope.is_outer(iterator) or (scope.has_text and is_tainted(scope, iterator)):
-        return iter(functools.partial(advance, iterator), MISSING)
+        return map(advance, itertools.repeat(iterator))
     return iterator
 
 
@@ -292,6 +310,19 @@ def advance(iterator: Any, /, *default: Any) -> Any:
         if not default:
             raise
         return default[0]
+
+
+class _Elements:
+    """Those of a real array, which may be written into while the loop runs."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(item, itertools.repeat(self.array), range(len(self.array)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return map(item, itertools.repeat(self.array), range(len(self.array))[::-1])
 
 
 class _Sequence:

@@ -30,6 +30,7 @@ from tracer.functions.routing.operators import (
 )
 from tracer.functions.routing.routing import ROUTES, route
 from tracer.functions.state.accesses import CELL, MISSING, VARIABLE
+from tracer.functions.state.libraries import is_followed
 from tracer.functions.state.scope import IDLE, scopes
 
 __all__ = [
@@ -65,6 +66,14 @@ def imported(name: str, level: int) -> Any:
     name = importlib.util.resolve_name("." * level + name, sys._getframe(1).f_globals.get("__package__"))
     scopes.get().anchor(sys.modules, "")
     return scopes.get().read(sys.modules, VARIABLE, name, sys.modules[name])
+
+
+def subclassed(base: Any) -> Any:
+    """A base in a `class` statement, for which Python itself calls these."""
+    on_subclass = getattr(getattr(base, "__init_subclass__", None), "__func__", None)
+    if any(map(is_followed, (on_subclass, type(base).__new__, type(base).__init__))):
+        scopes.get().hinder(f"it makes a subclass of `{base.__name__}`, which runs code of its own for that")
+    return base
 
 
 def recalled(label: str, value: Any) -> Any:
@@ -111,6 +120,8 @@ class GlobalTarget(_Target):
     @staticmethod
     def put(frame: Any, name: str, value: Any) -> None:
         scopes.get().anchor(frame.f_globals, "")
+        if value is MISSING and name not in frame.f_globals:
+            raise NameError(f"name {name!r} is not defined", name=name)
         scopes.get().store(frame.f_globals, VARIABLE, name, value)
 
 
@@ -151,6 +162,10 @@ def _telling(event: str, hook: Binary) -> Binary:
     return telling
 
 
+def _by_hook(name: str) -> Any:
+    return lambda self, other: globals()[name](self.value, other.value)
+
+
 class Compared:
     """An operand in a chain of comparisons."""
 
@@ -159,10 +174,7 @@ class Compared:
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def _by(name: str) -> Any:  # type: ignore[misc]
-        return lambda self, other: globals()[name](self.value, other.value)
-
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_by, _COMPARISONS)
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_by_hook, _COMPARISONS)
 
     def __contains__(self, other: Compared) -> Any:
         return contains(other.value, self.value)

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from tracer.errors import TracerError
 from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.containers import container_method, has_any, inspected, iterated, operation
-from tracer.functions.routing.routing import route, special
+from tracer.functions.routing.routing import as_integer, route, special
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
+from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import class_attribute, container_type, is_fixed, is_librarys_class, is_own
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import adopt
@@ -29,7 +31,7 @@ OPERATORS: list[Callable[[Binary, Any, Any], Any]] = []
 """Adapters add what traces an operator on their library's objects, and gives `NotImplemented` for any other."""
 
 _NUMBERS = frozenset({Tensor, float, int, bool, complex, np.float64, np.float32, np.int64, np.bool_})
-_NUMERIC = _NUMBERS | {np.ndarray}
+_NUMERIC = _NUMBERS | {np.ndarray, np.memmap}
 _SIMPLE = _NUMBERS | {str, type(None)}
 
 
@@ -40,6 +42,7 @@ def _fresh(result: Any, *operands: Any) -> Any:
 
 def binary(native: Binary, names: tuple[str, ...], reflected: str) -> Binary:
     """The hook for an operator that tries these methods of its left operand, and then one of its right."""
+    is_elementwise = len(names) == 1 and native is not operator.matmul
 
     def traced(a: Any, b: Any) -> Any:
         for adapter in OPERATORS:
@@ -48,12 +51,14 @@ def binary(native: Binary, names: tuple[str, ...], reflected: str) -> Binary:
         return _fresh(native(a, b), a, b)
 
     def hook(a: Any, b: Any) -> Any:
-        if type(a) in _NUMBERS and type(b) in _NUMBERS:
-            return native(a, b)
         scope = scopes.get()
+        if type(a) in _NUMBERS and type(b) in _NUMBERS and not scope.remakes_constants:
+            return native(a, b)
         if scope.memory.written:
             a, b = scope.memory.live_array(a), scope.memory.live_array(b)
         if type(a) in _NUMERIC and type(b) in _NUMERIC:
+            if scope.remakes_constants and is_elementwise:
+                a, b = scope.recorded(a, b)
             result = native(a, b)
             return _fresh(result, a) if type(result) is np.ndarray else result
         if names[-1] == "__mod__" and type(a) in (str, Text):
@@ -93,7 +98,17 @@ def _by_methods(a: Any, b: Any, names: tuple[str, ...], reflected: str) -> Any:
                 return result if special(owner, name) else _fresh(result, a, b)
     if reflected in ("__eq__", "__ne__"):
         return scopes.get().is_same(a, b) == (reflected == "__eq__")
-    raise TypeError(f"unsupported operand type(s) for {names[-1]}: {type(a).__name__!r} and {type(b).__name__!r}")
+    return _refuse_operands(names[0], a, b)
+
+
+def _refuse_operands(name: str, a: Any, b: Any) -> Any:
+    """Raise Python's own error, from objects with the same class names and no methods."""
+    return getattr(operator, name)(*(type(shown, (), {})() for shown in map(_class_name, (a, b))))
+
+
+def _class_name(value: Any) -> str:
+    kind = value.__class__
+    return f"numpy.{kind.__name__}" if kind.__module__ == "numpy" else kind.__name__
 
 
 def _on_pythons_objects(traced: Binary, name: str, a: Any, b: Any) -> Any:
@@ -137,7 +152,9 @@ def length(value: Any, /) -> Any:
     if kind is Tensor or kind is np.ndarray:
         return value.shape[0] if value.shape else len(value)
     if custom := special(value, "__len__"):
-        return custom()
+        if type(size := as_integer(custom())) is int and size < 0:
+            raise ValueError("__len__() should return >= 0")
+        return size if type(size) is Tensor or is_own(size) else operator.index(size)
     if container_type(value) is not None:
         return scopes.get().length(value)
     return len(value) if is_atom(value) or is_own(value) else operation(len, value)
@@ -147,16 +164,16 @@ def truth(value: Any = False, /) -> bool:
     kind = type(value)
     if kind in _SIMPLE:
         return bool(value)
-    if custom := special(value, "__bool__") or special(value, "__len__"):
-        return bool(custom())
+    if custom := special(value, "__bool__"):
+        if not isinstance(answer := custom(), bool):
+            raise TypeError(f"__bool__ should return bool, returned {_class_name(answer)}")
+        return bool(answer)
+    if special(value, "__len__"):
+        return bool(length(value))
     if container_type(value) is not None:
         return has_any(value)
-    if (
-        kind is np.ndarray
-        or is_fixed(value)
-        or is_own(value)
-        or not hasattr(kind, "__bool__") | hasattr(kind, "__len__")
-    ):
+    is_always_true = not hasattr(kind, "__bool__") and not hasattr(kind, "__len__")
+    if is_always_true or kind is np.ndarray or is_fixed(value) or is_own(value):
         return bool(scopes.get().memory.live_array(value))
     return bool(operation(bool, value))
 
@@ -204,10 +221,15 @@ class _Block:
         return self._enter()
 
     def __exit__(self, *error: Any) -> Any:
-        if error[0] is not None and isinstance(self._exit, Callee) and not scopes.get().is_outer(error[1]):
-            scopes.get().hinder(f"it leaves a `with` block by {error[0].__name__}")
-            return self._exit.function(*error)
-        return self._exit(*error)
+        scope = scopes.get()
+        if error[0] is None or not isinstance(self._exit, Callee) or scope.is_outer(error[1]):
+            return self._exit(*error)
+        if isinstance(scope, Journal):
+            if isinstance(error[1], TracerError) and error[1].stands and scope.habits and not scope.has_unseen_effects:
+                return False  # the Python will run again, find the block entered, and leave it
+            scope.hinder(f"it leaves a `with` block by {error[0].__name__}")
+            scope.log.note_left(self._exit.function.__self__)
+        return self._exit.function(*error)
 
 
 def entered(manager: Any) -> Any:

@@ -20,7 +20,7 @@ from typing import Any
 from tracer.functions.routing.syntax import HOOKS, with_hooks
 from tracer.functions.state.names import nested_code
 
-Definition = ast.FunctionDef | ast.Lambda
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Scopes = tuple[ast.AST, ...]
 
 
@@ -29,7 +29,8 @@ def recompile(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType)
     if code.co_filename == "<dynamic-code>":  # cloudpickle drops the file's name from code, but not from its globals
         code = code.replace(co_filename=module_globals.get("__file__", code.co_filename))
     file = module_globals.get("__file__", "") if code.co_filename.startswith("<frozen ") else code.co_filename
-    text = "".join(linecache.getlines(file, module_globals))
+    has_loader = getattr(module_globals.get("__spec__"), "loader", None) is not None  # or `linecache` warns
+    text = "".join(linecache.getlines(file, module_globals if has_loader else None))
     for definition, scopes in _definitions(text).get((code.co_name, code.co_firstlineno), ()):
         try:
             if not _is_same(_compile(definition, scopes, code), code, definition):
@@ -67,14 +68,15 @@ def _compile(definition: Definition, scopes: Scopes, like: CodeType) -> CodeType
     bare = copy.copy(definition)
     bare.args = copy.copy(definition.args)
     bare.args.defaults, bare.args.kw_defaults = [], [None] * len(bare.args.kwonlyargs)
-    if isinstance(bare, ast.FunctionDef):
+    if not isinstance(bare, ast.Lambda):
         bare.decorator_list = [ast.copy_location(ast.Name("_", ast.Load()), d) for d in bare.decorator_list]
     lines = [f"class {scope.name}:" for scope in scopes if isinstance(scope, ast.ClassDef)][-1:]
     lines.append(f"{' ' * len(lines)}def _({', '.join(name for name in like.co_freevars if name != '__class__')}):")
     # Unless it is free in the function, the function's own name is a global there.
-    is_global = isinstance(bare, ast.FunctionDef) and bare.name not in like.co_freevars
+    is_global = not isinstance(bare, ast.Lambda) and bare.name not in like.co_freevars
     module = ast.parse("\n".join([*lines, f"  global {like.co_name}" if is_global else "  pass"]))
-    outer: Any = module.body[0].body[0] if len(lines) == 2 else module.body[0]  # type: ignore[attr-defined]
+    outer: Any = module.body[0]
+    outer = outer.body[0] if len(lines) == 2 else outer
     outer.body.append(ast.Expr(bare) if isinstance(bare, ast.Lambda) else bare)
     flags = like.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from tracer.context import active
-from tracer.errors import library_caller
+from tracer.errors import TracerError, library_caller
 from tracer.functions.routing.calls import Callee, question
 from tracer.functions.routing.users_code import route_function
 from tracer.functions.state.accesses import CELL, MISSING, OF_CLASS, STORED
-from tracer.functions.state.handing import guard_whole
+from tracer.functions.state.handing import guard_whole, with_stand_ins
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.libraries import (
     class_attribute,
@@ -27,9 +27,11 @@ from tracer.functions.state.libraries import (
     is_followed,
     is_frozen_class,
     is_librarys_class,
+    is_own_module,
     module_of,
     package_of,
 )
+from tracer.functions.state.log import content_of, same_content
 from tracer.functions.state.purity import has_form, is_pure, passes_tensors
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
@@ -45,6 +47,7 @@ ARRAY_LIKES: dict[type, Callable[[Any], Any]] = {}
 """What NumPy takes as arrays, but traced forms do not, and how to convert each."""
 
 _LONG_LIVED = (np.ufunc, type(np.sum), type, types.BuiltinFunctionType, types.FunctionType)
+_COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _CALLBACKS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial)
 
 
@@ -83,9 +86,20 @@ def read(owner: Any, name: str) -> Any:
 def special(owner: Any, name: str) -> Any:
     """The routed form of a special method of `owner`, bound, if its code is followed."""
     kind = type(owner)
-    if is_frozen_class(kind) or not is_followed(method := class_attribute(kind.__mro__, name)):
+    if is_frozen_class(kind) or not is_users_method(method := class_attribute(kind.__mro__, name), name):
         return None
-    return types.MethodType(route_function(scopes.get().read(kind, OF_CLASS, name, method)), owner)
+    method = scopes.get().read(kind, OF_CLASS, name, method)
+    return types.MethodType(route_function(method) if type(method) is types.FunctionType else route(method), owner)
+
+
+def is_users_method(method: Any, name: str) -> bool:
+    """Whether it is followed, or a compiled one under another name, as in `__getattr__ = dict.get`."""
+    return method.__name__ != name if type(method) in _COMPILED_METHODS else is_followed(method)
+
+
+def as_integer(value: Any) -> Any:
+    """`value`, or what its own `__index__` gives."""
+    return value if type(value) is int or (custom := special(value, "__index__")) is None else custom()
 
 
 def with_routed_callbacks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -114,7 +128,10 @@ def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         instance = route(read(kind, "__new__"))(kind, *args, **kwargs)
     if isinstance(instance, kind) and (initialise := type(instance).__init__) is not object.__init__:
         initialise = scopes.get().read(type(instance), OF_CLASS, "__init__", initialise)
-        route(initialise.__get__(instance))(*args, **kwargs)
+        if (result := route(initialise.__get__(instance))(*args, **kwargs)) is not None:
+            raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
+    if is_followed(getattr(kind, "__del__", None)):
+        scopes.get().hinder(f"it makes an object with `{kind.__name__}.__del__`, which a replay would not run")
     return instance
 
 
@@ -125,11 +142,17 @@ def _is_generated_init(function: Any) -> bool:
 
 def _initialise_dataclass(initialise: Any, instance: Any, /, *args: Any, **kwargs: Any) -> None:
     """What the `__init__` that `dataclasses` writes does. It has no source."""
-    owner = next(base for base in type(instance).__mro__ if vars(base).get("__init__") is initialise)
-    given = inspect.signature(initialise).bind(instance, *args, **kwargs).arguments
+    owner: Any = next(base for base in type(instance).__mro__ if vars(base).get("__init__") is initialise)
+    try:
+        given = inspect.signature(initialise).bind(instance, *args, **kwargs).arguments
+    except TypeError:
+        given = None
+    if given is None:
+        initialise(instance, *args, **kwargs)  # raises Python's own error
+        return
     fields, only_for_init = dataclasses.fields(owner), []
-    assign = route(object.__setattr__ if owner.__dataclass_params__.frozen else setattr)  # type: ignore[attr-defined]
-    for name, field in owner.__dataclass_fields__.items():  # type: ignore[attr-defined]
+    assign = route(object.__setattr__ if owner.__dataclass_params__.frozen else setattr)
+    for name, field in owner.__dataclass_fields__.items():
         if field not in fields:
             only_for_init += [given.get(name, field.default)] if name in initialise.__code__.co_varnames else []
         elif name in given:
@@ -146,8 +169,8 @@ def _initialise_dataclass(initialise: Any, instance: Any, /, *args: Any, **kwarg
 
 
 def _route_library(function: Any) -> Any:
-    package = package_of(module_of(function))
-    if package == "tracer":
+    package = package_of(module := module_of(function))
+    if is_own_module(module):
         return _route_own(function)
     owner = getattr(function, "__self__", None)
     base = container_type(owner) or compiled_base(type(owner))
@@ -170,22 +193,21 @@ def _route_own(function: Any) -> Any:
             guard_whole(scope, [(read(function, name), name) for name in ("_options", "_transform")])
         else:
             scope.pin(function)
-    if not scope.records and not scope.memory.written:
-        return function
-    return lambda *args, **kwargs: function(*map(_with_stand_ins, args), **_with_stand_ins(kwargs))
+    is_idle = not scope.records and not scope.memory.written
+    return function if is_idle or getattr(function, "passes_arguments_on", False) else _on_stand_ins(function)
 
 
-def _with_stand_ins(tree: Any) -> Any:
-    """Our own code takes pytrees apart, and would find real values in an outer one."""
-    scope = scopes.get()
-    if type(tree) not in (list, tuple, dict):
-        return scope.memory.live_array(tree)
-    given = scope.contents(tree)
-    parts = list(given.values()) if type(tree) is dict else given
-    lent = list(map(_with_stand_ins, parts))
-    if all(a is b for a, b in zip(lent, parts, strict=True)):
-        return given
-    return dict(zip(given, lent, strict=True)) if type(tree) is dict else type(tree)(lent)
+def _on_stand_ins(function: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        copies: list[Any] = []
+        positional, named = with_stand_ins((args, kwargs), copies)
+        before = list(map(content_of, copies))
+        result = function(*positional, **named)
+        if not all(map(same_content, map(content_of, copies), before)):
+            raise TracerError("a transformed function changes a container that it is given.", "Return a new one.")
+        return result
+
+    return call
 
 
 def usual_treatment(function: Any) -> Callee:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import types
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -138,13 +139,10 @@ class _Router(ast.NodeTransformer):
         self._scopes.pop()
 
     def _visit_fields(self, node: Any, *fields: str) -> None:
-        part = ast.AST()
-        part._fields = fields  # type: ignore[misc]
-        for field in fields:
-            setattr(part, field, getattr(node, field))
+        part: Any = types.SimpleNamespace(_fields=fields, **{field: getattr(node, field) for field in fields})
         self.generic_visit(part)
         for field in fields:
-            setattr(node, field, getattr(part, field, None))
+            setattr(node, field, getattr(part, field))
 
     def visit_FunctionDef(self, node: Any) -> ast.AST:
         if self._scopes:  # the outermost one's were evaluated long ago
@@ -158,6 +156,7 @@ class _Router(ast.NodeTransformer):
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
         self._visit_fields(node, "bases", "keywords")
+        node.bases = [x if isinstance(x, ast.Starred) else _hook("subclassed", x, x) for x in node.bases]
         self._route_decorators(node)
         outer, self._class_name = self._class_name, node.name
         self._within(node, "body")

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import collections
 import itertools
+import operator
+import threading
 import types
 from collections.abc import Callable
 from typing import Any
@@ -26,8 +28,9 @@ def _cell_contents(cell: types.CellType) -> Any:
 
 
 def _stored(owner: Any, name: str) -> Any:
+    base: Any = type if isinstance(owner, type) else threading.local if isinstance(owner, threading.local) else object
     try:
-        return (type if isinstance(owner, type) else object).__getattribute__(owner, name)
+        return base.__getattribute__(owner, name)
     except AttributeError:
         return MISSING
 
@@ -65,9 +68,12 @@ NAMESPACE = {
 
 
 class Access:
-    def __init__(self, code: str, label: str, put: Callable[[Any, Any, Any], None] | None = None) -> None:
+    def __init__(self, code: str, label: str, put: Any = None) -> None:
+        """`put(owner, key, value)` stores there, or deletes for `MISSING`. Some accesses have none."""
         self.code, self.label, self.put = code, label, put
-        self.get: Callable[[Any, Any], Any] = eval(f"lambda o, k: {code.format(o='o', k='k')}", NAMESPACE)
+        self.get: Callable[[Any, Any], Any] = eval(
+            compile(f"lambda o, k: {code.format(o='o', k='k')}", "<tracer access>", "eval"), NAMESPACE
+        )
 
 
 def _put_attribute(owner: Any, name: str, value: Any) -> None:
@@ -80,7 +86,8 @@ def _put_attribute(owner: Any, name: str, value: Any) -> None:
 
 
 def _is_compiled_setter(kind: type) -> bool:
-    return type(vars(kind).get("__setattr__")) is types.WrapperDescriptorType
+    setter = vars(kind).get("__setattr__")
+    return type(setter) is types.WrapperDescriptorType and setter.__name__ == "__setattr__"
 
 
 def _put_item(container: Any, key: Any, value: Any) -> None:
@@ -117,6 +124,23 @@ def refill(container: Any, items: Any) -> None:
 def shallow_copy(container: Any) -> Any:
     base = container_type(container)
     return base(contents(container), *([container.maxlen] if base is collections.deque else []))
+
+
+def values_in(container: Any) -> list[Any]:
+    """The elements, or a dict's values."""
+    base = container_type(container)
+    return list(base.values(container)) if issubclass(base, dict) else members(container)
+
+
+def with_values(container: Any, values: list[Any]) -> Any:
+    """A copy of `container` that holds these in place of its `values_in`, or itself if they are the same."""
+    if all(map(operator.is_, values, values_in(container))):
+        return container
+    if (base := container_type(container)) in (tuple, frozenset):
+        return base.__new__(type(container), values)
+    copy = shallow_copy(container)
+    refill(copy, zip(members(container), values, strict=True) if issubclass(base, dict) else values)
+    return copy
 
 
 ATTRIBUTE = Access("getattr({o}, {k}, MISSING)", "{o}.{k}", _put_attribute)

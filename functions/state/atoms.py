@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+NUMBERS = frozenset({int, float, bool, complex, np.float64, str, type(None)})
+"""The commonest atoms, by which a long container is passed over quickly."""
 _EXACT = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
     | {re.Pattern, types.UnionType, types.GenericAlias}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import functools
 import types
 from typing import Any
@@ -155,13 +156,13 @@ class Builder:
         place = self.journal.places.get(id(array))
         return place.variable if place is not None else f"{self.script.bind(array.copy('K'))}.copy('K')"
 
-    def copied_arrays(self, copy: bool) -> list[str]:
+    def copied_arrays(self, private: bool) -> list[str]:
         """The lines that give each array its value, with no regard to which share memory."""
         lines = []
         for name, array in self.arrays:
             array = self.journal.memory.live_array(array)
             given = self.output(array) if type(array) is Tensor else self.constant(array)
-            lines.append(f"{name} = {self.script.call(np.copy, given) if copy and is_array(array) else given}")
+            lines.append(f"{name} = {self.script.call(np.copy, given) if private and is_array(array) else given}")
         return lines
 
     def aliased_arrays(self, keeps_layouts: bool) -> tuple[list[str], bool]:
@@ -205,10 +206,7 @@ class Builder:
 
     def _step(self, step: Any, base: str) -> str:
         if arrays := getattr(step, "arrays", ()):  # a traced index
-            made = self.script.call(
-                type(step), self.script.bind(step.index), f"[{', '.join(map(self.output, arrays))}]"
-            )
-            return f"{made}.read({base})"
+            return self.script.call(_read_at, self.script.bind(step), base, *map(self.output, arrays))
         for context in getattr(step, "contexts", ()):
             context.on_layout_use()
         return self.script.call(step.read, base)
@@ -225,6 +223,12 @@ class Builder:
 
 def is_array(value: Any) -> bool:
     return isinstance(peek(value), np.ndarray)
+
+
+def _read_at(step: Any, base: Array, *arrays: Array) -> Array:
+    step = copy.copy(step)
+    step.arrays = arrays
+    return step.read(base)
 
 
 def _as_array(value: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from tracer.errors import TracerError
 from tracer.functions.state import accesses
 from tracer.functions.state.accesses import NAMES, Access
-from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.atoms import NUMBERS, is_atom
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import container_type, is_fixed, is_librarys_class, is_own, package_of
 from tracer.functions.state.reach import Reach
@@ -26,7 +27,7 @@ GUARDS: dict[str, Callable[[Journal, Any], bool]] = {}
 VOUCHERS: dict[str, Callable[[Any], bool]] = {}
 """By package: whether one of its callables, which no name could list, is pure."""
 
-_NUMBERS = frozenset({int, float, bool, complex, np.float64, str, type(None)})
+_TREES = (list, dict, collections.OrderedDict, collections.deque)
 _CALLBACKS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 
 
@@ -56,7 +57,7 @@ class Lending:
             return live if live is value else self.lend(live)
         elif kind is slice:
             self.lend((value.start, value.stop, value.step))
-        elif kind in _NUMBERS or (is_atom(value) and not self.scope.is_outer(value)) or id(value) in self._open:
+        elif kind in NUMBERS or (is_atom(value) and not self.scope.is_outer(value)) or id(value) in self._open:
             pass
         elif container_type(value) is not None:
             return self._lend_contents(value)
@@ -69,19 +70,30 @@ class Lending:
         return is_pythons and hasattr(value, "__iter__") and not self.scope.is_outer(value)
 
     def _lend_contents(self, container: Any) -> Any:
-        given, is_dict = self.scope.contents(container), isinstance(container, dict)
-        parts = list(dict.values(given)) if is_dict else accesses.members(given)
-        if _NUMBERS.issuperset(map(type, parts)):
+        parts = accesses.values_in(given := self.scope.contents(container))
+        if NUMBERS.issuperset(map(type, parts)):
             return given
         self._open.add(id(container))
         lent = list(map(self.lend, parts))
         self._open.remove(id(container))
-        if all(a is b for a, b in zip(lent, parts, strict=True)):
-            return given
-        if isinstance(container, tuple):
-            return tuple.__new__(type(container), lent)
-        accesses.refill(copy := accesses.shallow_copy(given), zip(given, lent, strict=True) if is_dict else lent)
-        return copy
+        return accesses.with_values(given, lent)
+
+
+def with_stand_ins(tree: Any, copies: list[Any] | None = None) -> Any:
+    """A pytree for our own code to take apart, which would find real values in an outer one.
+
+    `copies` collects the containers that had to be made for it.
+    """
+    scope = scopes.get()
+    if not (scope.records or scope.memory.written):
+        return tree
+    if type(tree) not in _TREES and not isinstance(tree, tuple):
+        return scope.memory.live_array(tree)
+    given = scope.contents(tree)
+    lent = accesses.with_values(given, [with_stand_ins(part, copies) for part in accesses.values_in(given)])
+    if lent is not tree and copies is not None:
+        copies.append(lent)
+    return lent
 
 
 class _Guarding(Reach):
@@ -132,7 +144,7 @@ def guard_whole(scope: Scope, labelled: Iterable[tuple[Any, str]], whole: bool =
 def call_unseen(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Call a Python function that has no source, on the tensors as they are."""
     scope = scopes.get()
-    args, kwargs = scope.memory.live(args), dict(zip(kwargs, scope.memory.live(list(kwargs.values())), strict=True))
+    args, kwargs = scope.memory.live_arguments(args, kwargs)
     reach = guard_whole(scope, [(function, function.__name__), ((args, kwargs), "an argument")], whole=False)
     if isinstance(scope, Journal):
         scope.ran_unseen_code = scope.tells_floats_apart = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import active, floor
+from tracer.functions.state.accesses import Access
 from tracer.functions.state.atoms import is_number, is_numeric_array
 from tracer.functions.state.building import Builder, Unbuildable, is_array
 from tracer.functions.state.journal import Journal
@@ -19,7 +21,7 @@ from tracer.functions.state.leaks import STAND_INS, Replacer
 from tracer.functions.state.libraries import container_type
 from tracer.functions.state.log import Raised, Site, content_of, is_large, put_back, same_content
 from tracer.functions.state.memory import Region
-from tracer.functions.state.places import Place, overlap
+from tracer.functions.state.places import Place
 from tracer.functions.state.reach import referents
 from tracer.functions.state.scope import IDLE, Scope, scopes
 from tracer.functions.state.script import Segment
@@ -54,16 +56,21 @@ class Handover:
         near = self.reached or referents([values[1:], touched], lambda x: container_type(x) is None, 10**9) or {}
         self.arrays = [x for x in near.values() if type(x) is not Tensor and isinstance(x, np.ndarray)]
         self.stand_ins = [x.values if type(x) is Labelled else x for x in near.values() if type(x) in STAND_INS]
-        self.regions = [x for x in scope.memory.written if self._reaches(x)]
+        self.regions = self._written_regions()
         self.tensors = [x for x in self.stand_ins if type(x) is Tensor] + [x.handle for x in self.regions]
+        self.owners = None if self.reached is None else dict.fromkeys((*self.reached, *scope.ambient))
+        """The ids of the objects that the call can read, or `None` for all."""
 
-    def _reaches(self, region: Region) -> bool:
-        if self.reached is None or any(overlap(region.array, x) for x in self.arrays):
-            return True
-        return any(type(x) is Tensor and root_of(x) is region.handle for x in self.stand_ins)
+    def _written_regions(self) -> list[Region]:
+        memory = self.scope.memory
+        if self.reached is None or not memory.written:
+            return list(memory.written)
+        held = (memory.region(root_of(x)) for x in self.stand_ins if type(x) is Tensor)
+        under = (region for array in self.arrays for region in memory.written_under(array))
+        return list(dict.fromkeys(region for region in (*under, *held) if region and region.written))
 
     def includes(self, value: Any) -> bool:
-        return self.reached is None or id(value) in self.reached or id(value) in self.scope.ambient
+        return self.owners is None or id(value) in self.owners
 
     @property
     def has_derivative(self) -> bool:
@@ -82,15 +89,15 @@ class Handover:
     def real(self) -> Iterator[Replacer]:
         """Within the block nothing is traced, and the objects hold real values. Yields what gives one's real form."""
         replace = Replacer(_real_value, None, lambda x: not self.includes(x))
-        tokens = active.set(()), scopes.set(IDLE), floor.set(None), outer_memory.set(None)
+        tokens: tuple[Any, ...] = active.set(()), scopes.set(IDLE), floor.set(None), outer_memory.set(None)
         try:
             with self.scope.memory.exposed(self.regions):
-                self.scope.replace_stored(replace, self.includes)
+                self.scope.replace_stored(replace, self.owners)
                 yield replace
         finally:
             replace.undo()
-            for variable, token in zip((active, scopes, floor, outer_memory), tokens, strict=True):
-                variable.reset(token)  # type: ignore[attr-defined]
+            for token in tokens:
+                token.var.reset(token)
 
 
 def _real_value(stand_in: Any) -> Any:
@@ -100,6 +107,10 @@ def _real_value(stand_in: Any) -> Any:
         return stand_in._labels.around(_real_value(stand_in.values))
     value = peek(stand_in)
     return np.array(value) if type(value) is np.ndarray and is_traced(stand_in) else value
+
+
+def _found(owner: Any, access: Access, key: Any) -> list[Any]:
+    return [access.get(owner, key)]
 
 
 def call_on_host(journal: Journal, kind: Kind, site: Site, given: Handover) -> Any:
@@ -123,7 +134,7 @@ class _HostCall:
         try:
             call = self._write_call()
         except (Unbuildable, RecursionError) as error:
-            journal.hinder(f"it hands a {type(error.args[0]).__name__} to `{self.name}`")
+            journal.hinder(f"it hands a {type(error.args[0]).__name__} to `{self.name}`", is_seen=True)
             call = "None"
         with self.given.real() as real:
             real_call, mutables = (real(function), real(args), real(kwargs)), [real(x) for _, x in self.mutables]
@@ -143,6 +154,7 @@ class _HostCall:
             self._follow(name, mutable, after.get(position), kept[position])
         for place in self.places:
             place.seen.clear()
+            place.is_read_whole = False
         result = self._admit(variable, outcome)
         if type(result) is Tensor and any(k and is_array(x) for k, (_, x) in zip(kept, self.mutables, strict=True)):
             journal.lent_out.append((result, None))  # it may be a view of what the call was given
@@ -155,9 +167,12 @@ class _HostCall:
         call = f"{builder.expression(function)}, ({builder.listed(args)}), {builder.keyed(kwargs.items())}"
         if self.kind is Kind.UNKNOWN:
             self.mutables = [*(x for x in builder.arrays if is_array(x[1])), *builder.mutables]
-        flushed = [place for place in journal.changed if given.includes(place.stand_in)]
+        near = journal.changed if given.owners is None else filter(None, map(journal.places.get, given.owners))
+        flushed = [
+            place for place in dict.fromkeys(near) if place in journal.changed and given.includes(place.stand_in)
+        ]
         stores = [*journal.write_backs(builder, given.regions), *journal.commits(builder, flushed)]
-        lines = [*builder.copied_arrays(copy=self.kind in (Kind.UNKNOWN, Kind.DISPLAY)), *builder.lines]
+        lines = [*builder.copied_arrays(private=self.kind in (Kind.UNKNOWN, Kind.DISPLAY)), *builder.lines]
         if builder.outputs or self.kind is not Kind.PURE:
             script.segments.append(Segment(self.name))
             journal.host = journal.context.record_effect(host_op, builder.outputs, call=script.segments[-1])
@@ -193,15 +208,15 @@ class _HostCall:
             owner = place.stand_in
             if isinstance(place.value, np.ndarray):
                 if type(owner) is not Tensor and all(owner is not x for _, x in self.mutables):
-                    readers.append((place, lambda x=owner: content_of(x)))  # type: ignore[misc]
+                    readers.append((place, functools.partial(content_of, owner)))
             elif place.is_changed or place.complete or any(access.put is None for access, _ in place.seen):
-                readers.append((place, lambda x=owner: content_of(x)))  # type: ignore[misc]
+                readers.append((place, functools.partial(content_of, owner)))
             for access, key in place.seen:
                 if access.put is not None and access.get(owner, key) is access.get(owner, key):
-                    readers.append((place, lambda x=owner, a=access, k=key: [a.get(x, k)]))  # type: ignore[misc]
+                    readers.append((place, functools.partial(_found, owner, access, key)))
         for array in self.given.arrays if self.kind is Kind.UNKNOWN else ():
             if (lifted := self.journal.places.get(id(array))) is not None and type(lifted.stand_in) is Tensor:
-                readers.append((lifted, lambda x=array: content_of(x)))  # type: ignore[misc]
+                readers.append((lifted, functools.partial(content_of, array)))
         return [(place, read, read()) for place, read in readers]
 
     def _check_state_read(self, before: Sequence[tuple[Place, Callable[[], Any], Any]]) -> None:
@@ -209,6 +224,7 @@ class _HostCall:
             if not same_content(read(), old):
                 self.journal.hinder(f"`{self.name}` changes `{place.label}`, which it has read before")
                 self.journal.touch(place.stand_in, None, None, None)
+                self.journal.rearranged(place.stand_in)
 
     def _follow(self, name: str, mutable: Any, content: Any, is_kept: bool) -> None:
         """Account for an object of the function's own that the call has been given, and may have changed."""
@@ -238,10 +254,7 @@ class _HostCall:
             return adopt(outcome) if self.kind is Kind.DRAW else journal.admit(variable, outcome, label)
         varies = self.kind is Kind.DRAW or bool(self.given.stand_ins)
         if type(outcome) is str and (varies or journal.habits.has_changed(label, outcome)):
-            script.require(f"type({variable}) is str", label)
-            text: Text = Text(outcome, self.given.shows_derivative, lambda: journal.context.closed or journal.pin(text))
-            journal.add_place(variable, outcome, label, text)
-            return text
+            return journal.as_text(variable, outcome, label, self.given.shows_derivative)
         if type(outcome) is str:
             journal.constants.setdefault(label, outcome)
         if self.kind is Kind.DRAW and is_numeric_array(outcome):  # no one else holds it

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -26,12 +27,22 @@ from tracer.functions.state.building import Builder, Unbuildable
 from tracer.functions.state.libraries import container_type, is_librarys_class, slots_of
 from tracer.functions.state.log import Log, content_of, same_content
 from tracer.functions.state.memory import Region
-from tracer.functions.state.places import Habits, Place, Store, may_be_written, same_array, same_members, strides_of
+from tracer.functions.state.places import (
+    Apart,
+    Habits,
+    Place,
+    Store,
+    are_new,
+    may_be_written,
+    same_array,
+    same_members,
+    strides_of,
+)
 from tracer.functions.state.reads import Reads
 from tracer.functions.state.script import Segment
 from tracer.interop.overrides import write
 from tracer.spec import Array
-from tracer.tensor import Tensor
+from tracer.tensor import Tensor, peek
 from tracer.tracing import TracingContext
 
 
@@ -49,7 +60,7 @@ class Journal(Reads):
         """The arguments that routed code got copies of, with the first content of each copy."""
         self.is_stale = False
         """Whether the call changed what the trace holds as a constant."""
-        self.has_views = self.ran_unseen_code = False
+        self.has_views = False
 
     def store(self, owner: Any, access: Access, key: Any, value: Any) -> None:
         self.forget_recipe(owner)
@@ -57,38 +68,56 @@ class Journal(Reads):
         if place is None:
             return super().store(owner, access, key, value)
         self.minded.add(type(owner))
-        for was_read in (access, STORED, OF_CLASS):
-            old, given = place.seen.get((was_read, key), (MISSING, None))
-            if old is given and is_number(old) and not same_atom(value, old):
-                self._lift_next_time(was_read.label.format(o=place.label, k=key))
+        self.fix_keys(place)
+        self._note_overwritten(place, access, key, value)
         if access is ATTRIBUTE and not isinstance(owner, type) and key not in slots_of(owner):
             if (namespace := STORED.get(owner, "__dict__")) is not MISSING and key != "__class__":
                 return self.store(self.read(owner, STORED, "__dict__", namespace), ITEM, key, value)
         if access is ELEMENT:
             if not -(size := self.pin(self.length(owner))) <= key < size:
-                access.put(owner, key, value)  # type: ignore[misc]  # raises Python's own error
+                access.put(owner, key, value)  # raises Python's own error
             key %= size
         elif value is MISSING:  # whether deleting raises
             self.read(owner, access, key, access.get(owner, key))
         if not is_atom(key):
             self.pin(key)
         if container_type(owner) is None or access.put is ATTRIBUTE.put:
-            place.initial = {(access, key): (STORED if access is ATTRIBUTE else access).get(owner, key)} | (
-                place.initial or {}
-            )
+            place.initial = place.initial or {}
+            place.initial.setdefault((access, key), (STORED if access is ATTRIBUTE else access).get(owner, key))
             if container_type(owner) is not None:
                 self.hinder(f"it sets a slot of `{place.label}`")
         else:
             self._before_change(place)
         super().store(owner, access, key, value)
-        store, position = Store(access.put, (key, value)), place.stored.get((access.put, key))  # type: ignore[arg-type]
+        store, position = Store(access.put, (key, value)), place.stored.get((access.put, key))
         if position is None or value is MISSING or place.stores[position].args[1] is MISSING:
             place.stored[access.put, key] = len(place.stores)
             place.stores.append(store)
         else:
             place.stores[position] = store
+        _keep_up(place, store)
         self.changed[place] = None
         return None
+
+    def store_at_traced_key(self, owner: Any, key: Tensor, value: Any) -> bool:
+        place = self.places.get(id(owner))
+        if place is None or place.complete or place.lent is not None or peek(key) is None:
+            return False
+        self._before_change(place)
+        super().store(owner, ITEM, peek(key), value)
+        place.stored[ITEM.put, peek(key)] = len(place.stores)
+        place.stores.append(Store(ITEM.put, (key, value)))
+        place.loose_keys.append(key)
+        return True
+
+    def _note_overwritten(self, place: Place, access: Access, key: Any, value: Any) -> None:
+        """A constant that is read and then stored to will be another in the next call."""
+        for was_read in (access, STORED, OF_CLASS) if self.habits is not None else ():
+            old, given = place.seen.get((was_read, key), (MISSING, None))
+            if old is given and is_number(old) and not same_atom(value, old):
+                self._lift_next_time(was_read.label.format(o=place.label, k=key))
+            elif self.habits and old is given and type(old) is str and _is_longer_text(value, old):
+                self.habits.growing.add(was_read.label.format(o=place.label, k=key))
 
     def has_stores(self, owner: Any) -> bool:
         return any(self.places.get(id(x)) in self.changed for x in (owner, STORED.get(owner, "__dict__")))
@@ -115,7 +144,8 @@ class Journal(Reads):
             if base is not list and not place.complete and (place.seen or place.refilled):
                 self.rearrange(sequence)
             self._before_change(place)
-            place.stores.append(Store(base.append, (value,)))
+            place.stores.append(store := Store(base.append, (value,)))
+            _keep_up(place, store)
             place.appended += 1
         super().append(sequence, value)
 
@@ -129,6 +159,14 @@ class Journal(Reads):
                 if old is stand_in and is_number(old) and access is not LENGTH:
                     self._lift_next_time(access.label.format(o=place.label, k=key))
         super().rearrange(container)
+
+    def rearranged(self, container: Any) -> None:
+        place = self.places.get(id(container))
+        if place is not None and place.lent is not None and place.lent is not container:
+            if sys.getrefcount(place.lent) > 2:  # an iterator or a view of it is still in use
+                accesses.refill(place.lent, accesses.contents(container))
+            else:
+                place.lent = None
 
     def _before_change(self, place: Place) -> None:
         if place.initial is None:
@@ -186,7 +224,8 @@ class Journal(Reads):
             self.script.segments[-1].lines = lines
         except (Unbuildable, RecursionError) as error:
             self.hinder(f"it returns or stores a {type(error.args[0]).__name__}, which a replay cannot make", origin)
-        self._guard_identities(arrays)
+        self._guard_identities()
+        self._guard_overlaps(list(filter(_is_array, arrays)))
         for place in inputs if uses_layout() else ():
             found = self.script.call(strides_of, place.variable)
             self._require_at(place, f"{found} == {self.script.bind(strides_of(place.value))}", "its layout in memory")
@@ -198,28 +237,39 @@ class Journal(Reads):
     def _require_at(self, place: Place, condition: str, what: str) -> None:
         self.script.segments[place.segment].lines.append(self.script.guard(condition, f"{place.label}`: `{what}"))
 
-    def _guard_identities(self, arrays: Sequence[Place]) -> None:
+    def _guard_identities(self) -> None:
         """Two names for one object were guarded when they were read. Two objects must also stay two."""
         script, groups = self.script, collections.defaultdict(list)
         for place in self.all_places():
             if type(place.value) in self.minded and not isinstance(place.value, type):
                 groups[type(place.value)].append(place)
         for group in groups.values():
-            for latest in {place.segment: place for place in group if place.variable.startswith("v")}.values():
-                known = [place.variable for place in group if place.segment <= latest.segment]
-                if len(known) > 1:
-                    ids = ", ".join(f"id({variable})" for variable in known)
-                    self._require_at(latest, f"len({{{ids}}}) == {len(known)}", "which object it is")
-        written = {id(region.handle) for region in self.memory.written}
-        apart = [x for x in arrays if _is_array(x) and not ((r := self.memory.region(x.value)) and r.is_merged)]
-        targets = [x for x in apart if (r := self.memory.region(x.value)) and id(r.handle) in written]
-        for latest in {place.segment: place for place in apart}.values() if targets else ():
-            is_new = any(x.segment == latest.segment for x in targets)
-            mine = [x.variable for x in targets if x.segment <= latest.segment]
-            others = [x for x in apart if x.segment == latest.segment or (is_new and x.segment < latest.segment)]
-            if mine:
-                lists = (f"[{', '.join(names)}]" for names in (mine, [x.variable for x in others if x not in targets]))
-                self._require_at(latest, script.call(may_be_written, *lists), "the memory that it shares")
+            if len(group) < 2 or not any(place.variable.startswith("v") for place in group):
+                continue
+            stretches = _by_segment(group)
+            known = self._let_first("{}") if len(stretches) > 1 else None
+            for places in stretches:
+                variables = [place.variable for place in places]
+                at_once = f"len({{{', '.join(f'id({x})' for x in variables)}}}) == {len(variables)}"
+                condition = script.call(are_new, known, *variables) if known else at_once
+                self._require_at(places[-1], condition, "which object it is")
+
+    def _guard_overlaps(self, arrays: Sequence[Place]) -> None:
+        """An array that is written must share its memory with no other, unless it did so here."""
+        regions = {place: self.memory.region(place.value) for place in arrays}
+        targets = {place for place, region in regions.items() if region and region.written and not region.is_merged}
+        if not targets:
+            return
+        stretches = _by_segment(place for place, region in regions.items() if not (region and region.is_merged))
+        is_at_once = len(stretches) == 1
+        check = self.script.bind(may_be_written) if is_at_once else f"{self._let_first(self.script.call(Apart))}.admits"
+        for places in stretches:
+            mine, others = (", ".join(x.variable for x in places if (x in targets) is side) for side in (True, False))
+            self._require_at(places[-1], f"{check}([{mine}], [{others}])", "the memory that it shares")
+
+    def _let_first(self, expression: str) -> str:
+        self.script.segments[0].lines.append(f"{(name := self.script.variable())} = {expression}")
+        return name
 
     def _look_for_unseen_changes(self, origin: Source | None) -> None:
         """NumPy itself writes into the arrays that are constants, and code without source may change anything."""
@@ -284,6 +334,23 @@ class Journal(Reads):
         for place in self.all_places():
             if type(place.snapshot) is np.ndarray and not same_array(place.value, place.snapshot, None):
                 place.value[...] = place.snapshot
+
+
+def _by_segment(places: Iterable[Place]) -> list[list[Place]]:
+    groups = collections.defaultdict(list)
+    for place in places:
+        groups[place.segment].append(place)
+    return list(groups.values())
+
+
+def _keep_up(place: Place, store: Store) -> None:
+    """The code may be iterating over the copy that it was lent."""
+    if place.lent is not None and place.lent is not place.stand_in:
+        store.function(place.lent, *store.args)
+
+
+def _is_longer_text(value: Any, old: str) -> bool:
+    return isinstance(value, str) and len(value) > len(old) and str.startswith(value, old)
 
 
 def _write_back(target: Array, value: Array) -> None:

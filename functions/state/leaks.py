@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import types
 from collections.abc import Callable, Iterator
@@ -59,7 +60,8 @@ class Replacer:
         pending: list[Any] = []
         result = self._replaced(value, pending)
         while pending:  # not recursive, as linked objects go deep
-            for owner, access, key, part in list(parts_of(pending.pop())):
+            self._replace_keys(holder := pending.pop(), pending)
+            for owner, access, key, part in list(parts_of(holder)):
                 self._replace(owner, access, key, part, pending)
         return result
 
@@ -68,7 +70,18 @@ class Replacer:
         if part is not MISSING and (new := self(part)) is not part:
             self._put(owner, access, key, part, new)
 
+    def _replace_keys(self, holder: Any, pending: list[Any]) -> None:
+        if container_type(holder) in (dict, collections.OrderedDict, set):
+            keys = accesses.members(holder)
+            if not any(type(key) in STAND_INS or (type(key) is tuple and not is_atom(key)) for key in keys):
+                return
+            new = [self._replaced(key, pending) if type(key) in (tuple, *STAND_INS) else key for key in keys]
+            if any(a is not b for a, b in zip(new, keys, strict=True)):  # a key's value is guarded, so this can stay
+                is_set = isinstance(holder, set)
+                accesses.refill(holder, new if is_set else list(zip(new, accesses.values_in(holder), strict=True)))
+
     def within(self, container: Any) -> None:
+        self._replace_keys(container, [])
         for owner, access, key, _ in list(parts_of(container)):
             self.at(owner, access, key)
 
@@ -77,7 +90,7 @@ class Replacer:
             self._put(owner, access, key, part, new)
 
     def _put(self, owner: Any, access: Access, key: Any, old: Any, new: Any) -> None:
-        access.put(owner, key, new)  # type: ignore[misc]
+        access.put(owner, key, new)
         self._changes.append((owner, access, key, old, new))
 
     def _replaced(self, value: Any, pending: list[Any]) -> Any:
@@ -89,10 +102,8 @@ class Replacer:
         kind, new = type(value), value
         if kind in STAND_INS:
             new = self._convert(value)
-        elif issubclass(kind, tuple):
-            parts = [self._replaced(part, pending) for part in accesses.members(value)]
-            if any(a is not b for a, b in zip(parts, accesses.members(value), strict=True)):
-                new = tuple.__new__(kind, parts)
+        elif issubclass(kind, tuple | frozenset):
+            new = accesses.with_values(value, [self._replaced(part, pending) for part in accesses.members(value)])
         elif not self._is_off_limits(value):
             pending.append(value)
         self._done[id(value)] = new
@@ -100,9 +111,9 @@ class Replacer:
 
     def undo(self) -> None:
         """Put back what was replaced, except in an owner where someone else has changed it since."""
-        changed = [owner for owner, access, key, _, new in self._changes if access.get(owner, key) is not new]
+        changed = {id(owner) for owner, access, key, _, new in self._changes if access.get(owner, key) is not new}
         for owner, access, key, old, _ in reversed(self._changes):
-            if not any(owner is other for other in changed):
+            if id(owner) not in changed:
                 access.put(owner, key, old)
 
 

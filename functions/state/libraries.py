@@ -99,7 +99,12 @@ def is_librarys_class(kind: type) -> bool:
 
 
 def is_own(value: Any) -> bool:
-    return package_of(type(value).__module__) == "tracer" and not issubclass(type(value), tuple | Tensor | str)
+    return is_own_module(type(value).__module__) and not issubclass(type(value), tuple | Tensor | str)
+
+
+def is_own_module(module: Any) -> bool:
+    """Our storage reads and writes files, so it counts as a library."""
+    return package_of(module) == "tracer" and not module.startswith("tracer.storage")
 
 
 def is_fixed(value: Any) -> bool:

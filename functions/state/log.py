@@ -110,11 +110,16 @@ class Log:
     def _follow_blocks(self, name: str, function: Any, outcome: Any) -> None:
         if name.endswith(".__enter__") and type(outcome) is not Raised:
             self._entered.append(function.__self__)
-        elif name.endswith(".__exit__") and self._entered:
-            self._entered.pop()
+        elif name.endswith(".__exit__"):
+            self.note_left(function.__self__)
+
+    def note_left(self, manager: Any) -> None:
+        latest = [position for position, entered in enumerate(self._entered) if entered is manager][-1:]
+        for position in latest:
+            del self._entered[position]
 
     def leave_blocks(self, error: BaseException) -> None:
-        """End the `with` blocks that a replay was in when it was interrupted."""
+        """End the `with` blocks that the call was in when it was interrupted."""
         while self._entered:
             self._entered.pop().__exit__(type(error), error, error.__traceback__)
 
@@ -143,12 +148,12 @@ def put_back(mutable: Any, content: Any) -> None:
     elif base is not None:
         accesses.refill(mutable, zip(content[::2], content[1::2], strict=True) if issubclass(base, dict) else content)
     elif type(mutable) is types.CellType:
-        CELL.put(mutable, None, content[0])  # type: ignore[misc]
+        CELL.put(mutable, None, content[0])
     else:
         now, old = (dict(zip(parts[::2], parts[1::2], strict=True)) for parts in (content_of(mutable), content))
         for name in now.keys() | old.keys():
             if now.get(name, MISSING) is not old.get(name, MISSING):
-                STORED.put(mutable, name, old.get(name, MISSING))  # type: ignore[misc]
+                STORED.put(mutable, name, old.get(name, MISSING))
 
 
 def is_large(outcome: Any) -> bool:

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.context import Handle, active, floor
+from tracer.context import Attrs, Handle, active, floor
 from tracer.errors import TracerError
-from tracer.functions.state.atoms import is_numeric_array
+from tracer.functions.state.accesses import values_in, with_values
+from tracer.functions.state.atoms import NUMBERS, is_numeric_array
+from tracer.functions.state.libraries import container_type
 from tracer.functions.state.places import overlap
 from tracer.handles.plain import BORROWED, foreign_write
 from tracer.handles.views import View, Window, assign, root_of, steps_of
@@ -57,7 +59,7 @@ class Memory:
     def add(self, array: Array, handle: Tensor) -> Region:
         region = self._regions[id(array)] = self._regions[id(handle)] = Region(array, handle)
         self._siblings.setdefault(id(owner_of(array)), []).append(region)
-        if self._is_stale(array):
+        if self.written_under(array):
             self._merge(region)
         return region
 
@@ -65,19 +67,26 @@ class Memory:
         region = self.region(array) or self.add(array, Tensor(BORROWED, array, Shaped(array.shape, array.dtype)))
         return region.handle
 
-    def live(self, value: Any) -> Any:
-        """The handle on a real array whose memory is out of date. Anything else is returned as it is."""
-        if type(value) in (list, tuple) and len(value) <= 1024:
-            parts = list(map(self.live, value))
-            return value if all(a is b for a, b in zip(parts, value, strict=True)) else type(value)(parts)
-        return self.live_array(value)
+    def live(self, value: Any, within: tuple[int, ...] = ()) -> Any:
+        """`value`, or a copy of its containers, with the handle on each real array whose memory is out of date."""
+        if (base := container_type(value)) is None or base in (set, frozenset) or id(value) in within:
+            return self.live_array(value)
+        parts = values_in(value)
+        if not self.written or NUMBERS.issuperset(map(type, parts)):
+            return value
+        return with_values(value, [self.live(part, (*within, id(value))) for part in parts])
+
+    def live_arguments(self, args: tuple[Any, ...], kwargs: Attrs) -> tuple[tuple[Any, ...], Attrs]:
+        """For a call that may change its containers, and so cannot be given copies."""
+        return tuple(map(self.live_array, args)), {name: self.live_array(x) for name, x in kwargs.items()}
 
     def live_array(self, value: Any) -> Any:
-        return self.handle(value) if self.written and is_numeric_array(value) and self._is_stale(value) else value
+        return self.handle(value) if self.written and is_numeric_array(value) and self.written_under(value) else value
 
-    def _is_stale(self, array: Array) -> bool:
+    def written_under(self, array: Array) -> list[Region]:
+        """The written regions that share memory with `array`."""
         siblings = self._siblings.get(id(owner_of(array)), ())
-        return any(x.written and (x.array is array or overlap(x.array, array)) for x in siblings)
+        return [x for x in siblings if x.written and (x.array is array or overlap(x.array, array))]
 
     def before_write(self, root: Handle) -> None:
         region = self.region(root)
@@ -104,7 +113,7 @@ class Memory:
             raise TracerError("this writes into an array that shares memory with another.", "Pass a copy of one.")
         siblings = self._siblings[id(owner)]
         self._siblings[id(owner)] = []  # so that adding the owner does not come back here
-        whole = self.region(owner) or self._region_of_owner(owner, region)
+        whole = self.region(owner) or self._region_of_owner(owner)
         self._siblings[id(owner)] = list(dict.fromkeys([*siblings, whole]))
         if not whole.written:
             self._note_written(whole)
@@ -122,7 +131,7 @@ class Memory:
             part.handle._view.seen = None
             self._on_merge(part, whole)
 
-    def _region_of_owner(self, owner: Array, part: Region) -> Region:
+    def _region_of_owner(self, owner: Array) -> Region:
         return self._regions[id(self.handle(owner))]
 
     def _on_merge(self, part: Region, whole: Region) -> None:
@@ -135,9 +144,9 @@ class Memory:
         """The outer array, or the view of one, that a handle stands for."""
         if (region := self.region(tensor)) is not None:
             return region.array
-        assert tensor._view is not None
-        array = self.real_array(tensor._view.root)  # type: ignore[arg-type]
-        for step in steps_of(tensor._view):
+        view: Any = tensor._view
+        array = self.real_array(view.root)
+        for step in steps_of(view):
             array = detach(step.read(array))
         return array
 

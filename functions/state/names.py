@@ -40,7 +40,7 @@ def _names_in(code: CodeType, file: str) -> Names:
         for step in dis.get_instructions(part):
             name, kind = step.argval, step.opname
             if step.opcode in dis.hasname:
-                is_global = kind.endswith(("GLOBAL", "_NAME"))
+                is_global = kind.endswith(("GLOBAL", "GLOBALS", "_NAME"))
                 groups["imports" if kind == "IMPORT_NAME" else "globals" if is_global else "attributes"][name] = None
             if step.opcode in dis.hasname or "DEREF" in kind:
                 lines.setdefault(name, Source(file, (step.positions and step.positions.lineno) or part.co_firstlineno))

@@ -42,6 +42,12 @@ class Place:
     """For an array that the trace holds as a constant, its content."""
     seen: dict[tuple[Access, Any], tuple[Any, Any]] = field(default_factory=dict)
     """What each read found, and what routed code got for it."""
+    lent: Any = None
+    """Once a container has been read whole: itself, or a copy with stand-ins that is kept up with its stores."""
+    is_read_whole: bool = False
+    """Whether it has been since the latest host call that could reach it."""
+    loose_keys: list[Tensor] = field(default_factory=list)
+    """The traced keys that were stored to, and that nothing has depended on so far."""
     stores: list[Store] = field(default_factory=list)
     stored: dict[Any, int] = field(default_factory=dict)
     """For each key that was stored to, the position of the latest store."""
@@ -61,6 +67,8 @@ class Habits:
     """Which of a function's outer numbers change from call to call. Those are inputs, and the rest constants."""
 
     volatile: set[str] = field(default_factory=set)
+    growing: set[str] = field(default_factory=set)
+    """The strings that it adds to."""
     latest: dict[str, Any] = field(default_factory=dict)
 
     def has_changed(self, label: str, value: Any) -> bool:
@@ -100,6 +108,36 @@ def may_be_written(targets: Sequence[Any], others: Sequence[Any]) -> bool:
     if not all(type(x) is Tensor or (isinstance(x, np.ndarray) and x.flags.writeable) for x in targets):
         return False
     return not any(overlap(a, b) for i, a in enumerate(targets) for b in arrays[i + 1 :])
+
+
+class Apart:
+    """`may_be_written`, for arrays that a replay meets a few at a time."""
+
+    def __init__(self) -> None:
+        self._owners: dict[int, tuple[Any, bool]] = {}  # of their own memory, which two of them cannot share
+        self._views: list[tuple[Any, bool]] = []
+
+    def admits(self, targets: Sequence[Any], others: Sequence[Any]) -> bool:
+        for array, is_target in (*((x, True) for x in targets), *((x, False) for x in others)):
+            is_owner = type(array) is np.ndarray and array.base is None
+            same = [self._owners[id(array)]] if id(array) in self._owners else []
+            rivals = (*self._views, *(same if is_owner else self._owners.values()))
+            if is_target and not may_be_written([array], []):
+                return False
+            if any((is_target or is_written) and overlap(array, x) for x, is_written in rivals):
+                return False
+            if is_owner:
+                self._owners[id(array)] = array, is_target
+            else:
+                self._views.append((array, is_target))
+        return True
+
+
+def are_new(known: dict[int, Any], *objects: Any) -> bool:
+    """Whether the objects differ from each other and from those known, which they join."""
+    expected = len(known) + len(objects)
+    known.update({id(x): x for x in objects})
+    return len(known) == expected
 
 
 def overlap(a: Any, b: Any) -> bool:

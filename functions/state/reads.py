@@ -6,11 +6,13 @@ All others were made by the call, and a replay has no need of them.
 
 from __future__ import annotations
 
+import math
 import types
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.context import active
 from tracer.errors import Source, own_caller, user_source
 from tracer.functions.state import accesses
 from tracer.functions.state.accesses import ELEMENT, ITEM, LENGTH, MEMBER, MEMBERS, MISSING, Access
@@ -22,11 +24,12 @@ from tracer.functions.state.scope import Scope
 from tracer.functions.state.script import Script
 from tracer.graph import Node
 from tracer.handles.views import geometry
-from tracer.tensor import Tensor, contexts_of, reveal
+from tracer.tensor import Tensor, contexts_of, detach, is_traced, reveal
 from tracer.tracing import TracingContext
 from tracer.values.text import Text
 
 _SHORT = 64  # elements; the numbers of a longer list are never inputs
+_LARGE = 8192  # elements
 
 
 class Obstacle(NamedTuple):
@@ -56,9 +59,10 @@ class Reads(Scope):
         self.minded: set[type] = set()
         """The types whose instances must be as distinct on a replay as they are now."""
         self.obstacle: Obstacle | None = None
-        self.meets_traced = False
+        self.meets_traced = self.ran_unseen_code = self.has_unseen_effects = False
 
-    def hinder(self, cause: str, source: Source | None = None) -> None:
+    def hinder(self, cause: str, source: Source | None = None, is_seen: bool = False) -> None:
+        self.has_unseen_effects |= not is_seen
         if self.obstacle is None:
             source = source or user_source()
             self.obstacle = Obstacle(cause, source, own_caller(source))
@@ -99,7 +103,13 @@ class Reads(Scope):
         known = self.places.get(id(value))
         return self.memory.live_array(value if known is None else known.stand_in)
 
+    def fix_keys(self, place: Place) -> None:
+        """From here on it matters which keys were stored to."""
+        while place.loose_keys:
+            self.pin(place.loose_keys.pop())
+
     def _is_stored(self, place: Place, access: Access, key: Any) -> bool:
+        self.fix_keys(place)
         if access.put is accesses.ATTRIBUTE.put and not isinstance(place.value, type):
             namespace = self.places.get(id(accesses.STORED.get(place.stand_in, "__dict__")))
             if namespace is not None and (namespace.refilled or (ITEM.put, key) in namespace.stored):
@@ -136,6 +146,8 @@ class Reads(Scope):
             label = access.label.format(o=place.label, k=key if is_atom(key) else ...)
             label = label.replace(".__dict__['", ".").removesuffix("']") if place.label.endswith(".__dict__") else label
             seen = place.seen[access, key] = value, self.admit(expression, value, label, place.lifts)
+        elif self.ran_unseen_code and value is not seen[0] and not same_atom(value, seen[0]):
+            return value  # that code has changed it, which is an obstacle that the end of the call finds
         return seen[1]
 
     def admit(self, expression: str, value: Any, label: str, lifts: bool = False, lifts_ints: bool = False) -> Any:
@@ -145,26 +157,45 @@ class Reads(Scope):
             script.require(f"{expression} is {known.variable}", label)
             return known.stand_in
         if kind is Tensor:
-            return self._admit_tensor(expression, value, label)
-        is_short = kind is tuple and len(value) <= _SHORT and any(map(is_number, value))
-        if self.habits is not None and (is_number(value) or is_numeric_array(value) or is_short):
-            if is_short:
-                self.constants.setdefault(label, value if is_atom(value) else None)
-                is_short = lifts or not is_atom(value) or self.habits.has_changed(label, value)
-            elif (lifts and (lifts_ints or kind is not int)) or self.habits.has_changed(label, value):
+            return self._admit_tensor(value, label)
+        if self.habits is not None and (is_number(value) or is_numeric_array(value)):
+            if (lifts and (lifts_ints or kind is not int)) or self.habits.has_changed(label, value):
                 return self._lift(script.let(expression), value, label)
-            elif not isinstance(value, np.ndarray):
+            if not isinstance(value, np.ndarray):
                 self.constants.setdefault(label, value)
+        if kind is str and self.habits is not None and label in self.habits.growing:
+            return self.as_text(script.let(expression), value, label)
         if value is MISSING or value is None or kind is bool or is_fixed(value):
             script.require(f"{expression} is {script.bind(value)}", label)
-        elif is_atom(value) and not (is_short and self.habits):
+        elif is_atom(value) and not (kind is tuple and self._has_changing_numbers(value, label, lifts)):
             name, same = script.let(expression), same_members if kind is tuple else same_atom
             script.require(f"{name} is {script.bind(value)} or {script.call(same, name, script.bind(value))}", label)
         else:
             return self._admit_object(script.let(expression), value, label, lifts)
         return value
 
-    def _admit_tensor(self, expression: str, tensor: Tensor, label: str) -> Tensor:
+    def _has_changing_numbers(self, atoms: tuple[Any, ...], label: str, lifts: bool) -> bool:
+        if self.habits is None or len(atoms) > _SHORT or not any(map(is_number, atoms)):
+            return False
+        self.constants.setdefault(label, atoms)
+        return lifts or self.habits.has_changed(label, atoms)
+
+    def as_text(self, name: str, value: str, label: str, lost_derivative: bool = False) -> Text:
+        """A string that may differ on a replay, unless the code looks into it."""
+        self.script.require(f"type({name}) is str", label)
+        text: Text = Text(value, lost_derivative, lambda: self.context.closed or self.pin(text))
+        self.add_place(name, value, label, text)
+        return text
+
+    def recorded(self, *operands: Any) -> tuple[Any, ...]:
+        shapes = [x.shape for x in operands if type(x) is Tensor or type(x) is np.ndarray]
+        if any(map(is_traced, operands)) or math.prod(np.broadcast_shapes(*shapes)) < _LARGE or self.habits is None:
+            return operands
+        if not all(c.keeps_values for c in active.get()):
+            return operands
+        return tuple(self.context.constant(detach(x)) if is_numeric_array(detach(x)) else x for x in operands)
+
+    def _admit_tensor(self, tensor: Tensor, label: str) -> Tensor:
         contexts = list(contexts_of(tensor))
         if any(not context.closed and 0 < context.level < self.context.level for context in contexts):
             self.meets_traced = True
@@ -273,6 +304,12 @@ class Reads(Scope):
         place = self.places.get(id(container))
         if place is None or place.complete:
             return container
+        self.fix_keys(place)
+        if not place.is_read_whole or self.ran_unseen_code:
+            place.lent, place.is_read_whole = self._read_whole(place, container), True
+        return place.lent
+
+    def _read_whole(self, place: Place, container: Any) -> Any:
         source = container if place.initial is None else place.initial
         base, found = container_type(container), accesses.members(source)
         is_sequence = not issubclass(base, dict | set | frozenset)
@@ -350,12 +387,12 @@ class _JournalMemory(Memory):
         super().__init__()
         self.journal = journal
 
-    def _region_of_owner(self, owner: Any, part: Region) -> Region:
+    def _region_of_owner(self, owner: Any) -> Region:
         journal = self.journal
         place = next((p for x in self._regions.values() if owner_of(x.array) is owner and (p := self._place(x))), None)
         if id(owner) not in journal.places and place is not None:
             journal.admit(journal.script.call(owner_of, place.variable), owner, f"{place.label}.base", lifts=True)
-        return super()._region_of_owner(owner, part)
+        return super()._region_of_owner(owner)
 
     def _on_merge(self, part: Region, whole: Region) -> None:
         script, place, owner = self.journal.script, self._place(part), self._place(whole)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer.context import Attrs, Handle
 from tracer.engines import Engine
-from tracer.errors import Source, TracerError
+from tracer.errors import GraphTooLarge, Source, TracerError
 from tracer.functions.boundary import name_of
 from tracer.functions.state.arguments import stand_ins
 from tracer.functions.state.journal import Journal
@@ -25,6 +25,10 @@ from tracer.ops.primitives.subgraphs import closed_graph
 from tracer.spec import Array
 from tracer.tensor import Tensor
 from tracer.tracing import TracingContext
+from tracer.values.snapshots import compact
+
+CONSTANT_BUDGET = 1 << 25
+"""Bytes. Once a trace holds this much, it records the arithmetic on large constants in place of its results."""
 
 
 class CallContext(TracingContext):
@@ -38,7 +42,7 @@ class CallContext(TracingContext):
         self.engine = engine
         self.escapes: dict[int, str] = {}
         self.uses_layout = False
-        self.kernel_error: Exception | None = None
+        self._constant_bytes = 0
 
     def compute(self, op: Op, values: Sequence[Array], attrs: Attrs) -> Any:
         try:
@@ -49,9 +53,12 @@ class CallContext(TracingContext):
                 return self.engine.compile(alone)(*values)
             return super().compute(op, values, attrs)
         except Exception as error:
-            self.kernel_error = error
-            self.journal.hinder(f"it catches {type(error).__name__}")
+            self.journal.hinder(f"it catches {type(error).__name__}", is_seen=True)
             raise
+
+    def on_constant(self, array: Array) -> None:
+        self._constant_bytes += compact(array).nbytes
+        self.journal.remakes_constants = self._constant_bytes > CONSTANT_BUDGET
 
     def on_escape(self, escape: str) -> None:
         self.escapes[len(self.guards)] = escape
@@ -103,7 +110,7 @@ class Recording:
             self.trace = Trace(
                 graph,
                 journal.script.load(expression),
-                [(node.source, np.asarray(node.inputs[1].data).tobytes()) for node in context.guards],  # type: ignore[attr-defined]
+                [(node.source, _expected_by(node)) for node in context.guards],
                 context.escapes,
                 journal.tells_floats_apart,
                 has_host_calls=journal.host is not None,
@@ -113,6 +120,12 @@ class Recording:
     @property
     def obstacle(self) -> Obstacle | None:
         return self.journal.obstacle
+
+    def may_run_again(self, error: Exception) -> bool:
+        """Whether the Python should be given its own try at the call that ended with this error."""
+        if self.journal.has_unseen_effects or isinstance(error, GraphTooLarge):
+            return False
+        return self.obstacle is None or isinstance(error, TracerError)
 
     def commit(self) -> Any:
         """Leave plain values in the user's objects. Returns the call's result."""
@@ -127,3 +140,7 @@ class Recording:
         if self.journal.habits is not None:
             self.journal.habits.latest |= self.journal.constants
         del self.context.journal  # tensors that are left over keep the context alive
+
+
+def _expected_by(guard: Any) -> bytes:
+    return np.asarray(guard.inputs[1].data).tobytes()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Iterator
@@ -23,11 +24,14 @@ class Recollections:
     def __init__(self) -> None:
         self.numbers: dict[int, tuple[Any, str]] = {}
         self.fresh: dict[int, Any] = {}
-        self.fresh_tensors: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        """What this call has stored."""
+        """What this call has stored, but for tensors."""
         self._holders: dict[int, tuple[Any, list[int]]] = {}
         self._matched: dict[int, str] = {}  # the numbers that a value with a derivative has tested equal to
         self._cancelled: dict[int, str] = {}  # those that one was subtracted from, leaving nothing
+
+    @functools.cached_property
+    def fresh_tensors(self) -> weakref.WeakValueDictionary[int, Tensor]:
+        return weakref.WeakValueDictionary()
 
     def recall(self, label: str, value: Any) -> None:
         if self._is_fresh(value):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -31,7 +31,7 @@ from tracer.values.text import Text
 
 class Scope:
     records = False
-    tells_floats_apart = reads_error_settings = False
+    tells_floats_apart = reads_error_settings = remakes_constants = False
     parent: Scope
 
     def __init__(self, memory: Memory | None = None) -> None:
@@ -41,7 +41,7 @@ class Scope:
         """Whether a value with a derivative has been turned into text."""
         self.tainted: dict[Any, Any] = {}
         """The streams that such text went into, by id, and the names of their files."""
-        self._touched: dict[tuple[int, Any, Any], Any] = {}
+        self._touched: dict[int, tuple[Any, dict[tuple[Any, Any], None]]] = {}  # the owners, and where in each
         self.ambient: set[int] = set()
         """The ids of the namespaces of modules that were stored to. A library reads them without being given them."""
         self._limit = 1024
@@ -113,8 +113,16 @@ class Scope:
         return container
 
     def store(self, owner: Any, access: Access, key: Any, value: Any) -> None:
-        access.put(owner, key, value)  # type: ignore[misc]
+        access.put(owner, key, value)
         self.touch(owner, access, key, value)
+
+    def store_at_traced_key(self, owner: Any, key: Tensor, value: Any) -> bool:
+        """Store into a dict without depending on the key's value, if that is of any use. Returns whether it was."""
+        return False
+
+    def recorded(self, *operands: Any) -> tuple[Any, ...]:
+        """The operands of an elementwise op, in a form that puts the op into the graph if its result is large."""
+        return operands
 
     def append(self, sequence: Any, value: Any) -> None:
         base = container_type(sequence)
@@ -125,6 +133,9 @@ class Scope:
         """Learn that a container is about to change in some other way."""
         self.touch(container, None, None, None)
 
+    def rearranged(self, container: Any) -> None:
+        """Learn that it has."""
+
     def touch(self, owner: Any, access: Access | None, key: Any, value: Any) -> None:
         """Note a place that may be left holding a tensor. With no access, that is anywhere in the owner."""
         if type(value) in (float, np.float64, np.ndarray):
@@ -132,24 +143,17 @@ class Scope:
         elif type(value) is not int:
             if type(value) is Tensor:
                 self.recollections.fresh_tensors[id(value)] = value
-            self._touched[id(owner), access, access and key] = owner
+            self._touched.setdefault(id(owner), (owner, {}))[1][access, access and key] = None
             if len(self._touched) > self._limit:
                 self._forget_garbage()
 
     def _forget_garbage(self) -> None:
         """Most owners are the function's own, and would keep all their values alive."""
-        counts: dict[int, int] = {}
-        for place in self._touched:
-            counts[place[0]] = counts.get(place[0], 0) + 1
-        self._touched = {
-            place: self._touched[place]
-            for place in self._touched
-            if sys.getrefcount(self._touched[place]) > counts[place[0]] + 1
-        }
+        self._touched = {key: entry for key, entry in self._touched.items() if sys.getrefcount(entry[0]) > 2}
         self._limit = 2 * len(self._touched) + 1024
 
-    def hinder(self, cause: str, source: Source | None = None) -> None:
-        """The code does something that a replay would not."""
+    def hinder(self, cause: str, source: Source | None = None, is_seen: bool = False) -> None:
+        """The code does something that a replay would not. If all its effects are seen, they can be taken back."""
 
     def original(self, value: Any) -> Any:
         """The outer object that `value` stands in for, or `value`."""
@@ -185,8 +189,8 @@ class Scope:
     def settle(self, result: Any = None) -> Any:
         """Leave plain values in the user's objects and arrays, and return `result` with the same."""
         self._replacer = replace = Replacer(self.settled, self._originals(), self._holds_no_stand_ins)
-        self.replace_stored(replace, lambda _: True)
-        for (_, access, key), owner in self._touched.items():
+        self.replace_stored(replace)
+        for owner, access, key in self._stored_places() if self.parent is not IDLE else ():
             self.parent.touch(owner, access, key, None)
         self._settle_stores(replace)
         result = replace(result)
@@ -194,15 +198,20 @@ class Scope:
         del self._replacer
         return result
 
-    def replace_stored(self, replace: Replacer, is_wanted: Callable[[Any], bool]) -> None:
-        for (_, access, key), owner in self._touched.items():
-            if is_wanted(owner):
-                replace.within(owner) if access is None else replace.at(owner, access, key)
+    def _stored_places(self, owners: Iterable[int] | None = None) -> list[tuple[Any, Access | None, Any]]:
+        entries = self._touched.values() if owners is None else filter(None, map(self._touched.get, owners))
+        return [(owner, access, key) for owner, spots in entries for access, key in spots]
+
+    def replace_stored(self, replace: Replacer, owners: Iterable[int] | None = None) -> None:
+        """Replace what was stored into the objects with these ids, or into any."""
+        for owner, access, key in self._stored_places(owners):
+            if access is None:
+                replace.within(owner)
+            else:
+                replace.at(owner, access, key)
 
     def stored_values(self) -> list[Any]:
-        return [
-            owner if access is None else access.get(owner, key) for (_, access, key), owner in self._touched.items()
-        ]
+        return [owner if access is None else access.get(owner, key) for owner, access, key in self._stored_places()]
 
     def _originals(self) -> dict[int, Any]:
         return {}
@@ -225,16 +234,16 @@ IDLE = _Idle()
 scopes: ContextVar[Scope] = ContextVar("scope", default=IDLE)
 
 
-@contextlib.contextmanager
-def scoped() -> Iterator[None]:
+class _Outermost(Scope):
+    def __exit__(self, *error: object) -> None:
+        super().__exit__()
+        if self._touched or self.memory.written:
+            self.settle()
+
+
+_SHARED = contextlib.nullcontext()
+
+
+def scoped() -> contextlib.AbstractContextManager[Any]:
     """The scope of a transform. It is entered before the transform's context, and shared by those within."""
-    if scopes.get() is not IDLE:
-        yield
-        return
-    scope = Scope()
-    try:
-        with scope:
-            yield
-    finally:
-        if scope._touched or scope.memory.written:
-            scope.settle()
+    return _Outermost() if scopes.get() is IDLE else _SHARED

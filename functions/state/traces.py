@@ -33,7 +33,7 @@ class Trace:
         The first step of an optimiser makes just that change to its parameters.
         """
         graph = self.graph
-        if self.tells_floats_apart or self.escapes or self.has_host_calls:
+        if self.tells_floats_apart or self.escapes:
             return None
         if any(map(_may_narrow_a_python_float, graph.walk())):
             return None

@@ -30,7 +30,7 @@ ESCAPES = {
     "unsupported call": lambda x: np.sum(scipy.signal.lfilter([1.0], [1.0, 0.5], x)),
     "python float": lambda x: x[0].__float__() * x[1],
     "plain array": lambda x: np.sum(x.__array__() * x),
-    "foreign write": lambda x: np.sum(np.add(x, 1, out=OUTSIDE)),
+    "foreign write": lambda x: np.sum(tracer.vmap(lambda v: np.add(x, v, out=OUTSIDE))(x)),
     "pickle": lambda x: np.sum(pickle.loads(pickle.dumps(x))),
 }
 

@@ -8,7 +8,7 @@ import operator
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,14 +24,15 @@ from tracer.functions.routing.containers import (
     set_item,
 )
 from tracer.functions.routing.operators import binary, contains, length, truth, unary
-from tracer.functions.routing.routing import ADAPTERS, ROUTES, call_back, construct, read, route, special
-from tracer.functions.state.accesses import MISSING
+from tracer.functions.routing.routing import ADAPTERS, ROUTES, as_integer, construct, read, route, special
+from tracer.functions.state.accesses import ANSWER, MISSING
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
+from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import CONTAINERS, container_type
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
-from tracer.ops.primitives.casts import asarray, cast, item_op, strong
+from tracer.ops.primitives.casts import asarray, cast, item_op, stop_gradient_op, strong
 from tracer.ops.primitives.scalar_math import compensated_sum_op
 from tracer.ops.primitives.shapes import reshape
 from tracer.tensor import Tensor, is_traced
@@ -48,9 +49,24 @@ def apparent_type(value: Any) -> type:
     return attribute(value, "__class__") if kind is Tensor else int if kind is Size else str if kind is Text else kind
 
 
+class _IsInstance(NamedTuple):
+    kinds: Any
+
+    def __call__(self, value: Any) -> bool:
+        return isinstance(value, self.kinds)
+
+
+def _decides_for_itself(kinds: Any) -> bool:
+    """Whether the type of an object may not settle if it is an instance, as for a protocol."""
+    return any(map(_decides_for_itself, kinds)) if type(kinds) is tuple else type(kinds) not in (type, types.UnionType)
+
+
 def _isinstance(value: Any, kinds: Any, /) -> bool:
     if type(value) is not Tensor:
-        return isinstance(1 if type(value) is Size else value, kinds)
+        answer, scope = isinstance(1 if type(value) is Size else value, kinds), scopes.get()
+        if scope.records and _decides_for_itself(kinds) and scope.is_outer(value) and not scope.has_stores(value):
+            scope.read(value, ANSWER, _IsInstance(kinds), answer)
+        return answer
     if value.shape and isinstance(value, kinds):
         return True  # `issubclass` refuses a protocol with attributes
     if value.weak and value.dtype == float and issubclass(float, kinds) == issubclass(np.float64, kinds):
@@ -75,21 +91,15 @@ def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
 
 
 def _hasattr(owner: Any, name: str, /) -> bool:
-    return (
-        hasattr(apparent_type(owner), name)
-        if type(owner) is Tensor
-        else _getattr(owner, name, _hasattr) is not _hasattr
-    )
+    if type(owner) is Tensor:
+        return hasattr(apparent_type(owner), name)
+    return _getattr(owner, name, absent := object()) is not absent
 
 
 def _vars(*owner: Any) -> Any:
-    return (
-        read(owner[0], "__dict__")
-        if owner and hasattr(owner[0], "__dict__")
-        else vars(*owner)
-        if owner
-        else dict(sys._getframe(1).f_locals)
-    )
+    if not owner:
+        return dict(sys._getframe(1).f_locals)
+    return read(owner[0], "__dict__") if hasattr(owner[0], "__dict__") else vars(*owner)
 
 
 def _globals() -> dict[str, Any]:
@@ -109,6 +119,8 @@ def _running(native: Callable[..., Any]) -> Callable[..., Any]:
         if is_tainted(scope, source):
             raise parsed_back()
         scope.hinder(f"it calls `{native.__name__}`")
+        if isinstance(scope, Journal):
+            scope.ran_unseen_code = True
         return native(source, *(namespaces or (() if named else (frame.f_globals, frame.f_locals))), **named)
 
     return run
@@ -172,17 +184,29 @@ def _sum_of_reals(numbers: list[Any]) -> Any:
     return item_op(compensated_sum_op(cast(asarray(numbers), float)))
 
 
+def _round(number: Any, ndigits: Any = None) -> Any:
+    """Python rounds the exact decimal expansion of its own floats, which no op does. The slope is zero."""
+    if ndigits is not None and type(number) is Tensor and number.weak:
+        return Callee(round, round, Kind.PURE)(stop_gradient_op(number), ndigits)
+    given = () if ndigits is None else (ndigits,)
+    return custom(*given) if (custom := special(number, "__round__")) else operation(round, number, *given)
+
+
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return _power(base, exp)
     return Callee(pow, lambda *args: call_on_values(pow, args, {}, "`pow`"), Kind.PURE)(base, exp, mod)
 
 
-def iterating(native: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that only goes through the iterables that it is given, and calls the functions."""
+_BY_KEYWORD: dict[str, Callable[[Any], Any]] = {"iterable": iterated, "func": route, "key": route}
+
+
+def iterating(native: Callable[..., Any], calls: int | None = None) -> Callable[..., Any]:
+    """A function that only goes through its arguments, but for the one at position `calls`, which it calls."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return call_back(native, *(route(x) if callable(x) else iterated(x) for x in args), **kwargs)
+        given = (route(x) if position == calls else iterated(as_integer(x)) for position, x in enumerate(args))
+        return native(*given, **{name: _BY_KEYWORD.get(name, as_integer)(x) for name, x in kwargs.items()})
 
     return call
 
@@ -208,9 +232,8 @@ def _ordering(native: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*args: Any, key: Any = None, **kwargs: Any) -> Any:
         values = args if len(args) != 1 else (list(iterated(args[0])),)
-        if key is None and all(
-            type(x) in (Tensor, float, int, np.float64) for x in (args if len(args) != 1 else values[0])
-        ):
+        compared = values[0] if len(args) == 1 else values
+        if key is None and all(type(x) in (Tensor, float, int, np.float64) for x in compared):
             return native(*values, **kwargs)
         measure = (lambda x: x) if key is None else route(key)
         return native(*values, key=lambda x: Key(measure(x)), **kwargs)
@@ -223,11 +246,9 @@ def _reversed(value: Any, /) -> Any:
         return custom()
     if special(value, "__getitem__") and container_type(value) is None:
         return (item(value, i) for i in reversed(range(length(value))))
-    return (
-        reversed(iterated(value))
-        if container_type(value) or is_atom(value) or isinstance(value, np.ndarray)
-        else (operation(reversed, value))
-    )
+    if container_type(value) or is_atom(value) or isinstance(value, np.ndarray):
+        return reversed(iterated(value))
+    return operation(reversed, value)
 
 
 def _iter(source: Any, /, *sentinel: Any) -> Any:
@@ -271,31 +292,19 @@ def _adapt(function: Any) -> Any:
         return Callee(function, function, Kind.PURE, formats=True)
     if name == "join" and isinstance(owner, str):
         return lambda parts, /: Callee(function, function, Kind.PURE, formats=True)(tuple(iterated(parts)))
-    if type(owner) is types.GeneratorType and not scopes.get().is_outer(owner):
+    if type(owner) in (types.GeneratorType, types.CoroutineType) and not scopes.get().is_outer(owner):
         return function
     return None
 
 
+_LEFT_ALONE = (super, locals, sys._getframe, callable, issubclass, object, property, staticmethod, classmethod, slice)
 ADAPTERS["builtins"] = _adapt
 ROUTES.update(
     {
-        **{
-            x: x
-            for x in (
-                super,
-                locals,
-                sys._getframe,
-                callable,
-                issubclass,
-                object,
-                property,
-                staticmethod,
-                classmethod,
-                range,
-                slice,
-            )
-        },
-        **{x: iterating(x) for x in (list, tuple, set, frozenset, zip, enumerate, map)},
+        **{x: x for x in _LEFT_ALONE},
+        **{x: iterating(x) for x in (list, tuple, set, frozenset, zip, enumerate)},
+        map: iterating(map, calls=0),
+        range: lambda *bounds: range(*map(as_integer, bounds)),
         **{x: _ordering(x) for x in (sorted, min, max)},
         **{x: _testing(x) for x in (any, all)},
         **{x: _running(x) for x in (eval, exec)},
@@ -317,6 +326,7 @@ ROUTES.update(
         bool: truth,
         abs: unary("__abs__"),
         pow: _pow,
+        round: _round,
         len: length,
         sum: _sum,
         dict: as_dict,

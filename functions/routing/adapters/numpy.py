@@ -61,8 +61,10 @@ def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
     general = _traced(ufunc, run)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if args and type(args[0]) is Tensor and not kwargs and len(args) == ufunc.nin:
-            if ufunc.nin == 1 or type(args[-1]) in (Tensor, float, int):
+        if not kwargs and len(args) == ufunc.nin:
+            if (scope := scopes.get()).remakes_constants and ufunc.signature is None:
+                args = scope.recorded(*map(scope.memory.live_array, args))
+            if type(args[0]) is Tensor and type(args[-1]) in (Tensor, float, int):
                 return args[0].__array_ufunc__(ufunc, "__call__", *args)
         return general(*args, **kwargs)
 

@@ -6,7 +6,7 @@ import collections
 import copy
 import dataclasses
 import functools
-import itertools
+import heapq
 import math
 import operator
 import sys
@@ -15,20 +15,19 @@ import typing
 import warnings
 from typing import Any
 
-import numpy as np
-
 from tracer.functions.routing.adapters.builtins import iterating
 from tracer.functions.routing.attributes import attribute
 from tracer.functions.routing.calls import Callee, question
 from tracer.functions.routing.containers import as_dict, item, iterated
 from tracer.functions.routing.routing import ADAPTERS, ARRAY_LIKES, ROUTES, route, usual_treatment
+from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
-from tracer.functions.state.leaks import Replacer
 from tracer.functions.state.scope import scopes
-from tracer.handles.plain import adopt, call_on_values
+from tracer.handles.plain import call_on_values
 from tracer.interop import overrides
 from tracer.tensor import Tensor
 
+_CALLED_BY_ITERTOOLS = {"dropwhile": 0, "takewhile": 0, "filterfalse": 0, "accumulate": 1, "groupby": 1}
 _LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "exception": 40, "critical": 50}
 
 
@@ -36,15 +35,6 @@ def _fsum(terms: Any, /) -> Any:
     """An iterator hides whether its terms are traced."""
     terms = iterated(terms)
     return overrides.call(math.fsum, (terms if type(terms) is Tensor else list(terms),), {})
-
-
-def _deepcopy(x: Any, memo: Any = None) -> Any:
-    """The arrays in a copy are fresh, so traced values may be written into them."""
-    memo = {} if memo is None else memo
-    known = set(memo)
-    result = copy.deepcopy(x, memo)
-    fresh = {key: value for key, value in memo.items() if key not in known and type(value) is np.ndarray}
-    return Replacer(lambda stand_in: stand_in, {id(value): adopt(value) for value in fresh.values()})(result)
 
 
 def _replace(obj: Any, /, **changes: Any) -> Any:
@@ -69,12 +59,12 @@ def _warn(message: Any, category: Any = None, stacklevel: int = 1, **options: An
 
 def _catch_warnings(**options: Any) -> Any:
     if options.get("record"):
-        scopes.get().hinder("it records warnings")
+        scopes.get().hinder("it records warnings", is_seen=True)
     return usual_treatment(warnings.catch_warnings)(**options)
 
 
 def _adapt_logging(function: Any) -> Any:
-    name, logger = getattr(function, "__name__", ""), getattr(function, "__self__", sys.modules["logging"].root)
+    name, logger = _by_name(function), getattr(function, "__self__", sys.modules["logging"].root)
     if name in ("getLogger", "isEnabledFor", "getEffectiveLevel"):
         return question(function)
     if name not in (*_LOG_LEVELS, "log") or not hasattr(logger, "isEnabledFor"):
@@ -89,6 +79,11 @@ def _adapt_logging(function: Any) -> Any:
 
 
 def _adapt_operator(function: Any) -> Any:
+    if type(function) is operator.methodcaller:
+        make, args = scopes.get().pin(function).__reduce__()[:2]
+        (name, *args), named = (*getattr(make, "args", ()), *args), getattr(make, "keywords", {})
+        if is_atom((*args, *named.values())):
+            return lambda owner, /: route(attribute(owner, name))(*args, **named)
     if type(function) not in (operator.attrgetter, operator.itemgetter):
         return None
     keys = scopes.get().pin(function).__reduce__()[1]
@@ -100,6 +95,15 @@ def _adapt_operator(function: Any) -> Any:
     return lambda owner, /: get(owner, keys[0]) if len(keys) == 1 else tuple(get(owner, key) for key in keys)
 
 
+def _adapt_itertools(function: Any) -> Any:
+    name = _by_name(function)
+    if name == "from_iterable":
+        return lambda iterables, /: function(map(iterated, iterated(iterables)))
+    if name == "starmap":
+        return lambda f, rows, /: function(route(f), map(iterated, iterated(rows)))
+    return function if name == "repeat" else iterating(function, _CALLED_BY_ITERTOOLS.get(name))
+
+
 def _on_values(function: Any) -> Callee:
     name = f"`{overrides.dotted_name(function)}`"
     return dataclasses.replace(usual_treatment(function), run=lambda *a, **k: call_on_values(function, a, k, name))
@@ -107,7 +111,7 @@ def _on_values(function: Any) -> Callee:
 
 def _displaying(*names: str) -> Any:
     def adapt(function: Any) -> Any:
-        return Callee(function, function, Kind.DISPLAY) if getattr(function, "__name__", "") in names else None
+        return Callee(function, function, Kind.DISPLAY) if _by_name(function) in names else None
 
     return adapt
 
@@ -121,7 +125,7 @@ ADAPTERS.update(
     logging=_adapt_logging,
     operator=_adapt_operator,
     statistics=_on_values,
-    itertools=lambda function: iterating(function) if function is not itertools.repeat else function,
+    itertools=_adapt_itertools,
     json=lambda f: Callee(f, f, Kind.PURE, formats=True) if _by_name(f) == "dumps" else _displaying("dump")(f),
     pprint=lambda f: (
         Callee(f, f, Kind.PURE, formats=True) if _by_name(f) == "pformat" else _displaying("pprint", "pp")(f)
@@ -138,8 +142,8 @@ _ROUTES: dict[Any, Any] = {
     functools.reduce: lambda f, values, *first: functools.reduce(route(f), iterated(values), *first),
     math.fsum: _fsum,
     math.prod: iterating(math.prod),
-    copy.deepcopy: Callee(copy.deepcopy, _deepcopy, Kind.PURE, takes_tensors=True),
-    copy.copy: Callee(copy.copy, lambda x: adopt(copy.copy(x)), Kind.PURE, takes_tensors=True),
+    heapq.nlargest: lambda n, iterable, key=None: route(sorted)(iterable, key=key, reverse=True)[: max(n, 0)],
+    heapq.nsmallest: lambda n, iterable, key=None: route(sorted)(iterable, key=key)[: max(n, 0)],
     dataclasses.replace: _replace,
     dataclasses.fields: dataclasses.fields,
     dataclasses.is_dataclass: dataclasses.is_dataclass,

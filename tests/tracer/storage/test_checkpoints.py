@@ -173,10 +173,10 @@ def test_a_function_that_reads_a_file_reads_it_each_time(path):
         with tracer.open_checkpoint(path) as checkpoint:
             return x + checkpoint["shift"]
 
-    with pytest.warns(tracer.FallbackWarning, match="open_checkpoint"):
-        for shift in range(3):
-            tracer.save(path, {"shift": np.float64(shift)})
-            assert shifted(1.0) == 1 + shift
+    for shift in range(3):
+        tracer.save(path, {"shift": np.float64(shift)})
+        assert shifted(1.0) == 1 + shift
+    assert shifted.explain().eager_calls == 0
 
 
 def test_the_library_reads_our_files(path):
