@@ -8,7 +8,7 @@ from typing import Any, ParamSpec
 
 from tracer.errors import TracerValueError
 from tracer.functions.foreign import accepts_foreign
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
 from tracer.functions.state.scope import scoped
 from tracer.functions.wrappers import result_of
 from tracer.interop import overrides
@@ -78,7 +78,7 @@ def vmap(
             inputs = [x if axis is None else context.wrap(x) for x, axis in zip(batches, axes, strict=True)]
             versions = [getattr(x, "_spec", None) for x in inputs]
             examples, named = structure.unflatten(inputs)
-            result = route(fun)(*examples, **named)
+            result = route_body(fun)(*examples, **named)
             outputs, out_structure = trees.flatten(result)
             places = trees.spread(out_axes, result, "to match out_axes, the result")
             results = [_placed(context, output, place) for output, place in zip(outputs, places, strict=True)]

@@ -18,7 +18,7 @@ from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.foreign import accepts_foreign
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
 from tracer.functions.running import run_graph
 from tracer.functions.state.arguments import leaf_names, parameter_of
 from tracer.functions.state.scope import scoped
@@ -59,7 +59,7 @@ def trace(f: Callable[..., Any], *args: Any) -> Graph:
     names = list(map(parameter_of, leaf_names(checked_callable(f, "trace"), args, {})))
     with scoped(), TracingContext(name_of(f)) as context:
         inputs = [leaf if i in statics else context.add_parameter(leaf, names[i]) for i, leaf in enumerate(leaves)]
-        result = route(f)(*structure.unflatten(inputs))
+        result = route_body(f)(*structure.unflatten(inputs))
         tensors = (tensor for i, tensor in enumerate(inputs) if i not in statics)
         for tensor, parameter in zip(tensors, context.parameters, strict=True):
             if tensor._spec is not parameter:

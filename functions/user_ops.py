@@ -14,7 +14,7 @@ from tracer.context import Attrs, dispatch
 from tracer.engines.xla.lowering import LOWERINGS
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, name_of
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
 from tracer.op import Op
 from tracer.ops.primitives.casts import exported, number, operand
 from tracer.ops.primitives.control.scanning import loop
@@ -80,7 +80,7 @@ class UserOp(Op):
     def _mapped(self, op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
         size = args[batched.index(True)].shape[0]
         if self._batch is not None:
-            results = trees.leaves(route(self._batch)(batched, *args, **attrs))
+            results = trees.leaves(route_body(self._batch)(batched, *args, **attrs))
             shapes = [shape_of(x)[has:] for x, has in zip(args, batched, strict=True)]
             self._check_rule("batch", results, shapes, attrs, (size,))
             return results

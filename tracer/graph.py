@@ -11,7 +11,7 @@ from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
-from tracer.context import Attrs, dispatch
+from tracer.context import Attrs, dispatch, floor
 from tracer.errors import Source, TracerValueError, blamed
 from tracer.interop.guard import GuardFailed, guard
 from tracer.op import Op
@@ -160,11 +160,13 @@ class Graph:
                 inputs = [read(value) for value in node.inputs]
                 if node in sized and _is_sized(node, attrs, lengths or {}):
                     inputs = [x if is_traced(x) else GRAPH_METHODS["traced_constant"](x) for x in inputs]
+                body = floor.get() if node.op.effect else None  # it is recorded there even if no input is traced
+                apply = dispatch if body is None else body.process
                 if node.errstate:
                     with np.errstate(**node.errstate):
-                        result = dispatch(node.op, inputs, attrs)
+                        result = apply(node.op, inputs, attrs)
                 else:
-                    result = dispatch(node.op, inputs, attrs)
+                    result = apply(node.op, inputs, attrs)
                 values.update(zip(node.outputs, result if node.op.multiple else (result,), strict=True))
                 if lengths:
                     _check_assumed_shapes(node, values, lengths)

@@ -116,7 +116,7 @@ class TracingContext(Context):
         values = list(map(self._example_of, args, inputs))
         if op is guard:
             return self._record_guard(inputs, values)
-        if any(value is None for value in values):
+        if op.effect or any(value is None for value in values):
             specs = op.result_specs(inputs, attrs)
             results = [None] * len(specs)
         else:
@@ -199,10 +199,10 @@ class TracingContext(Context):
         copy = self._snapshots.take(arg)
         if id(copy) not in self._constants:
             self._constants[id(copy)] = Constant(copy)
-            self.on_constant(copy)
+            self._on_constant(copy)
         return self._constants[id(copy)]
 
-    def on_constant(self, array: Array) -> None:
+    def _on_constant(self, array: Array) -> None:
         """Learn of one more array that the graph holds."""
 
     def _example_of(self, arg: Array, value: Value) -> Array:

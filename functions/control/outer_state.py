@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer.errors import Source, TracerError
 from tracer.functions.boundary import checked_callable
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
 from tracer.functions.state.accesses import Access
 from tracer.functions.state.log import state_of
 from tracer.functions.state.reach import Reach
@@ -89,7 +89,7 @@ def _snapshot(tensor: Tensor) -> Tensor:
 
 def as_body(function: Callable[..., Any], transform: str) -> Callable[..., Any]:
     """The routed form of a user's branch or loop body, which refuses to change an array or draw random numbers."""
-    routed = route(checked_callable(function, transform))
+    routed = route_body(checked_callable(function, transform))
 
     def body(*args: Any) -> Any:
         outer = OuterState(function)

@@ -13,7 +13,8 @@ from tracer.functions.boundary import name_of
 from tracer.functions.control.outer_state import OuterState
 from tracer.functions.derivatives.reverse import stop_gradient
 from tracer.functions.derivatives.user_gradients import fitted, lent
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
+from tracer.functions.state.handing import guard_whole
 from tracer.functions.state.scope import scopes
 from tracer.functions.state.signatures import is_traceable
 from tracer.functions.wrappers import Wrapper
@@ -75,6 +76,14 @@ class custom_vjp(Wrapper, Generic[P, R]):
                 "Pass that value as an argument.",
             )
 
+    def _guard_rules(self) -> None:
+        """They may run after the trace has ended, and their results are then kept with it."""
+        if (scope := scopes.get()).records:
+            if any(map(is_traced, OuterState((self.fwd, self.bwd)).tensors)):
+                scope.hinder(f"the rules of `{name_of(self)}` capture a traced value")
+            else:
+                guard_whole(scope, [(self.fwd, "fwd"), (self.bwd, "bwd")], whole=False)
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         bound = (
             inspect.signature(self.__wrapped__).bind(*args, **kwargs)
@@ -88,7 +97,7 @@ class custom_vjp(Wrapper, Generic[P, R]):
         call = _Call(self, bound.args if bound else args)
         traced = [current(x) for x in call.inputs if is_traced(x)]
         if not traced:
-            return route(self.__wrapped__)(*call.arguments(lent(call.inputs)))
+            return route_body(self.__wrapped__)(*call.arguments(lent(call.inputs)))
         if self.bwd is None:
             raise TracerError(f"`{name_of(self)}` is a custom_vjp without rules.", "Call its defvjp(fwd, bwd) first.")
         top = max((x._context for x in traced), key=lambda context: context.level)
@@ -99,10 +108,9 @@ class custom_vjp(Wrapper, Generic[P, R]):
             pullback: Pullback = lambda _, g: call.backward(below, residuals, g)
         else:
             self._refuse_captured_derivatives()
-            result = route(self.__wrapped__)(*call.arguments(lent(stop_gradient(call.inputs))))
+            result = route_body(self.__wrapped__)(*call.arguments(lent(stop_gradient(call.inputs))))
             pullback = lambda inputs, g: call.backward(inputs, call.forward(lent(inputs))[1], g)
-            if scopes.get().records and any(map(is_traced, OuterState((self.fwd, self.bwd)).tensors)):
-                scopes.get().hinder(f"the rules of `{name_of(self)}` capture a traced value")
+            self._guard_rules()
         leaves, call.out_structure = trees.flatten(result)
         outputs = [number(leaf, f"the result of `{name_of(self)}`") for leaf in leaves]
         attached = attach_op(*outputs, *call.inputs, results=len(outputs), pullback=pullback, one_level=on_tape)
@@ -125,7 +133,7 @@ class _Call:
         return self.structure.unflatten(given.get(i, other) for i, other in enumerate(self.others))
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Any, Any]:
-        pair = route(self.function.fwd)(*self.arguments(inputs))
+        pair = route_body(self.function.fwd)(*self.arguments(inputs))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TracerTypeError(f"{self._named('fwd')} must return a pair, (result, residuals).")
         leaves, structure = trees.flatten(pair[1])
@@ -134,7 +142,7 @@ class _Call:
     def backward(self, inputs: Sequence[Array], residuals: Any, g: Sequence[Array]) -> list[Array]:
         args, skipped, who = self.arguments(inputs), self.function.nondiff_argnums, self._named("bwd")
         cotangent = self.out_structure.unflatten(lent(list(map(conjugated, g))))
-        returned = route(self.function.bwd)(*(args[i] for i in skipped), residuals, cotangent)
+        returned = route_body(self.function.bwd)(*(args[i] for i in skipped), residuals, cotangent)
         if not isinstance(returned, tuple | list) or len(returned) != len(args) - len(skipped):
             count = len(returned) if isinstance(returned, tuple | list) else "a single value"
             raise TracerValueError(

@@ -12,7 +12,7 @@ from tracer.errors import TracerTypeError
 from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux
 from tracer.functions.derivatives.reverse import grad, matching
 from tracer.functions.foreign import accepts_foreign
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
 from tracer.functions.state.scope import scoped
 from tracer.functions.wrappers import entry_point, result_of
 from tracer.grads.forward import ForwardContext
@@ -48,7 +48,7 @@ def jvp(
     values = [differentiable(leaf, "a primal") for leaf in leaves]
     directions = matching(tuple(tangents), structure, values, "the tangent")
     with scoped(), ForwardContext() as context:
-        result, aux = split_aux(route(fun)(*structure.unflatten(map(context.pair, values, directions))), has_aux)
+        result, aux = split_aux(route_body(fun)(*structure.unflatten(map(context.pair, values, directions))), has_aux)
         outputs, out_structure = trees.flatten(result)
         pairs = [context.split(number(leaf, "the function's result")) for leaf in outputs]
     context.searches.warn_if_any(is_flat=all(tangent is None for _, tangent in pairs))

@@ -10,7 +10,7 @@ from tracer.errors import TracerTypeError
 from tracer.functions.boundary import checked_callable, exported_tree, with_arguments
 from tracer.functions.derivatives.reverse import Recording, pull_back
 from tracer.functions.foreign import accepts_foreign
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
 from tracer.functions.wrappers import passing_arguments_on, result_of
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported
@@ -91,7 +91,7 @@ def jacobian(
     @result_of(jacobian, fun, argnums, has_aux, holomorphic)
     @accepts_foreign()
     def matrix(*args: P.args, **kwargs: P.kwargs) -> Any:
-        recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux, keep_all=True)
+        recording = Recording(*with_arguments(route_body(fun), args, kwargs, argnums), has_aux, keep_all=True)
         inputs, outputs = recording.slots, list(map(shaped, recording.outputs))
         mode = _by_columns if _is_forward(inputs, outputs, holomorphic) else _by_rows
         result = recording.out_structure.unflatten(

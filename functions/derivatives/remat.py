@@ -8,8 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from tracer.context import active, floor
 from tracer.functions.boundary import name_of
 from tracer.functions.control.outer_state import OuterState
-from tracer.functions.routing.routing import route
-from tracer.functions.state.handing import with_stand_ins
+from tracer.functions.routing.routing import route_body
 from tracer.functions.wrappers import passing_arguments_on, result_of
 from tracer.handles.plain import BORROWED
 from tracer.handles.views import rebind
@@ -48,7 +47,7 @@ def remat(fun: Callable[P, R]) -> Callable[P, R]:
         # Its arguments reach it as captures, so those that are not traced stay as they are.
         def with_writes() -> tuple[Any, list[Array], list[Array]]:
             try:
-                result = trees.map_leaves(detach, with_stand_ins(route(fun)(*args, **kwargs)))
+                result = trees.map_leaves(detach, route_body(fun)(*args, **kwargs))
             finally:
                 writes = outer.undo_traced_writes()
             targets.extend(target for _, target, _ in writes)

@@ -10,7 +10,7 @@ import numpy as np
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux, with_arguments
 from tracer.functions.foreign import accepts_foreign
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
 from tracer.functions.state.scope import scoped
 from tracer.functions.wrappers import entry_point, passing_arguments_on, result_of
 from tracer.grads.cotangents import conjugated, split
@@ -122,7 +122,7 @@ def value_and_grad(
     @result_of(value_and_grad, fun, argnums, has_aux, holomorphic)
     @accepts_foreign()
     def value_and_gradient(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Any]:
-        recording = Recording(*with_arguments(route(fun), args, kwargs, argnums), has_aux)
+        recording = Recording(*with_arguments(route_body(fun), args, kwargs, argnums), has_aux)
         seed = _unit_cotangent(recording, holomorphic)
         value = recording.result()
         gradient = recording.gradient([seed], keep=False)
@@ -170,7 +170,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     result, pullback[, aux]
         `pullback(cotangent)` gives a tuple with one cotangent for each primal, and may be called often.
     """
-    routed = route(checked_callable(fun, "vjp"))
+    routed = route_body(checked_callable(fun, "vjp"))
     recording = Recording(lambda args: routed(*args), primals, has_aux)
 
     @entry_point

@@ -16,7 +16,7 @@ import tracer.grads.rules.control  # noqa: F401
 from tracer.context import Attrs
 from tracer.errors import TracerTypeError, TracerValueError
 from tracer.functions.boundary import name_of
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
 from tracer.functions.user_ops import UserOp
 from tracer.grads.cotangents import conjugated
 from tracer.grads.families import Gradient, Parents, dense
@@ -66,7 +66,7 @@ class _UserGradient(Gradient):
             g, slot, out = (g,), (slot,), (out,)
         full = lent([zeros_for(s) if c is None else conjugated(dense(c, s)) for c, s in zip(g, slot, strict=True)])
         pack: Any = self.op.packed if isinstance(self.op, UserOp) else tuple if self.op.multiple else itemgetter(0)
-        results = route(self.rule)(pack(full), pack(lent(out)), *lent(inputs), **attrs)
+        results = route_body(self.rule)(pack(full), pack(lent(out)), *lent(inputs), **attrs)
         results = results if isinstance(results, tuple | list) else (results,)
         who = f"the gradient rule `{name_of(self.rule)}` of `{self.op.name}`"
         if len(results) != len(inputs):

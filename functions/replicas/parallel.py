@@ -18,7 +18,7 @@ from tracer.functions.batching import leading
 from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.cache.function import Function
 from tracer.functions.foreign import accepts_foreign
-from tracer.functions.routing.routing import route
+from tracer.functions.routing.routing import route_body
 from tracer.functions.state.scope import scopes
 from tracer.functions.state.signatures import is_traceable
 from tracer.functions.wrappers import result_of
@@ -179,7 +179,7 @@ def _trace(fun: Callable[..., Any], call: _Call, others: Sequence[Any], out_axes
         parameters, operands, rest = [x._spec for x in slices], iter(slices), iter(others)
         args, kwargs = call.structure.unflatten(next(operands if entry else rest) for entry in call.types)
         with as_replica(index, length * processes):
-            result = route(fun)(*args, **kwargs)
+            result = route_body(fun)(*args, **kwargs)
         if any(x._spec is not parameter for x, parameter in zip(slices, parameters, strict=True)):
             raise TracerError(
                 f"`{name_of(fun)}` writes into an argument, which a replica cannot do.",

@@ -22,8 +22,10 @@ from tracer.values.text import Text
 
 _UNCHANGING = frozenset({*CONTAINERS, str, Text, bytes, float, int, bool, complex, range, np.float64, np.ufunc})
 """The types whose attributes are only methods, or follow from the value."""
+_OF_MEMMAPS = frozenset({"flush", "filename", "offset", "mode"})
 _INTERCEPTORS = ("__getattr__", "__getattribute__")
-_INERT = (types.FunctionType, types.MemberDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_INERT = (*_METHODS, types.MemberDescriptorType)
 """The descriptors that compute nothing."""
 
 
@@ -32,6 +34,8 @@ def attribute(owner: Any, name: str) -> Any:
     if kind is Tensor:
         if name == "__class__":
             scopes.get().tells_floats_apart |= owner.weak
+        elif name in _OF_MEMMAPS and scopes.get().memory.is_outer(owner):
+            owner = scopes.get().memory.real_array(owner)
         return getattr(owner, name)
     if kind is types.ModuleType:
         return _of_module(owner, name)
@@ -55,7 +59,8 @@ def attribute(owner: Any, name: str) -> Any:
 def _of_module(module: types.ModuleType, name: str) -> Any:
     scope = scopes.get()
     if not scope.records:
-        return scope.read(module, ATTRIBUTE, name, getattr(module, name))
+        value = getattr(module, name)
+        return scope.memory.live_array(value) if scope.memory.written else value
     value, namespace = getattr(module, name, MISSING), vars(module)
     if name in namespace:  # the module's own functions reach it as a global
         scope.anchor(namespace, "")
@@ -80,7 +85,8 @@ def look_up(owner: Any, name: str) -> Any:
     if issubclass(kind, type) and not _is_data_descriptor(found):
         if (own := class_attribute(owner.__mro__, name, MISSING)) is not MISSING:
             return _bound(scope.read(owner, OF_CLASS, name, own), None, owner)
-    is_shadowed = name in (namespace if (namespace := STORED.get(owner, "__dict__")) is not MISSING else ())
+    namespace = STORED.get(owner, "__dict__")
+    is_shadowed = namespace is not MISSING and name in namespace
     is_the_class_s = found is not MISSING and (_is_data_descriptor(found) or not is_shadowed)
     if is_the_class_s and (_runs_followed_code(found) or not scope.is_outer(owner)) and not is_own(owner):
         if not _is_data_descriptor(found) and namespace is not MISSING:
@@ -112,7 +118,7 @@ def _bound(found: Any, instance: Any, kind: type) -> Any:
         read(found, "__func__")
     elif not hasattr(type(found), "__get__"):
         return found
-    elif scope.is_outer(instance) and type(found) not in (*_INERT[:1], *_INERT[2:]) and not is_own(found):
+    elif scope.is_outer(instance) and type(found) not in _METHODS and not is_own(found):
         return question(type(found).__get__)(found, instance, kind)
     return scope.memory.live_array(found.__get__(instance, kind))
 

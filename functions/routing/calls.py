@@ -15,14 +15,14 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.handing import Lending, guard_whole
-from tracer.functions.state.hosts import Handover, Kind, call_on_host
+from tracer.functions.state.hosts import Handover, Kind, call_on_host, made_again
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import container_type, is_fixed, is_followed, is_librarys_class
 from tracer.functions.state.log import Site
 from tracer.functions.state.purity import has_form
 from tracer.functions.state.scope import IDLE, Scope, scopes
 from tracer.interop.overrides import dotted_name
-from tracer.tensor import Tensor, peek
+from tracer.tensor import Tensor, is_plain, peek
 from tracer.values.text import Text, parsed_back
 
 _BARE = frozenset({Tensor, np.ndarray, float, int, bool, np.float64, str, type(None)})
@@ -61,7 +61,15 @@ class Callee:
             result = self._record(scope, args, kwargs)
         else:
             result = self._unrecorded(scope, args, kwargs)
+        if scope.remakes_constants and self._has_made_constant(args, kwargs, result):
+            result = made_again(scope, self._site(), (self.function, args, kwargs), result)
         return _after_text(scope, self.function, (*args, *kwargs.values()), result) if scope.has_text else result
+
+    def _has_made_constant(self, args: tuple[Any, ...], kwargs: Attrs, result: Any) -> bool:
+        """Whether it has made a new array from numbers alone, as `np.linspace` does."""
+        is_constant = type(result) is Tensor and is_plain(result) and result._view is None
+        is_function = self.kind is Kind.PURE and is_fixed(self.function) and self.function is not np.empty
+        return is_constant and is_function and is_atom((*args, *kwargs.values()))
 
     def _is_bare(self, scope: Scope, args: tuple[Any, ...]) -> bool:
         """Whether the call can read nothing but arrays and numbers."""

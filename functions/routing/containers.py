@@ -25,6 +25,7 @@ from tracer.handles.plain import call_on_values
 from tracer.interop import overrides
 from tracer.ops.tensor.subscripts import getitem
 from tracer.tensor import Tensor, reveal
+from tracer.values.sizes import Size
 from tracer.values.text import Text
 
 ACTS_FOR_USER = True
@@ -62,11 +63,13 @@ def inspected(value: Any, *others: Any) -> Any:
     if scope.records or scope.memory.written:
         lending = Lending(scope)
         value = lending.lend(value)
-        list(map(scope.pin, filter(lambda x: type(x) is Tensor, others)))
-        if (
-            suspect := guard_whole(scope, [(x, "an object") for x in lending.objects + lending.texts]).suspect
-        ) is not None:
-            scope.hinder(f"Python looks into an object that leads to {suspect[0]}")
+        for other in others:
+            if type(other) is Tensor:
+                scope.pin(other)
+        if lending.objects or lending.texts:
+            reach = guard_whole(scope, [(x, "an object") for x in (*lending.objects, *lending.texts)])
+            if reach.suspect is not None:
+                scope.hinder(f"Python looks into an object that leads to {reach.suspect[0]}")
     return value
 
 
@@ -116,6 +119,8 @@ def _as_key(key: Any) -> Any:
         return tuple(map(_as_key, key))
     if type(key) is Text:
         return key.inspected()
+    if type(key) is Size:
+        return operator.index(key)
     return reveal(key, "a dict, a set or a cache") if type(key) is Tensor and not key.shape else key
 
 

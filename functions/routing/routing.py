@@ -8,6 +8,7 @@ import functools
 import inspect
 import sys
 import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -57,10 +58,12 @@ def route(function: Any) -> Any:
     if kind in _LONG_LIVED and (known := ROUTES.get(function)) is not None:
         return known
     if is_followed(function):
-        if function.__code__.co_qualname == "singledispatch.<locals>.dispatch":  # which only keeps weak caches
+        name = function.__code__.co_qualname
+        if name == "singledispatch.<locals>.dispatch":  # which only keeps weak caches
             return question(function)
-        is_generated = _is_generated_init(function)
-        return functools.partial(_initialise_dataclass, function) if is_generated else route_function(function)
+        if name == "__create_fn__.<locals>.__init__":
+            return functools.partial(_initialise_dataclass, function)
+        return route_function(function)
     if kind is types.MethodType:
         if type(function.__self__) is Tensor:
             return Callee(function, function, Kind.PURE, takes_tensors=True)
@@ -74,9 +77,17 @@ def route(function: Any) -> Any:
         return functools.partial(route(read(function, "func")), *read(function, "args"), **named)
     elif call := special(function, "__call__"):
         return call
+    elif typing.is_typeddict(function):
+        return route(dict)
     elif issubclass(kind, type) and _is_constructed_here(function):
         return functools.partial(construct, function)
     return _route_library(function) if callable(function) else function
+
+
+def route_body(function: Any) -> Any:
+    """The routed form of a function whose result a transform will take apart, which may be an outer pytree."""
+    routed = route(function)
+    return lambda *args, **kwargs: with_stand_ins(routed(*args, **kwargs))
 
 
 def read(owner: Any, name: str) -> Any:
@@ -133,11 +144,6 @@ def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_followed(getattr(kind, "__del__", None)):
         scopes.get().hinder(f"it makes an object with `{kind.__name__}.__del__`, which a replay would not run")
     return instance
-
-
-def _is_generated_init(function: Any) -> bool:
-    code = getattr(function, "__code__", None)
-    return code is not None and code.co_qualname.startswith("__create_fn__.") and code.co_name == "__init__"
 
 
 def _initialise_dataclass(initialise: Any, instance: Any, /, *args: Any, **kwargs: Any) -> None:

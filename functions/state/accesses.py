@@ -123,6 +123,8 @@ def refill(container: Any, items: Any) -> None:
 
 def shallow_copy(container: Any) -> Any:
     base = container_type(container)
+    if type(container) is collections.defaultdict:
+        return collections.defaultdict(container.default_factory, container)
     return base(contents(container), *([container.maxlen] if base is collections.deque else []))
 
 

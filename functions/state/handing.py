@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
-import collections
+import copy
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import optree
 
 from tracer.errors import TracerError
 from tracer.functions.state import accesses
-from tracer.functions.state.accesses import NAMES, Access
+from tracer.functions.state.accesses import MISSING, NAMES, STORED, Access
 from tracer.functions.state.atoms import NUMBERS, is_atom
 from tracer.functions.state.journal import Journal
-from tracer.functions.state.libraries import container_type, is_fixed, is_librarys_class, is_own, package_of
+from tracer.functions.state.libraries import (
+    compiled_base,
+    container_type,
+    is_fixed,
+    is_followed,
+    is_librarys_class,
+    is_own,
+    package_of,
+    slots_of,
+)
 from tracer.functions.state.reach import Reach
 from tracer.functions.state.scope import Scope, scopes
 from tracer.handles.plain import outer_memory
 from tracer.interop.labelled import Labelled
 from tracer.tensor import Tensor, is_traced, reveal
+from tracer.values import trees
 from tracer.values.text import Text
 
 GUARDS: dict[str, Callable[[Journal, Any], bool]] = {}
@@ -27,7 +38,6 @@ GUARDS: dict[str, Callable[[Journal, Any], bool]] = {}
 VOUCHERS: dict[str, Callable[[Any], bool]] = {}
 """By package: whether one of its callables, which no name could list, is pure."""
 
-_TREES = (list, dict, collections.OrderedDict, collections.deque)
 _CALLBACKS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 
 
@@ -87,13 +97,53 @@ def with_stand_ins(tree: Any, copies: list[Any] | None = None) -> Any:
     scope = scopes.get()
     if not (scope.records or scope.memory.written):
         return tree
-    if type(tree) not in _TREES and not isinstance(tree, tuple):
+    if tree is None or type(tree) is Labelled or optree.tree_is_leaf(tree, namespace=trees.NAMESPACE):
         return scope.memory.live_array(tree)
+    if container_type(tree) is None:
+        return _node_with_stand_ins(scope, tree, copies)
     given = scope.contents(tree)
-    lent = accesses.with_values(given, [with_stand_ins(part, copies) for part in accesses.values_in(given)])
+    parts = [with_stand_ins(part, copies) for part in accesses.values_in(given)]
+    if type(lent := accesses.with_values(given, parts)) is not type(tree):  # the user's own kind of container
+        accesses.refill(lent := copy.copy(tree), accesses.contents(accesses.with_values(given, parts)))
     if lent is not tree and copies is not None:
         copies.append(lent)
     return lent
+
+
+def attributes_of(scope: Scope, owner: Any) -> dict[str, Any]:
+    """All that an instance holds, in its namespace and its slots, as routed code would read it."""
+    namespace = scope.contents(scope.read_attribute(owner, "__dict__")) if hasattr(owner, "__dict__") else {}
+    slots = {name: scope.read(owner, STORED, name, STORED.get(owner, name)) for name in slots_of(owner)}
+    return namespace | {name: part for name, part in slots.items() if part is not MISSING}
+
+
+def filled(made: Any, attributes: dict[str, Any]) -> Any:
+    """Give a blank instance its attributes, without running any of the user's code."""
+    slots = slots_of(made)
+    for name, part in attributes.items():
+        if name in slots:
+            STORED.put(made, name, part)
+        else:
+            vars(made)[name] = part
+    return made
+
+
+def blank_like(original: Any) -> Any:
+    base: Any = compiled_base(type(original))
+    return base.__new__(type(original))
+
+
+def _node_with_stand_ins(scope: Scope, node: Any, copies: list[Any] | None) -> Any:
+    """An instance of a class that is registered as a pytree."""
+    children = set(map(id, optree.tree_flatten_one_level(node, namespace=trees.NAMESPACE).children))
+    held = attributes_of(scope, node)
+    lent = {
+        name: with_stand_ins(part, copies) if id(STORED.get(node, name)) in children or container_type(part) else part
+        for name, part in held.items()
+    }
+    return (
+        node if all(part is STORED.get(node, name) for name, part in lent.items()) else filled(blank_like(node), lent)
+    )
 
 
 class _Guarding(Reach):
@@ -114,6 +164,7 @@ class _Guarding(Reach):
             self.journal.contents(container)
 
     def on_function(self, function: types.FunctionType) -> None:
+        self.journal.ran_unseen_code |= is_followed(function)  # the library may call it as it is
         self.journal.enter(function, is_local="<locals>" in function.__code__.co_qualname)
 
     def on_namespace(self, namespace: dict[str, Any]) -> None:

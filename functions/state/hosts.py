@@ -118,6 +118,16 @@ def call_on_host(journal: Journal, kind: Kind, site: Site, given: Handover) -> A
     return _HostCall(journal, kind, site, given).make()
 
 
+def made_again(scope: Scope, site: Site, call: tuple[Any, Any, Any], constant: Tensor) -> Tensor:
+    """In place of a large constant that a pure call has made from atoms, the result of that call on each replay."""
+    if not isinstance(scope, Journal) or not scope.is_worth_remaking(constant.shape):
+        return constant
+    script = scope.script
+    script.segments.append(Segment(site.name))
+    scope.host = scope.context.record_effect(host_op, [], call=script.segments[-1])
+    return scope.as_input(script.let(script.call(site.call, *map(script.bind, call))), peek(constant))
+
+
 class _HostCall:
     def __init__(self, journal: Journal, kind: Kind, site: Site, given: Handover) -> None:
         self.journal, self.script, self.kind, self.given = journal, journal.script, kind, given
@@ -230,17 +240,17 @@ class _HostCall:
         """Account for an object of the function's own that the call has been given, and may have changed."""
         journal = self.journal
         if not is_array(mutable):
-            if content is not None and container_type(mutable) is None:
-                journal.hinder(f"`{self.name}` changes a variable of the function's")
             if content is not None:
+                if container_type(mutable) is None:
+                    journal.hinder(f"`{self.name}` changes a variable of the function's")
                 put_back(mutable, content)
             if type(mutable) is not types.CellType or is_kept:
                 journal.add_place(name, mutable, f"an argument of {self.name}", complete=content is None)
         elif content is not None and journal.habits is not None:
             write(mutable, ..., journal.as_input(name, content))
         elif is_kept:
-            is_real = not is_traced(mutable)
-            journal.lent_out.append((peek(mutable), np.array(peek(mutable))) if is_real else (mutable, None))
+            if not is_traced(mutable):
+                journal.lent_out.append((peek(mutable), np.array(peek(mutable))))
             journal.lent_out.append((mutable, None))
 
     def _admit(self, variable: str, outcome: Any) -> Any:
@@ -258,10 +268,7 @@ class _HostCall:
         if type(outcome) is str:
             journal.constants.setdefault(label, outcome)
         if self.kind is Kind.DRAW and is_numeric_array(outcome):  # no one else holds it
-            same = (
-                f"{variable}.shape == {script.bind(outcome.shape)} and {variable}.dtype == {script.bind(outcome.dtype)}"
-            )
-            script.require(f"type({variable}) is {script.bind(np.ndarray)} and {same}", label)
+            journal.require_like(variable, outcome, label)
             return journal.as_input(variable, outcome)
         lifts = varies or self.kind is not Kind.PURE
         return journal.admit(variable, outcome, label, lifts, lifts_ints=varies and is_number(outcome))

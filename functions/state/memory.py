@@ -64,7 +64,8 @@ class Memory:
         return region
 
     def handle(self, array: Array) -> Tensor:
-        region = self.region(array) or self.add(array, Tensor(BORROWED, array, Shaped(array.shape, array.dtype)))
+        if (region := self.region(array)) is None:
+            region = self.add(array, Tensor(BORROWED, np.asarray(array), Shaped(array.shape, array.dtype)))
         return region.handle
 
     def live(self, value: Any, within: tuple[int, ...] = ()) -> Any:

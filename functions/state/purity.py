@@ -95,7 +95,7 @@ def is_pure(function: Any) -> bool:
     if isinstance(function, type):
         return issubclass(function, np.generic)
     if type(function) is np.ufunc:
-        return "O" not in function.types[0]  # `frompyfunc` makes one of any Python
+        return "O" not in "".join(function.types[:1])  # `frompyfunc` makes one of any Python
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     if type(owner) is np.ufunc:
         return is_pure(owner)

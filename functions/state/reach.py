@@ -44,6 +44,7 @@ _REFLECTION = frozenset(
 _HARMLESS = frozenset(
     """
     ndarray isscalar isinstance type getattr hasattr super next vars asdict astuple replace attrgetter methodcaller
+    frozendict
     """.split()
 )
 _ONLY_IF_NAMED = frozenset({"__init__", "__post_init__", "__new__", "__init_subclass__", "__annotate_func__"})
@@ -78,6 +79,7 @@ class Reach:
         self._attributes: set[str] = set()
         self._lines: dict[str, Source] = {}
         self._constructed: set[type] = set()
+        self._helpers: set[int] = set()  # what a library's object holds, and calls only when it is called itself
 
     def read(self, owner: Any, access: Access, key: Any, label: str) -> Any:
         return access.get(owner, key)
@@ -165,14 +167,15 @@ class Reach:
                 self._pending.append((member, f"{label}[...]"))
                 if isinstance(value, dict):
                     self._step(value, ITEM, member, label)
-                elif base not in (set, frozenset):
-                    self._step(value, ELEMENT, position, label) if position < 64 or not is_atom(member) else None
+                elif base not in (set, frozenset) and (position < 64 or not is_atom(member)):
+                    self._step(value, ELEMENT, position, label)
         elif issubclass(kind, np.ndarray):
             self._pending += ((item, f"{label}[...]") for item in value.flat)
         if is_librarys_class(kind) and base is None and kind is not types.MappingProxyType:
             self.found.append((label, value))
             is_opaque = compiled_base(kind) not in NAMESPACES and not issubclass(kind, np.ndarray)
-            if (callable(value) and not self.vouches_for(value)) or isinstance(value, Iterator):
+            may_be_called = callable(value) and id(value) not in self._helpers
+            if (may_be_called and not self.vouches_for(value)) or isinstance(value, Iterator):
                 self._suspect(f"`{label}`", label)
             if self.covers(value):
                 self._holders.append((value, label, set(getattr(value, "__dict__", ()))))
@@ -236,8 +239,8 @@ class Reach:
                 self.on_namespace(vars(owner))
                 self._pending.append((self.read(vars(owner), VARIABLE, name, name), f"{label}.{name}"))
             elif is_librarys_class(kind) and not isinstance(owner, type):
-                # It calls its own helpers only when it is called itself, which is judged apart.
                 if not callable(value := self.read(owner, STORED, name, label)) or not is_fixed(value):
+                    self._helpers.add(id(value))
                     self._pending.append((value, f"{label}.{name}"))
             else:
                 self._step(owner, OF_CLASS if isinstance(owner, type) else STORED, name, label)

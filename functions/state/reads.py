@@ -187,11 +187,12 @@ class Reads(Scope):
         self.add_place(name, value, label, text)
         return text
 
+    def is_worth_remaking(self, shape: tuple[int, ...]) -> bool:
+        return math.prod(shape) >= _LARGE and self.habits is not None and all(c.keeps_values for c in active.get())
+
     def recorded(self, *operands: Any) -> tuple[Any, ...]:
         shapes = [x.shape for x in operands if type(x) is Tensor or type(x) is np.ndarray]
-        if any(map(is_traced, operands)) or math.prod(np.broadcast_shapes(*shapes)) < _LARGE or self.habits is None:
-            return operands
-        if not all(c.keeps_values for c in active.get()):
+        if any(map(is_traced, operands)) or not self.is_worth_remaking(np.broadcast_shapes(*shapes)):
             return operands
         return tuple(self.context.constant(detach(x)) if is_numeric_array(detach(x)) else x for x in operands)
 
@@ -222,7 +223,7 @@ class Reads(Scope):
         elif issubclass(kind, tuple):  # Python looks into tuples in many ways that have no hook
             parts = self.contents(value)
             if compiled_base(kind) is not tuple:
-                list(map(self.pin, parts))
+                self.pin(list(parts))
             elif parts is not value:
                 place.stand_in = tuple.__new__(kind, parts)
                 self.places[id(place.stand_in)] = place
@@ -233,10 +234,9 @@ class Reads(Scope):
         array = place.value
         if array.dtype.hasobject:
             self.read(array, accesses.ATTRIBUTE, "shape", array.shape)
-            self.pin(
-                self.contents(self.admit(f"{place.variable}.ravel().tolist()", array.ravel().tolist(), place.label))
-            )
             place.snapshot = array.ravel().tolist()
+            elements = self.admit(f"{place.variable}.ravel().tolist()", list(place.snapshot), place.label)
+            self.pin(self.contents(elements))
             return
         self.pin(array)
         if is_numeric_array(array):
@@ -244,13 +244,17 @@ class Reads(Scope):
         for name in getattr(array, "__dict__", ()) if type(array) is not np.memmap else ():  # a mask, or units
             self.pin(self.read(array, accesses.STORED, name, vars(array)[name]))
 
-    def _lift(self, name: str, value: Any, label: str) -> Tensor:
+    def require_like(self, name: str, value: Any, label: str) -> None:
+        """Guard that a variable could stand where `value` does as an input of the graph."""
         script, kind = self.script, type(value)
         condition = f"type({name}) is {script.bind(kind)}"
         if isinstance(value, np.ndarray):
             condition += f" and {name}.shape == {script.bind(value.shape)}"
             condition += f" and {name}.dtype == {script.bind(value.dtype)}"
         script.require(condition + f" and abs({name}) < 2**62" * (kind is int), label)
+
+    def _lift(self, name: str, value: Any, label: str) -> Tensor:
+        self.require_like(name, value, label)
         tensor = self.as_input(name, value)
         self.add_place(name, value, label, tensor)
         if isinstance(value, np.ndarray):

@@ -56,7 +56,7 @@ class CallContext(TracingContext):
             self.journal.hinder(f"it catches {type(error).__name__}", is_seen=True)
             raise
 
-    def on_constant(self, array: Array) -> None:
+    def _on_constant(self, array: Array) -> None:
         self._constant_bytes += compact(array).nbytes
         self.journal.remakes_constants = self._constant_bytes > CONSTANT_BUDGET
 

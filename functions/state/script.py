@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from tracer.errors import Source, TracerError
+from tracer.errors import TracerError
 from tracer.functions.state import accesses
 from tracer.spec import Shaped
 
@@ -30,8 +30,8 @@ class Changed(Exception):
 
 
 class Segment:
-    def __init__(self, name: str = "", source: Source | None = None) -> None:
-        self.name, self.source = name, source
+    def __init__(self, name: str = "") -> None:
+        self.name = name
         self.lines: list[str] = []
         self.results: list[str] = []
         """The variables whose values go into the graph."""

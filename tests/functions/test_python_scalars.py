@@ -85,3 +85,20 @@ def test_each_sign_of_an_exponent_is_traced_once():
     for k in range(12, -12, -1):
         fast(k)
     assert fast.explain().traces == 3 + 2  # the first three values are fixed
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        (1e100, 1.0, -1e100),
+        (0.1,) * 10,
+        (1e100, 1.0, np.float64(1.0), -1e100),
+        (1, 1e100, 1.0, -1e100),
+        (np.inf, 1.0, 2.0),
+    ],
+)
+def test_sum_adds_floats_as_this_python_does(terms):
+    """From 3.12 on it keeps what each addition rounds off."""
+    traced = tracer.function(lambda *terms: sum(terms))
+    assert [traced(*terms) for _ in range(3)] == [sum(terms)] * 3
+    assert tracer.value_and_grad(lambda last: sum((*terms[:-1], float(last))))(terms[-1]) == (sum(terms), 1)

@@ -1,5 +1,6 @@
 """Code that keeps state and has effects tells the same story under `function` as in plain Python, and is replayed."""
 
+import abc
 import collections
 import configparser
 import contextlib
@@ -14,12 +15,15 @@ import io
 import itertools
 import logging
 import operator
+import os
 import random
 import sys
+import tempfile
 import textwrap
 import threading
 import tracemalloc
 import types
+import typing
 import warnings
 
 import numpy as np
@@ -34,9 +38,11 @@ import scipy.stats
 import tracer
 from tests.functions.test_guards import module_from
 from tests.support import assert_same, numeric_gradient
+from tracer.functions.state import recording
 
 NAMES = [collections, configparser, contextlib, copy, dataclasses, datetime, enum, fractions, functools, heapq, io]
-NAMES += [itertools, logging, operator, random, scipy, sys, threading, types, warnings]
+NAMES += [abc, itertools, logging, operator, optree, os, random, scipy, sys, threading, types, typing]
+NAMES += [warnings]
 
 # Each story has its set-up, the body of `f(x)`, and what the caller does and sees after call `i`.
 REPLAYED = {
@@ -223,8 +229,247 @@ REPLAYED = {
         "return k * ((a / s.dt) @ x).sum()",
         "vars(s).update(dt=i + 2.0, n=i + 2)",
     ),
+    "a list that is stored into during a loop over it": (
+        "h = [1.0, 2.0, 3.0]",
+        "t = 0\nfor i, v in enumerate(h):\n t = t + v\n if i < 2:\n  h[i + 1] = v * 0.5 + x[i]\nh[0] = x[2]\nreturn t",
+        "h",
+    ),
+    "a list that grows during a loop over it": (
+        "h = [1.0]",
+        "t = 0\nfor v in h:\n t = t + v\n if len(h) < 3:\n  h.append(v + x[0])\ndel h[1:]\nh[0] = x[1]\nreturn t",
+        "h",
+    ),
+    "a list that shrinks during a loop over it": (
+        "h = [1.0, 2.0, 3.0]",
+        "t = 0\nfor v in h:\n t = t + v\n h.pop()\nh[:] = [x[0], x[1], t * 0.1]\nreturn t",
+        "h",
+    ),
+    "a dict that is stored into during a loop over it": (
+        "d = {'a': 1.0, 'b': 2.0}",
+        "t = 0\nfor k, v in d.items():\n d['b'] = v + x[0]\n t = t + v\nd['a'] = x[1]\nreturn t",
+        "d",
+    ),
+    "a view of a dict that is taken before a store": (
+        "d = {'a': 1.0}",
+        "v = d.values()\nd['a'] = d['a'] + x[0]\nreturn sum(v)",
+        "d",
+    ),
+    "an array that is written during a loop over it": (
+        "u = np.ones(3)",
+        "t = 0\nfor i, r in enumerate(u):\n t = t + r\n if i < 2:\n  u[i + 1] = r * 0.5 + x[i]\nreturn t",
+        "u",
+    ),
+    "views and iterators from before a write": (
+        "u = np.zeros(3)",
+        "v = u[1:]\nm = v.sum\nit = iter(u)\nu[:] = x\n"
+        "return v @ v + m() + next(it) + max(v) + float(v[0]) + (v[0] in u) + len(v.tolist()) * v.tolist()[0]",
+        "u",
+    ),
+    "a written array in a dict": (
+        "d = {'a': np.zeros(3)}",
+        "d['a'][:] = x\nreturn optree.tree_sum(optree.tree_map(np.sum, d)) + sum(map(np.sum, d.values()))",
+        "0",
+    ),
+    "a written array in a deque": (
+        "d = collections.deque([np.zeros(3)])",
+        "d[0][:] = x\nreturn np.sum(d) + np.stack(d).sum()",
+        "0",
+    ),
+    "a written array in a named tuple": (
+        "P = collections.namedtuple('P', 'a b')\np = P(np.zeros(3), np.ones(3))",
+        "p.a[:] = x\nreturn np.sum(p)",
+        "0",
+    ),
+    "a mapped file": (
+        "p = new_path()\nu = np.memmap(p, float, 'w+', shape=3)",
+        "u[:] += x\nreturn (u * x).sum()",
+        "np.fromfile(p)",
+    ),
+    "an object that is both called and iterated over": (
+        "class S:\n def __init__(s):\n  s.l = [1.0, 2.0]\n def __call__(s, v):\n  return v * s.l[0]\n"
+        " def __iter__(s):\n  return iter(s.l)\nm = S()",
+        "return sum((i * v for i, v in enumerate(m))) * sum(map(m, x))",
+        "m.l.__setitem__(1, i + 3.0)",
+    ),
+    "the members of an enum": (
+        "class M(enum.Enum):\n A = 1\n B = 2\ns = NS(m=M.A)",
+        "return x[s.m.value] * (2 if s.m is M.A else 3) * M(1).value * M['B'].value * len(list(M))",
+        "setattr(s, 'm', M.B if i % 2 else M.A)",
+    ),
+    "chained lists": (
+        "h = [[1.0], [2.0]]",
+        "return x[0] * sum(itertools.chain.from_iterable(h))",
+        "h[0].__setitem__(0, i + 3.0)",
+    ),
+    "rows as arguments": (
+        "h = [[1.0, 2.0]]",
+        "return x[0] * sum(itertools.starmap(operator.mul, h))",
+        "h[0].__setitem__(0, i + 3.0)",
+    ),
+    "an iterator of arrays": (
+        "class I:\n n = 0\n def __iter__(s):\n  return s\n def __next__(s):\n  s.n += 1\n  if s.n % 3 == 0:\n"
+        "   raise StopIteration\n  return np.ones(3) * s.n\ng = I()",
+        "return sum((a @ x for a in g))",
+        "g.n",
+    ),
+    "the lines of a file": (
+        "p = new_path()\nnp.savetxt(p, [1, 2])",
+        "with open(p) as h:\n k = [float(l) for l in h]\nreturn sum(k) * x[0]",
+        "np.savetxt(p, [i, 3])",
+    ),
+    "containers given to a gradient": (
+        "h = []\nc = {'k': 1.0}\ndef g(x, h, c):\n h.append(x[0] * 1)\n c['k'] = c['k'] + 1\n"
+        " return (x * x).sum() * c['k']",
+        "return tracer.grad(g)(x, h, c).sum()",
+        "h, c",
+    ),
+    "containers given to an inner function": (
+        "h = []\nc = {'k': 1.0}\n@tracer.function\ndef g(x, h, c):\n h.append(x[0] * 1)\n c['k'] = c['k'] + 1\n"
+        " return (x * x).sum() * c['k']",
+        "return g(x, h, c)",
+        "h, c",
+    ),
+    "containers given to remat": (
+        "c = {'k': 1.0, 'n': 0}\ndef g(x, c):\n c['n'] += 1\n return (x * x).sum() * c['k']",
+        "return tracer.remat(g)(x, c)",
+        "c.update(k=i + 2.0), c['n']",
+    ),
+    "values stored under remat": (
+        "h = []\ns = NS()\ndef g(x):\n y = np.sin(x)\n h.append(y.sum())\n s.y = y\n return (y * x).sum()",
+        "return tracer.remat(g)(x) + s.y[0]",
+        "h, s.y",
+    ),
+    "parameters in a defaultdict": (
+        "s = NS(p=collections.defaultdict(float, w=np.ones(3)))",
+        "g = tracer.grad(lambda p: (p['w'] ** 2 * x).sum())(s.p)\ns.p['w'] = s.p['w'] - 0.01 * g['w']\n"
+        "return s.p['w'].sum()",
+        "s.p['w']",
+    ),
+    "an outer dict as the result of a derivative": (
+        "d = {'w': np.ones(3)}",
+        ""
+        "return tracer.jvp(lambda v: d, (x,), (x,))[0]['w'] @ x + tracer.value_and_grad(lambda v: (v.sum(), d), has_aux=True)(x)[0][1]['w'] @ x",
+        "d.update(w=np.ones(3) * i)",
+    ),
+    "an outer dict as the result of a branch": (
+        "d = {'w': np.ones(3)}",
+        "return tracer.cond(x[0] > 0, lambda: d, lambda: {'w': x})['w'] @ x",
+        "d.update(w=np.ones(3) * i)",
+    ),
+    "an outer dict as the result of a batch": (
+        "d = {'w': np.ones(3)}",
+        "return tracer.vmap(lambda v: (d, v))(x)[0]['w'].sum() * x[0]",
+        "d.update(w=np.ones(3) * i)",
+    ),
+    "a deep copy of a written array": (
+        "s = NS(u=np.zeros(3), k=1.0)",
+        "s.u[:] = x * s.k\nc = copy.deepcopy(s)\nc.u *= 2\ns.k += 1\nreturn c.u @ s.u",
+        "vars(s)",
+    ),
+    "a deep copy of changing values": (
+        "s = NS(u=np.ones(3), d={'k': [1.0]})",
+        "c = copy.deepcopy(s)\nc.u *= x\nreturn c.u.sum() * c.d['k'][0]",
+        "s.u.__iadd__(1), s.d['k'].__setitem__(0, i + 2.0)",
+    ),
+    "a deep copy with a cycle": (
+        "@dataclasses.dataclass\nclass A:\n u: object\n p: object = None\na = A(np.zeros(3))\na.p = [a, a.u]\nh = []",
+        "a.u += x\nc = copy.deepcopy(a)\nh.append(c)\nc.p[1] *= 2\nreturn c.p[0].u @ x",
+        "[k.u for k in h], h[-1].p[0] is h[-1]",
+    ),
+    "a deep copy with a bound method": (
+        "class A:\n def __init__(s):\n  s.u = np.zeros(3)\n  s.g = s.m\n  s.a = np.tanh\n def m(s):\n"
+        "  return s.u.sum()\na = A()",
+        "a.u += x\nc = copy.deepcopy(a)\nc.u *= 2\nreturn c.g()",
+        "a.u",
+    ),
+    "copies of slots": (
+        "class A:\n __slots__ = ('u', 't')\na = A()\na.u = np.zeros(3)\na.t = {1}",
+        "a.u += x\nreturn copy.deepcopy(a).u @ x + copy.copy(a).u[0]",
+        "a.u",
+    ),
+    "a shallow copy of changing values": (
+        "class A:\n pass\ns = A()\ns.u = np.ones(3)\ns.k = 1.0",
+        "c = copy.copy(s)\nc.k = c.k * x[0]\nreturn c.k * c.u.sum()",
+        "s.u.__iadd__(1), setattr(s, 'k', i + 2.0)",
+    ),
+    "state of one thread": ("s = threading.local()\ns.k = 1.0", "s.k += x[0]\nreturn s.k", "s.k"),
+    "items as attributes": (
+        "class D(dict):\n __getattr__ = dict.__getitem__\n __setattr__ = dict.__setitem__\nd = D(k=1.0)",
+        "d.j = d.k * x[0]\nreturn d.j",
+        "d.update(k=i + 2.0), d['j']",
+    ),
+    "an object as an index": (
+        "class K:\n v = 0\n def __index__(s):\n  return s.v\nk = K()",
+        "return x[k] * len(range(k)) + [1, 2][k] * x[2]",
+        "setattr(k, 'v', i % 2)",
+    ),
+    "a class that is registered later": (
+        "class P(abc.ABC):\n pass\nclass A:\n pass\na = A()",
+        "return x[0] if isinstance(a, P) else x[1]",
+        "P.register(A) and 0 if i == 4 else 0",
+    ),
+    "a protocol that is met later": (
+        "@typing.runtime_checkable\nclass P(typing.Protocol):\n k: float\na = NS()",
+        "return x[0] if isinstance(a, P) else x[1]",
+        "setattr(a, 'k', 1) if i == 4 else 0",
+    ),
+    "typed containers": (
+        "class C(typing.TypedDict):\n k: float\nclass N(typing.NamedTuple):\n a: float\n def g(s):\n"
+        "  return s.a * k\nk = 1.0",
+        "return N(C(k=x[0])['k']).g()",
+        "globals().update(k=i + 2.0)",
+    ),
+    "a generic class": (
+        "T = typing.TypeVar('T')\nclass B(typing.Generic[T]):\n def __init__(s, v):\n  s.v = np.array([v, k])\nk = 1.0",
+        "return B[float](x[0]).v.prod()",
+        "globals().update(k=i + 2.0)",
+    ),
+    "text that takes an effect to make": (
+        "class A:\n n = 0\n def __str__(s):\n  s.n += 1\n  return str(s.n)\na = A()\nh = []",
+        "h.append(f'{a}')\nreturn x[0]",
+        "h, a.n",
+    ),
+    "text that grows": ("s = NS(t='')", "s.t = s.t + f'{x[0]:.1f},'\nreturn x[0]", "s.t"),
+    "a history by step": ("d = {}\ns = NS(n=0)", "s.n += 1\nd[s.n] = x[0]\nreturn x[1]", "d"),
+    "the end of a history": ("h = []", "h.append(x[0])\nreturn np.mean(h[-3:])", "h"),
+    "a rounded number": ("h = []", "h.append(round(float(x.sum() / 7), 3))\nreturn x[0]", "h"),
+    "the commonest": (
+        "c = collections.Counter()",
+        "c.update(['a', 'b'])\nreturn x[0] * c.most_common(1)[0][1] * c.total()",
+        "dict(c)",
+    ),
+    "a method called by name": (
+        "class A:\n n = 0\n def g(s):\n  s.n += 1\n  return s.n\na = A()",
+        "return x[0] * operator.methodcaller('g')(a)",
+        "a.n",
+    ),
+    "a coroutine": (
+        "s = NS(k=1.0)\nasync def g(x):\n s.k += 1\n return x[0] * s.k",
+        "c = g(x)\ntry:\n c.send(None)\nexcept StopIteration as e:\n return e.value",
+        "s.k",
+    ),
+    "a checkpoint that is read": (
+        "p = new_path()\ntracer.save(p, {'w': np.ones(3)})",
+        "return tracer.load(p)['w'] @ x",
+        "tracer.save(p, {'w': np.ones(3) * i})",
+    ),
+    "parameters in a registered class": (
+        "@optree.dataclasses.dataclass(namespace='tracer')\nclass P:\n w: object\ns = NS(p=P(np.ones(3)))",
+        "s.p.w = s.p.w - 0.01 * tracer.grad(lambda p: (p.w**2 * x).sum())(s.p).w; return s.p.w.sum()",
+        "s.p.w",
+    ),
 }
 NO_DERIVATIVE = {
+    "a flushed file": (
+        "p = new_path(); u = np.memmap(p, float, 'w+', shape=3)",
+        "u[:] += x; u.flush(); return u[0]",
+        "np.fromfile(p)",
+    ),
+    "a checkpoint that is written": (
+        "p = new_path()",
+        "tracer.save(p, {'w': x * 2})\nreturn x[0]",
+        "tracer.load(p), os.remove(p)",
+    ),
     "a solver with a closure": ("", "return scipy.optimize.brentq(lambda w: w**3 + x[0] * w - x[1], 0, 50)", "0"),
     "a parsed number": ("", "return float(f'{x[0]:.2f}') + x[1]", "0"),
     "a heap": ("h = []", "heapq.heappush(h, -float(x[0])); return h[0] * x[1]", "h"),
@@ -251,14 +496,93 @@ FALLING_BACK = {
         "t.getvalue()",
         "shape",
     ),
+    "a refusal after a caught error": (
+        "h = []",
+        "h.append(1)\ntry:\n np.linalg.cholesky(-np.eye(2) * x[0])\nexcept ValueError:\n pass\ny = x * 2\n"
+        "y.shape = (3, 1)\nreturn y[0, 0]",
+        "h",
+        "shape",
+    ),
+    "a refusal in a with block": (
+        "p = new_path()\nL = threading.Lock()",
+        "with L, open(p, 'a') as h:\n h.write('a')\n y = x * 2\n y.shape = (3, 1)\n h.write('b')\nreturn x[0]",
+        "os.path.getsize(p), L.locked()",
+        "shape",
+    ),
+    "state that exec changes": (
+        "s = NS(k=1.0)",
+        "a = s.k\nexec('s.k+=1')\nreturn a * s.k * x[0]",
+        "s.k",
+        "calls `exec`",
+    ),
+    "a subclass that registers itself": (
+        "reg = []\nclass B:\n def __init_subclass__(c):\n  reg.append(1)",
+        "class C(B):\n pass\nreturn x[0]",
+        "reg",
+        "subclass of `B`",
+    ),
+    "a finaliser": ("s = NS(n=0)\nclass A:\n def __del__(o):\n  s.n += 1", "A()\nreturn x[0]", "s.n", "__del__"),
+    "a copy with an effect": (
+        "class A:\n def __deepcopy__(s, m):\n  h.append(1)\n  return s\na = A()\nh = []",
+        "copy.deepcopy([a])\nreturn x[0]",
+        "h",
+        "changes `len(h)`",
+    ),
+    "traced keys that are stored": (
+        "s = NS()",
+        "s.d = {x[0]: 1}\ns.t = {x[1]}\ns.f = frozenset([x[2]])\nreturn 1.0",
+        "[type(k).__name__ for c in (s.d, s.t, s.f) for k in c]",
+        "a dict, a set or a cache",
+    ),
+}
+# These tell the right story, but need a new trace for many of their calls.
+RETRACED = {
+    "the flags of an array": (
+        "u = np.ones(3)",
+        "u.flags.writeable = not u.flags.writeable\nreturn x[0]",
+        "u.flags.writeable",
+    ),
+    "pieces of text": (
+        "h = []",
+        "t = f'{x[0]:.3f}'\nh.append((t[:3], len(t), t * 2, t.split('.'), t < '5', ', '.join([t, t])))\nreturn x[0]",
+        "h",
+    ),
+    "a traced key that is read back": (
+        "d = {0: 1.0}\ns = NS(n=0)",
+        "s.n += 1\nd[s.n % 3] = x[0]\nreturn d[0] * len(d) * (2 in d or 3)",
+        "d",
+    ),
+    "text that grows and is looked into": (
+        "s = NS(t='')",
+        "s.t += 'ab'\nreturn x[0] * len(s.t) * (2 if s.t.endswith('bab') else 1) * (s.t == 'abab' or 3)",
+        "s.t",
+    ),
+    "state that a custom rule reads": (
+        "s = NS(k=1.0)\n@tracer.custom_vjp\ndef g(v):\n return v * s.k\n"
+        "g.defvjp(lambda v: (v * s.k, None), lambda r, c: (c * s.k,))",
+        "return g(x).sum()",
+        "setattr(s, 'k', i + 2.0 if i < 11 else s.k)",
+    ),
+}
+MISTAKES = {
+    "an operator that gives way": ("class A:\n def __add__(s, o):\n  return NotImplemented\na = A()", "return a + 1"),
+    "a comparison that gives way": ("class A:\n def __lt__(s, o):\n  return NotImplemented\na = A()", "return a < 1"),
+    "a store into a tuple": ("t = (1, 2)", "t[0] = 1"),
+    "a missing global": ("", "global zz\ndel zz"),
+    "a negative length": ("class A:\n def __len__(s):\n  return -1", "return len(A())"),
+    "a constructor with a result": ("class A:\n def __init__(s):\n  return 1", "A()\nreturn x[0]"),
+    "a truth that is no bool": ("class A:\n def __bool__(s):\n  return 1", "return x[0] if A() else x[1]"),
+    "a missing field": ("@dataclasses.dataclass\nclass A:\n v: int", "return A()"),
 }
 CALLS = 12
+BASE = np.linspace(0, 0.01, 50_000)
 
 
 def story(row, transform, tmp_path):
     setup, body, between = row[:3]
     module = types.ModuleType("model")
     vars(module).update({x.__name__: x for x in NAMES}, np=np, pd=pd, tracer=tracer, NS=types.SimpleNamespace)
+    vars(module)["new_path"] = lambda: tempfile.mkdtemp(dir=tmp_path) + "/file"
     source = f"{setup}\ndef f(x):\n{textwrap.indent(body, ' ')}\ndef between(i): return {between}\n"
     path = tmp_path / "model.py"
     path.write_text(source)
@@ -285,24 +609,26 @@ def test_it_is_replayed(name, tmp_path, compiled):
     assert traced.explain().traces <= 4, traced.explain()
 
 
-@pytest.mark.parametrize("name", REPLAYED)
+@pytest.mark.parametrize("name", REPLAYED | RETRACED)
 def test_a_derivative_leaves_the_same_state(name, tmp_path):
     """The slope of each call is found by running the story again up to there, with that call's argument moved."""
+
+    row = (REPLAYED | RETRACED)[name]
 
     def moved(step):
         def transform(f):
             calls = itertools.count()
             return lambda x: f(x + step * np.array([1.0, -2.0, 0.5]) * (next(calls) == CALLS - 1))
 
-        return story(REPLAYED[name], transform, tmp_path)[0][-1][0]
+        return story(row, transform, tmp_path)[0][-1][0]
 
-    expected, slope = story(REPLAYED[name], lambda f: f, tmp_path)[0], (moved(1e-6) - moved(-1e-6)) / 2e-6
+    expected, slope = story(row, lambda f: f, tmp_path)[0], (moved(1e-6) - moved(-1e-6)) / 2e-6
     for transform in (
         tracer.value_and_grad,
         lambda f: tracer.function(tracer.value_and_grad(f)),
         lambda f: tracer.value_and_grad(tracer.function(f)),
     ):
-        found, _ = story(REPLAYED[name], transform, tmp_path)
+        found, _ = story(row, transform, tmp_path)
         assert_same_story([(float(y), seen) for (y, _), seen in found], [(float(y), seen) for y, seen in expected])
         assert found[-1][0][1] @ [1.0, -2.0, 0.5] == pytest.approx(slope, rel=1e-5, abs=1e-6)
 
@@ -313,7 +639,85 @@ def test_what_cannot_be_replayed_runs_once_with_one_warning(name, tmp_path, comp
     with warnings.catch_warnings(record=True, action="always") as caught:
         found, _ = story(row, tracer.function, tmp_path)
     assert_same_story(found, story(row, lambda f: f, tmp_path)[0])
-    assert [row[3] in str(w.message) and "model.py:" in str(w.message) for w in caught] == [True] * bool(row[3])
+    ours = [str(w.message) for w in caught if w.category is tracer.FallbackWarning]
+    assert [row[3] in message and "model.py:" in message for message in ours] == [True] * bool(row[3])
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_raises_pythons_own_error(name, tmp_path):
+    errors = []
+    for transform in (lambda f: f, tracer.function, tracer.grad):
+        with pytest.raises((TypeError, ValueError, NameError)) as caught:
+            story((*MISTAKES[name], "0"), transform, tmp_path)
+        errors.append(repr(caught.value))
+    assert errors == errors[:1] * 3
+
+
+def test_a_written_array_is_seen_in_a_long_list():
+    arrays = [np.zeros(1) for _ in range(2000)]
+
+    def f(x):
+        arrays[5][:] = x
+        return np.concatenate(arrays).sum()
+
+    assert tracer.value_and_grad(f)(2.0) == (2, 1)
+
+
+def test_an_interrupted_trace_leaves_its_with_blocks():
+    def f(x):
+        with lock:
+            for _ in range(20):
+                x = np.sin(x)
+
+    lock, limit = threading.Lock(), tracer.config.max_graph_nodes
+    tracer.config.max_graph_nodes = 10
+    try:
+        with pytest.raises(tracer.TracerError, match="has passed 10 ops"):
+            tracer.function(f)(1.0)
+    finally:
+        tracer.config.max_graph_nodes = limit
+    assert not lock.locked()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda i: np.exp(BASE * i), lambda i: np.linspace(0, i, len(BASE)), lambda i: np.sin(np.ones(len(BASE)) + i)],
+)
+def test_large_constants_are_made_again(make, monkeypatch):
+    def f(x):
+        for i in range(80):
+            x = x + make(i)
+        return x
+
+    monkeypatch.setattr(recording, "CONSTANT_BUDGET", 4 * BASE.nbytes)
+    traced = tracer.function(f)
+    tracemalloc.start()
+    try:
+        assert_same([traced(BASE), traced(BASE)], [f(BASE)] * 2)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert traced.explain().replays == 1
+    assert peak < 25 * BASE.nbytes
+
+
+def test_objects_met_between_draws_must_stay_apart(compiled):
+    def f(x):
+        for agent in agents:
+            agent.k = agent.k + x * rng.random()
+        for name in "ab":
+            getattr(arrays, name)[:] += np.ones(2) * rng.random() + arrays.a.sum()
+
+    stories, traced = [], tracer.function(f)
+    for g in (f, traced):
+        rng, agents = np.random.default_rng(0), [types.SimpleNamespace(k=0.0) for _ in range(3)]
+        arrays, first = types.SimpleNamespace(a=np.zeros(2), b=np.zeros(2)), agents[0]
+        for i in range(9):
+            agents[2] = first if i >= 4 else agents[2]
+            arrays.b = arrays.a[::-1] if i == 7 else arrays.b
+            g(1.0)
+        stories.append(([agent.k for agent in agents], vars(arrays)))
+    assert_same(*stories)
 
 
 def test_only_what_is_read_is_guarded():

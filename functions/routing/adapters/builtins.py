@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 import sys
 import types
@@ -166,12 +165,12 @@ def _is_python_real(value: Any) -> bool:
 
 def _sum(terms: Any, /, start: Any = 0) -> Any:
     """From 3.12 on, Python adds a run of its own floats with more care than `+` does."""
-    terms = itertools.chain([start], iterated(terms))
-    numbers: list[Any] = []
+    terms, numbers = iter(iterated(terms)), [start]
+    if not _is_python_real(start):
+        return functools.reduce(_add, terms, sum((), start))  # which refuses a string
     for term in terms:
         if not _is_python_real(term):
-            first = [_sum_of_reals(numbers)] if numbers else [sum((), term)]
-            return functools.reduce(_add, itertools.chain(first, [term] if numbers else [], terms))
+            return functools.reduce(_add, terms, _add(_sum_of_reals(numbers), term))
         numbers.append(term)
     return _sum_of_reals(numbers)
 

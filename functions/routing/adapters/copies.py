@@ -10,12 +10,11 @@ import numpy as np
 
 from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.routing import ROUTES, read, special
-from tracer.functions.state.accesses import MISSING, STORED
 from tracer.functions.state.atoms import is_atom, is_numeric_array
-from tracer.functions.state.handing import guard_whole
+from tracer.functions.state.handing import attributes_of, blank_like, filled, guard_whole
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.leaks import Replacer
-from tracer.functions.state.libraries import compiled_base, is_fixed, is_own, slots_of
+from tracer.functions.state.libraries import compiled_base, is_fixed, is_own
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import adopt
 from tracer.tensor import Tensor
@@ -35,21 +34,6 @@ def _is_plain_instance(value: Any) -> bool:
         return True
     is_usual = all(_OWN_WAYS.isdisjoint(vars(base)) for base in kind.__mro__[:-1])
     return is_usual and compiled_base(kind) is object and not is_own(value)
-
-
-def _fill(copied: Any, original: Any, convert: Any) -> Any:
-    scope = scopes.get()
-    namespace = scope.contents(read(original, "__dict__")) if hasattr(original, "__dict__") else {}
-    slots = {name: scope.read(original, STORED, name, STORED.get(original, name)) for name in slots_of(original)}
-    for name, part in (*namespace.items(), *slots.items()):
-        if part is not MISSING:
-            part = convert(part)
-            scope.touch(copied, STORED, name, part)
-            if name in namespace:
-                vars(copied)[name] = part
-            else:
-                STORED.put(copied, name, part)
-    return copied
 
 
 def _by_parts(value: Any, memo: dict[int, Any]) -> Any:
@@ -72,10 +56,14 @@ def _by_parts(value: Any, memo: dict[int, Any]) -> Any:
         memo[id(value)] = items = dict[Any, Any]()
         items.update((_by_parts(key, memo), _by_parts(part, memo)) for key, part in scope.contents(value).items())
         return items
+    if kind is types.MethodType:
+        return types.MethodType(read(value, "__func__"), _by_parts(read(value, "__self__"), memo))
+    if kind in (set, frozenset) and is_atom(tuple(members := scope.contents(value))):
+        return memo.setdefault(id(value), kind(members))
     if not _is_plain_instance(value):
         raise _NotPlain
-    memo[id(value)] = compiled_base(kind).__new__(kind)
-    return _fill(memo[id(value)], value, lambda part: _by_parts(part, memo))
+    memo[id(value)] = made = blank_like(value)
+    return filled(made, {name: _by_parts(part, memo) for name, part in attributes_of(scope, value).items()})
 
 
 def _whole(x: Any, memo: Any = None) -> Any:
@@ -102,7 +90,7 @@ def _copy(x: Any) -> Any:
     if custom := special(x, "__copy__"):
         return custom()
     if not is_fixed(x) and _is_plain_instance(x):
-        return _fill(compiled_base(type(x)).__new__(type(x)), x, lambda part: part)
+        return filled(blank_like(x), attributes_of(scopes.get(), x))
     return Callee(copy.copy, lambda x: adopt(copy.copy(x)), Kind.PURE, takes_tensors=True)(x)
 
 

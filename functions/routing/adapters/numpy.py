@@ -81,11 +81,10 @@ def _converting(function: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if args and (kind := type(args[0])) is not Tensor and kind is not list:
-            custom = special(args[0], "__array__")
-            args = (
-                (custom() if custom else ARRAY_LIKES[kind](iterated(args[0])) if kind in ARRAY_LIKES else args[0]),
-                *args[1:],
-            )
+            if custom := special(args[0], "__array__"):
+                args = custom(), *args[1:]
+            elif kind in ARRAY_LIKES:
+                args = ARRAY_LIKES[kind](iterated(args[0])), *args[1:]
         return callee(*args, **kwargs)
 
     return call
@@ -142,7 +141,8 @@ def _call_vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not active.get():
         return function(*args, **kwargs)
     for name in ("otypes", "excluded"):
-        scopes.get().contents(setting) if isinstance(setting := read(function, name), set | list) else None
+        if isinstance(setting := read(function, name), set | list):
+            scopes.get().contents(setting)
     if scopes.get().records or overrides.any_traced([*args, *kwargs.values()]):
         if all(np.asarray(x).dtype.kind in "fciub" for x in (*args, *kwargs.values()) if not overrides.any_traced([x])):
             return call_vectorized(function, route(read(function, "pyfunc")), *scopes.get().memory.live(args), **kwargs)

@@ -78,12 +78,18 @@ def _adapt_logging(function: Any) -> Any:
     return log
 
 
+def _calling_method(make: Any, args: tuple[Any, ...]) -> Any:
+    """From how a `methodcaller` is pickled: with keywords, `make` is a partial that holds them and the name."""
+    name, named = (make.args[0], make.keywords) if type(make) is functools.partial else (args[0], {})
+    args = args if named else args[1:]
+    if not is_atom((*args, *named.values())):
+        return None
+    return lambda owner, /: route(attribute(owner, name))(*args, **named)
+
+
 def _adapt_operator(function: Any) -> Any:
     if type(function) is operator.methodcaller:
-        make, args = scopes.get().pin(function).__reduce__()[:2]
-        (name, *args), named = (*getattr(make, "args", ()), *args), getattr(make, "keywords", {})
-        if is_atom((*args, *named.values())):
-            return lambda owner, /: route(attribute(owner, name))(*args, **named)
+        return _calling_method(*scopes.get().pin(function).__reduce__()[:2])
     if type(function) not in (operator.attrgetter, operator.itemgetter):
         return None
     keys = scopes.get().pin(function).__reduce__()[1]
@@ -102,6 +108,12 @@ def _adapt_itertools(function: Any) -> Any:
     if name == "starmap":
         return lambda f, rows, /: function(route(f), map(iterated, iterated(rows)))
     return function if name == "repeat" else iterating(function, _CALLED_BY_ITERTOOLS.get(name))
+
+
+def _adapt_typing(function: Any) -> Any:
+    """`Box[float](...)`."""
+    origin = typing.get_origin(function)
+    return route(origin) if isinstance(origin, type) and issubclass(origin, typing.cast(type, typing.Generic)) else None
 
 
 def _on_values(function: Any) -> Callee:
@@ -124,6 +136,7 @@ ARRAY_LIKES[collections.deque] = list
 ADAPTERS.update(
     logging=_adapt_logging,
     operator=_adapt_operator,
+    typing=_adapt_typing,
     statistics=_on_values,
     itertools=_adapt_itertools,
     json=lambda f: Callee(f, f, Kind.PURE, formats=True) if _by_name(f) == "dumps" else _displaying("dump")(f),
