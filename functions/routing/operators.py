@@ -19,7 +19,7 @@ from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import class_attribute, container_type, is_fixed, is_librarys_class, is_own
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import adopt
-from tracer.tensor import Tensor
+from tracer.tensor import Tensor, peek
 from tracer.values.text import Text
 
 ACTS_FOR_USER = True
@@ -98,17 +98,14 @@ def _by_methods(a: Any, b: Any, names: tuple[str, ...], reflected: str) -> Any:
                 return result if special(owner, name) else _fresh(result, a, b)
     if reflected in ("__eq__", "__ne__"):
         return scopes.get().is_same(a, b) == (reflected == "__eq__")
-    return _refuse_operands(names[0], a, b)
+    return getattr(operator, names[0])(_namesake(a), _namesake(b))
 
 
-def _refuse_operands(name: str, a: Any, b: Any) -> Any:
-    """Raise Python's own error, from objects with the same class names and no methods."""
-    return getattr(operator, name)(*(type(shown, (), {})() for shown in map(_class_name, (a, b))))
-
-
-def _class_name(value: Any) -> str:
+def _namesake(value: Any, **methods: Any) -> Any:
+    """An object with only these methods and the class name of `value`, for Python to word its own error about."""
     kind = value.__class__
-    return f"numpy.{kind.__name__}" if kind.__module__ == "numpy" else kind.__name__
+    name = f"numpy.{kind.__name__}" if kind.__module__ == "numpy" else kind.__name__
+    return type(name, (), {"__module__": kind.__module__, "__qualname__": kind.__qualname__, **methods})()
 
 
 def _on_pythons_objects(traced: Binary, name: str, a: Any, b: Any) -> Any:
@@ -165,9 +162,8 @@ def truth(value: Any = False, /) -> bool:
     if kind in _SIMPLE:
         return bool(value)
     if custom := special(value, "__bool__"):
-        if not isinstance(answer := custom(), bool):
-            raise TypeError(f"__bool__ should return bool, returned {_class_name(answer)}")
-        return bool(answer)
+        answer = custom()
+        return bool(answer if isinstance(answer, bool) else _namesake(value, __bool__=lambda _: peek(answer)))
     if special(value, "__len__"):
         return bool(length(value))
     if container_type(value) is not None:

@@ -47,6 +47,7 @@ _HARMLESS = frozenset(
     frozendict
     """.split()
 )
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 _ONLY_IF_NAMED = frozenset({"__init__", "__post_init__", "__new__", "__init_subclass__", "__annotate_func__"})
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -129,6 +130,8 @@ class Reach:
         kind = type(value)
         if kind in STAND_INS or (issubclass(kind, np.ndarray) and not value.dtype.hasobject):
             self.found.append((label, value))
+        elif kind is _LAZY_IMPORT:
+            pass  # using it replaces it, which is a change that is seen
         elif is_followed(value) or (kind is types.FunctionType and is_own_file(value.__code__.co_filename)):
             self._expand_function(value, label)
         elif kind is types.ModuleType or (isinstance(value, type) and not is_librarys_class(value)):

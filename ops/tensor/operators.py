@@ -81,7 +81,8 @@ def _reflected(op: Op) -> Callable[[Tensor, Any], Array]:
 
 
 def _power(base: Any, exponent: Any) -> Array:
-    if is_weak(exponent) and _is_ready(base) and _is_ready(exponent):
+    is_natural = type(exponent) is int and exponent >= 0 and type(base) is Tensor  # so its type is settled
+    if not is_natural and is_weak(exponent) and _is_ready(base) and _is_ready(exponent):
         return scalar_power(base, exponent)
     return _plain_power(base, exponent) if type(base) is Tensor else _plain_reflected_power(exponent, base)
 

@@ -15,8 +15,6 @@ from tracer.tensor import Tensor, is_traced, peek, reveal
 
 def scalar_power(base: Array, exponent: Array) -> Array:
     """`base ** exponent`, where the exponent is a Python scalar."""
-    if type(exponent) is int and exponent >= 0:  # the commonest, whose type nothing can change
-        return power(base, exponent)
     kinds = shaped(base).dtype.kind + shaped(exponent).dtype.kind
     if not is_weak(base):
         # NumPy takes an array to the power 2 by `np.square`, which makes booleans int8.

@@ -348,7 +348,8 @@ REPLAYED = {
     "an outer dict as the result of a derivative": (
         "d = {'w': np.ones(3)}",
         ""
-        "return tracer.jvp(lambda v: d, (x,), (x,))[0]['w'] @ x + tracer.value_and_grad(lambda v: (v.sum(), d), has_aux=True)(x)[0][1]['w'] @ x",
+        "y = tracer.jvp(lambda v: d, (x,), (x,))[0]['w'] @ x\n"
+        "return y + tracer.value_and_grad(lambda v: (v.sum(), d), has_aux=True)(x)[0][1]['w'] @ x",
         "d.update(w=np.ones(3) * i)",
     ),
     "an outer dict as the result of a branch": (

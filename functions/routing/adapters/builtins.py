@@ -176,8 +176,11 @@ def _sum(terms: Any, /, start: Any = 0) -> Any:
 
 
 def _sum_of_reals(numbers: list[Any]) -> Any:
-    floats = sum(type(x) is float or (type(x) is Tensor and x.dtype.kind == "f") for x in numbers)
-    if sys.version_info < (3, 12) or floats < 3 or Tensor not in map(type, numbers):
+    """Up to the first float, Python adds as `+` does."""
+    kinds = [type(x) is float or (type(x) is Tensor and x.dtype.kind == "f") for x in numbers]
+    first = kinds.index(True) + 1 if any(kinds) else len(numbers)
+    numbers = [sum(numbers[1:first], numbers[0]), *numbers[first:]]
+    if sys.version_info < (3, 12) or len(numbers) < 3 or Tensor not in map(type, numbers):
         return sum(numbers[1:], numbers[0])
     scopes.get().tells_floats_apart = True
     return item_op(compensated_sum_op(cast(asarray(numbers), float)))
