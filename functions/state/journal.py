@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -44,6 +45,9 @@ from tracer.interop.overrides import write
 from tracer.spec import Array
 from tracer.tensor import Tensor, peek
 from tracer.tracing import TracingContext
+
+_FEW = 4
+"""Over so few segments, checking all the objects met so far in each is faster than keeping a record of them."""
 
 
 class Journal(Reads):
@@ -247,8 +251,8 @@ class Journal(Reads):
             if len(group) < 2 or not any(place.variable.startswith("v") for place in group):
                 continue
             stretches = _by_segment(group)
-            known = self._let_first("{}") if len(stretches) > 1 else None
-            for places in stretches:
+            known = self._let_first("{}") if len(stretches) > _FEW else None
+            for places in stretches if known else itertools.accumulate(stretches):
                 variables = [place.variable for place in places]
                 at_once = f"len({{{', '.join(f'id({x})' for x in variables)}}}) == {len(variables)}"
                 condition = script.call(are_new, known, *variables) if known else at_once
@@ -261,11 +265,12 @@ class Journal(Reads):
         if not targets:
             return
         stretches = _by_segment(place for place, region in regions.items() if not (region and region.is_merged))
-        is_at_once = len(stretches) == 1
+        is_at_once = len(stretches) <= _FEW
         check = self.script.bind(may_be_written) if is_at_once else f"{self._let_first(self.script.call(Apart))}.admits"
-        for places in stretches:
+        for places in itertools.accumulate(stretches) if is_at_once else stretches:
             mine, others = (", ".join(x.variable for x in places if (x in targets) is side) for side in (True, False))
-            self._require_at(places[-1], f"{check}([{mine}], [{others}])", "the memory that it shares")
+            if mine or not is_at_once:
+                self._require_at(places[-1], f"{check}([{mine}], [{others}])", "the memory that it shares")
 
     def _let_first(self, expression: str) -> str:
         self.script.segments[0].lines.append(f"{(name := self.script.variable())} = {expression}")
@@ -340,7 +345,7 @@ def _by_segment(places: Iterable[Place]) -> list[list[Place]]:
     groups = collections.defaultdict(list)
     for place in places:
         groups[place.segment].append(place)
-    return list(groups.values())
+    return [groups[segment] for segment in sorted(groups)]
 
 
 def _keep_up(place: Place, store: Store) -> None:

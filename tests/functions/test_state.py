@@ -702,19 +702,20 @@ def test_large_constants_are_made_again(make, monkeypatch):
     assert peak < 25 * BASE.nbytes
 
 
-def test_objects_met_between_draws_must_stay_apart(compiled):
+@pytest.mark.parametrize("names", ["ab", "acdefb"])
+def test_objects_met_between_draws_must_stay_apart(names, compiled):
     def f(x):
         for agent in agents:
             agent.k = agent.k + x * rng.random()
-        for name in "ab":
+        for name in names:
             getattr(arrays, name)[:] += np.ones(2) * rng.random() + arrays.a.sum()
 
     stories, traced = [], tracer.function(f)
     for g in (f, traced):
-        rng, agents = np.random.default_rng(0), [types.SimpleNamespace(k=0.0) for _ in range(3)]
-        arrays, first = types.SimpleNamespace(a=np.zeros(2), b=np.zeros(2)), agents[0]
+        rng, agents = np.random.default_rng(0), [types.SimpleNamespace(k=0.0) for _ in names]
+        arrays, first = types.SimpleNamespace(**{name: np.zeros(2) for name in names}), agents[0]
         for i in range(9):
-            agents[2] = first if i >= 4 else agents[2]
+            agents[-1] = first if i >= 4 else agents[-1]
             arrays.b = arrays.a[::-1] if i == 7 else arrays.b
             g(1.0)
         stories.append(([agent.k for agent in agents], vars(arrays)))
