@@ -132,7 +132,7 @@ class TracingContext(Context):
         values = list(map(self._example_of, args, inputs))
         if op is guard:
             return self._record_guard(inputs, values)
-        if any(value is None for value in values):
+        if op.effect or any(value is None for value in values):
             specs = op.result_specs(inputs, attrs)
             results = [None] * len(specs)
         else:
@@ -213,7 +213,13 @@ class TracingContext(Context):
         if not isinstance(arg, np.ndarray):
             return Constant(arg)
         copy = self._snapshots.take(arg)
-        return self._constants.setdefault(id(copy), Constant(copy))
+        if id(copy) not in self._constants:
+            self._constants[id(copy)] = Constant(copy)
+            self._on_constant(copy)
+        return self._constants[id(copy)]
+
+    def _on_constant(self, array: Array) -> None:
+        """Learn of one more array that the graph holds."""
 
     def _example_of(self, arg: Array, value: Value) -> Array:
         if isinstance(value, Constant):

@@ -11,14 +11,14 @@ import numpy as np
 
 from tracer.context import Attrs, active
 from tracer.engines import Engine, current_engine, engine_named
-from tracer.errors import FallbackWarning, GraphTooLarge, TracerError, describe
+from tracer.errors import FallbackWarning, TracerError, describe
 from tracer.functions.boundary import name_of
 from tracer.functions.cache.entries import Entries, Entry, Key, clock
 from tracer.functions.cache.explaining import Explanation, History, what_differs
 from tracer.functions.cache.policy import ATTEMPTS, Allowance, ChangingInts
 from tracer.functions.cache.replaying import MISS, Call
 from tracer.functions.cache.shortcuts import HITS_FOR_SHORTCUT, Shortcut, make_shortcut
-from tracer.functions.calling.callbacks import route_strictly as route
+from tracer.functions.calling.callbacks import route_strictly
 from tracer.functions.calling.foreign import call_with_foreign, has_foreign
 from tracer.functions.calling.nans import call_checked
 from tracer.functions.calling.tracebacks import hide_own_frames
@@ -35,6 +35,7 @@ from tracer.interop.guard import GuardFailed
 from tracer.ops.primitives.subgraphs import is_being_traced, replacements
 from tracer.settings import config
 from tracer.values import trees
+from tracer.values.strictness import lenient
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -45,6 +46,7 @@ class Function(Wrapper, Generic[P, R]):
     """A function that is traced once and then run by an engine. Made by `tracer.function`."""
 
     __wrapped__: Callable[P, R]
+    passes_arguments_on = True
 
     def __init__(self, f: Callable[P, R], engine: str | None = None) -> None:
         super().__init__(f, "function")
@@ -79,10 +81,11 @@ class Function(Wrapper, Generic[P, R]):
             hide_own_frames(error)
             raise
 
+    @lenient
     def _call(self, args: tuple[Any, ...], kwargs: Attrs, engine: Engine, log: Log) -> Any:
         scope = scopes.get()
         if scope.records and not has_foreign((args, kwargs)):  # it becomes part of the enclosing trace
-            return route(scope.read_attribute(self, "__wrapped__"))(*args, **kwargs)
+            return route_strictly(scope.read_attribute(self, "__wrapped__"))(*args, **kwargs)
         if not engine.traces or scope.memory.written:
             self._history.engine = engine
             return self._run_python(args, kwargs)
@@ -118,10 +121,11 @@ class Function(Wrapper, Generic[P, R]):
     def _trace(self, entry: Entry, call: Call, reason: str) -> Any:
         recording = Recording(self.__wrapped__, CallContext(name_of(self), call.engine), self._habits, call.log)
         try:
-            recording.run(route, call.args, call.kwargs, call.signature)
+            recording.run(route_strictly, call.args, call.kwargs, call.signature)
         except BaseException as error:
-            if recording.obstacle or isinstance(error, GraphTooLarge) or not isinstance(error, Exception):
+            if not (isinstance(error, Exception) and recording.may_run_again(error)):
                 recording.commit()
+                call.log.leave_blocks(error)
                 raise
             # All that it did was seen, so it can be taken back. Python itself then says if it was tracing's fault.
             recording.undo()
@@ -166,7 +170,7 @@ class Function(Wrapper, Generic[P, R]):
         self._history.eager_calls += 1
         recording = Recording(self.__wrapped__, CallContext(name_of(self), call.engine), None, call.log)
         try:
-            recording.run(route, call.args, call.kwargs, call.signature)
+            recording.run(route_strictly, call.args, call.kwargs, call.signature)
         finally:
             result = recording.commit()
         return result
@@ -177,7 +181,7 @@ class Function(Wrapper, Generic[P, R]):
         self._history.eager_calls += 1
         if config.check_nans:
             return call_checked(self.__wrapped__, args, kwargs)
-        return (route(self.__wrapped__) if active.get() else self.__wrapped__)(*args, **kwargs)
+        return (route_strictly(self.__wrapped__) if active.get() else self.__wrapped__)(*args, **kwargs)
 
     def _note_new_signature(self, key: Key, call: Call) -> str:
         last, self._last_key = self._last_key, key

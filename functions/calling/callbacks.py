@@ -7,6 +7,7 @@ from typing import Any
 
 from tracer.errors import is_own_file
 from tracer.functions.routing.routing import route
+from tracer.functions.state.handing import with_stand_ins
 from tracer.values.strictness import is_strict, strict
 
 
@@ -15,3 +16,9 @@ def route_strictly(function: Any) -> Any:
     if is_strict() is None or (type(function) is FunctionType and is_own_file(function.__code__.co_filename)):
         return route(function)
     return strict(route(function))
+
+
+def route_body(function: Any) -> Any:
+    """The same, for a function whose result a transform will take apart, which may be an outer pytree."""
+    routed = route_strictly(function)
+    return lambda *args, **kwargs: with_stand_ins(routed(*args, **kwargs))

@@ -9,9 +9,9 @@ import numpy as np
 
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux, with_arguments
-from tracer.functions.calling.callbacks import route_strictly
+from tracer.functions.calling.callbacks import route_body
 from tracer.functions.calling.foreign import accepts_foreign
-from tracer.functions.calling.wrappers import entry_point, result_of
+from tracer.functions.calling.wrappers import entry_point, passing_arguments_on, result_of
 from tracer.functions.state.scope import scoped
 from tracer.grads.cotangents import conjugated, split
 from tracer.grads.families import Slot
@@ -119,10 +119,11 @@ def value_and_grad(
         Its gradient has the structure, shapes and dtypes of the differentiated arguments.
     """
 
+    @passing_arguments_on
     @result_of(value_and_grad, fun, argnums, has_aux, holomorphic)
     @accepts_foreign()
     def value_and_gradient(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Any]:
-        recording = Recording(*with_arguments(route_strictly(fun), args, kwargs, argnums), has_aux)
+        recording = Recording(*with_arguments(route_body(fun), args, kwargs, argnums), has_aux)
         seed = _unit_cotangent(recording, holomorphic)
         value = recording.result()
         gradient = recording.gradient([seed], keep=False)
@@ -143,6 +144,7 @@ def grad(
     """
     both = value_and_grad(checked_callable(fun, "grad"), argnums, has_aux, holomorphic)
 
+    @passing_arguments_on
     @result_of(grad, fun, argnums, has_aux, holomorphic)
     def gradient(*args: P.args, **kwargs: P.kwargs) -> Any:
         value, result = both(*args, **kwargs)
@@ -169,7 +171,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     result, pullback[, aux]
         `pullback(cotangent)` gives a tuple with one cotangent for each primal, and may be called often.
     """
-    routed = route_strictly(checked_callable(fun, "vjp"))
+    routed = route_body(checked_callable(fun, "vjp"))
     recording = Recording(lambda args: routed(*args), primals, has_aux)
 
     @entry_point

@@ -10,18 +10,22 @@ import numpy as np
 
 from tracer.context import active
 from tracer.functions.routing.calls import Callee, question
-from tracer.functions.routing.routing import read, route, special
+from tracer.functions.routing.routing import is_users_method, read, route, special
 from tracer.functions.state.accesses import ATTRIBUTE, MISSING, OF_CLASS, STORED, VARIABLE
 from tracer.functions.state.atoms import is_numeric_array
 from tracer.functions.state.libraries import CONTAINERS, class_attribute, is_followed, is_own
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import borrow
+from tracer.interop import overrides
 from tracer.tensor import Tensor
 from tracer.values.text import Text
 
 _UNCHANGING = frozenset({*CONTAINERS, str, Text, bytes, float, int, bool, complex, range, np.float64, np.ufunc})
 """The types whose attributes are only methods, or follow from the value."""
-_INERT = (types.FunctionType, types.MemberDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_OF_MEMMAPS = frozenset({"flush", "filename", "offset", "mode"})
+_INTERCEPTORS = ("__getattr__", "__getattribute__")
+_METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_INERT = (*_METHODS, types.MemberDescriptorType)
 """The descriptors that compute nothing."""
 
 
@@ -30,13 +34,15 @@ def attribute(owner: Any, name: str) -> Any:
     if kind is Tensor:
         if name == "__class__":
             scopes.get().tells_floats_apart |= owner.weak
+        elif name in _OF_MEMMAPS and scopes.get().memory.is_outer(owner):
+            owner = scopes.get().memory.real_array(owner)
         return getattr(owner, name)
     if kind is types.ModuleType:
         return _of_module(owner, name)
     if kind is np.ndarray:
         if name == "flat" and active.get() and is_numeric_array(owner):  # NumPy's own would write unseen
             return borrow(owner).flat
-        return read(owner, name) if name == "base" else getattr(scopes.get().memory.live_array(owner), name)
+        return read(owner, name) if name in ("base", "flags") else getattr(scopes.get().memory.live_array(owner), name)
     if kind in _UNCHANGING:
         return getattr(owner, name)
     if kind is super:
@@ -53,7 +59,8 @@ def attribute(owner: Any, name: str) -> Any:
 def _of_module(module: types.ModuleType, name: str) -> Any:
     scope = scopes.get()
     if not scope.records:
-        return scope.read(module, ATTRIBUTE, name, getattr(module, name))
+        value = getattr(module, name)
+        return scope.memory.live_array(value) if scope.memory.written else value
     value, namespace = getattr(module, name, MISSING), vars(module)
     if name in namespace:  # the module's own functions reach it as a global
         scope.anchor(namespace, "")
@@ -78,7 +85,8 @@ def look_up(owner: Any, name: str) -> Any:
     if issubclass(kind, type) and not _is_data_descriptor(found):
         if (own := class_attribute(owner.__mro__, name, MISSING)) is not MISSING:
             return _bound(scope.read(owner, OF_CLASS, name, own), None, owner)
-    is_shadowed = name in (namespace if (namespace := STORED.get(owner, "__dict__")) is not MISSING else ())
+    namespace = STORED.get(owner, "__dict__")
+    is_shadowed = namespace is not MISSING and name in namespace
     is_the_class_s = found is not MISSING and (_is_data_descriptor(found) or not is_shadowed)
     if is_the_class_s and (_runs_followed_code(found) or not scope.is_outer(owner)) and not is_own(owner):
         if not _is_data_descriptor(found) and namespace is not MISSING:
@@ -87,7 +95,7 @@ def look_up(owner: Any, name: str) -> Any:
     is_computed = is_the_class_s and hasattr(type(found), "__get__") and not isinstance(found, _INERT)
     if is_computed and name != "__dict__" and scope.has_stores(owner):
         return question(getattr)(owner, name)
-    is_intercepted = any(is_followed(class_attribute(kind.__mro__, x)) for x in ("__getattr__", "__getattribute__"))
+    is_intercepted = any(is_users_method(class_attribute(kind.__mro__, x), x) for x in _INTERCEPTORS)
     access = STORED if is_intercepted else ATTRIBUTE
     if not scope.is_outer(owner) and not is_intercepted:
         return scope.read(owner, access, name, getattr(owner, name))
@@ -110,7 +118,7 @@ def _bound(found: Any, instance: Any, kind: type) -> Any:
         read(found, "__func__")
     elif not hasattr(type(found), "__get__"):
         return found
-    elif scope.is_outer(instance) and type(found) not in (*_INERT[:1], *_INERT[2:]) and not is_own(found):
+    elif scope.is_outer(instance) and type(found) not in _METHODS and not is_own(found):
         return question(type(found).__get__)(found, instance, kind)
     return scope.memory.live_array(found.__get__(instance, kind))
 
@@ -162,4 +170,5 @@ def _leave_to(native: Any, owner: Any, *args: Any) -> None:
         Callee(native, native)(owner, *args)
     else:
         scope.forget_recipe(owner)
-        native(scope.memory.live_array(owner), *args)
+        is_written = is_numeric_array(owner) and overrides.any_traced(args)  # as in `a.real = x`
+        native(borrow(owner) if is_written else scope.memory.live_array(owner), *args)

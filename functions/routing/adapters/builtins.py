@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,14 +23,15 @@ from tracer.functions.routing.containers import (
     set_item,
 )
 from tracer.functions.routing.operators import binary, contains, length, truth, unary
-from tracer.functions.routing.routing import ADAPTERS, ROUTES, call_back, construct, read, route, special
-from tracer.functions.state.accesses import MISSING
+from tracer.functions.routing.routing import ADAPTERS, ROUTES, as_integer, construct, read, route, special
+from tracer.functions.state.accesses import ANSWER, MISSING
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
+from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import CONTAINERS, container_type
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
-from tracer.ops.primitives.casts import asarray, cast, item_op, strong
+from tracer.ops.primitives.casts import asarray, cast, item_op, stop_gradient_op, strong
 from tracer.ops.primitives.scalar_math import compensated_sum_op
 from tracer.ops.primitives.shapes import reshape
 from tracer.tensor import Tensor, is_traced
@@ -45,9 +45,24 @@ def apparent_type(value: Any) -> type:
     return attribute(value, "__class__") if kind is Tensor else int if kind is Size else str if kind is Text else kind
 
 
+class _IsInstance(NamedTuple):
+    kinds: Any
+
+    def __call__(self, value: Any) -> bool:
+        return isinstance(value, self.kinds)
+
+
+def _decides_for_itself(kinds: Any) -> bool:
+    """Whether the type of an object may not settle if it is an instance, as for a protocol."""
+    return any(map(_decides_for_itself, kinds)) if type(kinds) is tuple else type(kinds) not in (type, types.UnionType)
+
+
 def _isinstance(value: Any, kinds: Any, /) -> bool:
     if type(value) is not Tensor:
-        return isinstance(1 if type(value) is Size else value, kinds)
+        answer, scope = isinstance(1 if type(value) is Size else value, kinds), scopes.get()
+        if scope.records and _decides_for_itself(kinds) and scope.is_outer(value) and not scope.has_stores(value):
+            scope.read(value, ANSWER, _IsInstance(kinds), answer)
+        return answer
     if value.shape and isinstance(value, kinds):
         return True  # `issubclass` refuses a protocol with attributes
     if value.weak and value.dtype == float and issubclass(float, kinds) == issubclass(np.float64, kinds):
@@ -72,21 +87,15 @@ def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
 
 
 def _hasattr(owner: Any, name: str, /) -> bool:
-    return (
-        hasattr(apparent_type(owner), name)
-        if type(owner) is Tensor
-        else _getattr(owner, name, _hasattr) is not _hasattr
-    )
+    if type(owner) is Tensor:
+        return hasattr(apparent_type(owner), name)
+    return _getattr(owner, name, absent := object()) is not absent
 
 
 def _vars(*owner: Any) -> Any:
-    return (
-        read(owner[0], "__dict__")
-        if owner and hasattr(owner[0], "__dict__")
-        else vars(*owner)
-        if owner
-        else dict(sys._getframe(1).f_locals)
-    )
+    if not owner:
+        return dict(sys._getframe(1).f_locals)
+    return read(owner[0], "__dict__") if hasattr(owner[0], "__dict__") else vars(*owner)
 
 
 def _globals() -> dict[str, Any]:
@@ -106,6 +115,8 @@ def _running(native: Callable[..., Any]) -> Callable[..., Any]:
         if is_tainted(scope, source):
             raise parsed_back()
         scope.hinder(f"it calls `{native.__name__}`")
+        if isinstance(scope, Journal):
+            scope.ran_unseen_code = True
         return native(source, *(namespaces or (() if named else (frame.f_globals, frame.f_locals))), **named)
 
     return run
@@ -151,22 +162,33 @@ def _is_python_real(value: Any) -> bool:
 
 def _sum(terms: Any, /, start: Any = 0) -> Any:
     """From 3.12 on, Python adds a run of its own floats with more care than `+` does."""
-    terms = itertools.chain([start], iterated(terms))
-    numbers: list[Any] = []
+    terms, numbers = iter(iterated(terms)), [start]
+    if not _is_python_real(start):
+        return functools.reduce(_add, terms, sum((), start))  # which refuses a string
     for term in terms:
         if not _is_python_real(term):
-            first = [_sum_of_reals(numbers)] if numbers else [sum((), term)]
-            return functools.reduce(_add, itertools.chain(first, [term] if numbers else [], terms))
+            return functools.reduce(_add, terms, _add(_sum_of_reals(numbers), term))
         numbers.append(term)
     return _sum_of_reals(numbers)
 
 
 def _sum_of_reals(numbers: list[Any]) -> Any:
-    floats = sum(type(x) is float or (type(x) is Tensor and x.dtype.kind == "f") for x in numbers)
-    if sys.version_info < (3, 12) or floats < 3 or Tensor not in map(type, numbers):
+    """Up to the first float, Python adds as `+` does."""
+    kinds = [type(x) is float or (type(x) is Tensor and x.dtype.kind == "f") for x in numbers]
+    first = kinds.index(True) + 1 if any(kinds) else len(numbers)
+    numbers = [sum(numbers[1:first], numbers[0]), *numbers[first:]]
+    if sys.version_info < (3, 12) or len(numbers) < 3 or Tensor not in map(type, numbers):
         return sum(numbers[1:], numbers[0])
     scopes.get().tells_floats_apart = True
     return item_op(compensated_sum_op(cast(asarray(numbers), float)))
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    """Python rounds the exact decimal expansion of its own floats, which no op does. The slope is zero."""
+    if ndigits is not None and type(number) is Tensor and number.weak:
+        return Callee(round, round, Kind.PURE)(stop_gradient_op(number), ndigits)
+    given = () if ndigits is None else (ndigits,)
+    return custom(*given) if (custom := special(number, "__round__")) else operation(round, number, *given)
 
 
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
@@ -175,11 +197,15 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return Callee(pow, lambda *args: call_on_values(pow, args, {}, "`pow`"), Kind.PURE)(base, exp, mod)
 
 
-def iterating(native: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that only goes through the iterables that it is given, and calls the functions."""
+_BY_KEYWORD: dict[str, Callable[[Any], Any]] = {"iterable": iterated, "func": route, "key": route}
+
+
+def iterating(native: Callable[..., Any], calls: int | None = None) -> Callable[..., Any]:
+    """A function that only goes through its arguments, but for the one at position `calls`, which it calls."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return call_back(native, *(route(x) if callable(x) else iterated(x) for x in args), **kwargs)
+        given = (route(x) if position == calls else iterated(as_integer(x)) for position, x in enumerate(args))
+        return native(*given, **{name: _BY_KEYWORD.get(name, as_integer)(x) for name, x in kwargs.items()})
 
     return call
 
@@ -205,9 +231,8 @@ def _ordering(native: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*args: Any, key: Any = None, **kwargs: Any) -> Any:
         values = args if len(args) != 1 else (list(iterated(args[0])),)
-        if key is None and all(
-            type(x) in (Tensor, float, int, np.float64) for x in (args if len(args) != 1 else values[0])
-        ):
+        compared = values[0] if len(args) == 1 else values
+        if key is None and all(type(x) in (Tensor, float, int, np.float64) for x in compared):
             return native(*values, **kwargs)
         measure = (lambda x: x) if key is None else route(key)
         return native(*values, key=lambda x: Key(measure(x)), **kwargs)
@@ -220,11 +245,9 @@ def _reversed(value: Any, /) -> Any:
         return custom()
     if special(value, "__getitem__") and container_type(value) is None:
         return (item(value, i) for i in reversed(range(length(value))))
-    return (
-        reversed(iterated(value))
-        if container_type(value) or is_atom(value) or isinstance(value, np.ndarray)
-        else (operation(reversed, value))
-    )
+    if container_type(value) or is_atom(value) or isinstance(value, np.ndarray):
+        return reversed(iterated(value))
+    return operation(reversed, value)
 
 
 def _iter(source: Any, /, *sentinel: Any) -> Any:
@@ -268,31 +291,19 @@ def _adapt(function: Any) -> Any:
         return Callee(function, function, Kind.PURE, formats=True)
     if name == "join" and isinstance(owner, str):
         return lambda parts, /: Callee(function, function, Kind.PURE, formats=True)(tuple(iterated(parts)))
-    if type(owner) is types.GeneratorType and not scopes.get().is_outer(owner):
+    if type(owner) in (types.GeneratorType, types.CoroutineType) and not scopes.get().is_outer(owner):
         return function
     return None
 
 
+_LEFT_ALONE = (super, locals, sys._getframe, callable, issubclass, object, property, staticmethod, classmethod, slice)
 ADAPTERS["builtins"] = _adapt
 ROUTES.update(
     {
-        **{
-            x: x
-            for x in (
-                super,
-                locals,
-                sys._getframe,
-                callable,
-                issubclass,
-                object,
-                property,
-                staticmethod,
-                classmethod,
-                range,
-                slice,
-            )
-        },
-        **{x: iterating(x) for x in (list, tuple, set, frozenset, zip, enumerate, map)},
+        **{x: x for x in _LEFT_ALONE},
+        **{x: iterating(x) for x in (list, tuple, set, frozenset, zip, enumerate)},
+        map: iterating(map, calls=0),
+        range: lambda *bounds: range(*map(as_integer, bounds)),
         **{x: _ordering(x) for x in (sorted, min, max)},
         **{x: _testing(x) for x in (any, all)},
         **{x: _running(x) for x in (eval, exec)},
@@ -314,6 +325,7 @@ ROUTES.update(
         bool: truth,
         abs: unary("__abs__"),
         pow: _pow,
+        round: _round,
         len: length,
         sum: _sum,
         dict: as_dict,

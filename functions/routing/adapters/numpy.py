@@ -61,8 +61,10 @@ def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
     general = _traced(ufunc, run)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if args and type(args[0]) is Tensor and not kwargs and len(args) == ufunc.nin:
-            if ufunc.nin == 1 or type(args[-1]) in (Tensor, float, int):
+        if not kwargs and len(args) == ufunc.nin:
+            if (scope := scopes.get()).remakes_constants and ufunc.signature is None:
+                args = scope.recorded(*map(scope.memory.live_array, args))
+            if type(args[0]) is Tensor and type(args[-1]) in (Tensor, float, int):
                 return args[0].__array_ufunc__(ufunc, "__call__", *args)
         return general(*args, **kwargs)
 
@@ -79,11 +81,10 @@ def _converting(function: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if args and (kind := type(args[0])) is not Tensor and kind is not list:
-            custom = special(args[0], "__array__")
-            args = (
-                (custom() if custom else ARRAY_LIKES[kind](iterated(args[0])) if kind in ARRAY_LIKES else args[0]),
-                *args[1:],
-            )
+            if custom := special(args[0], "__array__"):
+                args = custom(), *args[1:]
+            elif kind in ARRAY_LIKES:
+                args = ARRAY_LIKES[kind](iterated(args[0])), *args[1:]
         return callee(*args, **kwargs)
 
     return call
@@ -140,7 +141,8 @@ def _call_vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not active.get():
         return function(*args, **kwargs)
     for name in ("otypes", "excluded"):
-        scopes.get().contents(setting) if isinstance(setting := read(function, name), set | list) else None
+        if isinstance(setting := read(function, name), set | list):
+            scopes.get().contents(setting)
     if scopes.get().records or overrides.any_traced([*args, *kwargs.values()]):
         if all(np.asarray(x).dtype.kind in "fciub" for x in (*args, *kwargs.values()) if not overrides.any_traced([x])):
             return call_vectorized(function, route(read(function, "pyfunc")), *scopes.get().memory.live(args), **kwargs)
