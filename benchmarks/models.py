@@ -1,6 +1,6 @@
 """Ten models of different kinds, each written once against a namespace that is NumPy's or JAX's.
 
-A model takes that namespace and a size. It returns `(f, theta, data)`, where `f(theta, *data)` is a vector of residuals.
+A model takes that namespace and a size. It returns `(f, theta, data)`, where `f(theta, *data)` gives residuals.
 """
 
 import numpy
@@ -125,7 +125,7 @@ def survival(lib, n):
     return f, 0.1 * normal(10), (normal(n, 10, seed=1), numpy.arange(n) % 5.0)
 
 
-@model(6, 10_000)
+@model(6, 2000)
 def elasticity(lib, n):
     """Stresses in a mesh of rubber: a stack of 3 x 3 matrices."""
     np = lib.np

@@ -14,6 +14,7 @@ from tracer.context import active, floor
 from tracer.errors import blamed
 
 X = np.array([1.0, 2.0, 3.0])
+OUTSIDE = np.zeros(3)
 
 RUNS = {
     "grad": lambda f: tracer.grad(f)(X),

@@ -18,12 +18,14 @@ from tracer.engines.xla.placement import devices
 from tracer.engines.xla.shardings import is_device_array
 from tracer.graph import Graph
 from tracer.op import Op
+from tracer.passes.pipeline import load_plugins
 from tracer.settings import config
 from tracer.spec import Array
 
 COMPILE_SECONDS = {"graph": (0.0, 3e-5), "native": (0.1, 1.5e-4)}
 """What compiling for each engine is expected to take: once, and for each op."""
 
+_SHARE = 0.3  # of that time, after which compiling starts; much of it happens on another core
 _UNNOTICED = 0.005  # seconds
 _TRIAL_CALLS = 5
 
@@ -55,12 +57,27 @@ def _size_of(graph: Graph) -> tuple[int, float, float]:
     return ops, calls, elements
 
 
+def _giving_way(run: Executable) -> Executable:
+    """The compiling thread often lets go of the GIL, and a busy caller would keep it waiting 5 ms each time."""
+    due = 0.0
+
+    def call(*args: Array) -> Sequence[Array]:
+        nonlocal due
+        if time.perf_counter() > due:
+            time.sleep(0)
+            due = time.perf_counter() + 0.001
+        return run(*args)
+
+    return call
+
+
 class AutoProgram:
     """Goes through its stages by rebinding `on_host`: warming and compiling for each engine, on trial, and settled."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.best: dict[str, float] = {}
+        load_plugins()  # here, because reading files is slow beside a busy thread
         ops, calls, elements = _size_of(graph)
         self._costs = {name: once + ops * each for name, (once, each) in COMPILE_SECONDS.items()}
         self._spent, self._calls = 0.0, 0
@@ -101,10 +118,13 @@ class AutoProgram:
             threading.Lock(),
         )
 
+        def timed(*args: Array) -> Sequence[Array]:
+            return self._timed(name, run, args)
+
         def warming(*args: Array) -> Sequence[Array]:
-            results = self._timed(name, run, args)
-            if self._spent > self._costs[following] and starting.acquire(False):
-                self._settle(f"on {name}, while {following} compiles")
+            results = timed(*args)
+            if self._spent > _SHARE * self._costs[following] and starting.acquire(False):
+                self.on_host, self.status = _giving_way(timed), f"on {name}, while {following} compiles"
                 threading.Thread(
                     target=self._prepare, args=(name, following), name="tracer-compile", daemon=True
                 ).start()
@@ -118,10 +138,12 @@ class AutoProgram:
             self._candidate = executable(self.graph, following)
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-            return self._settle(f"stays on {current}, because {following} failed ({cause})")
+            self._settle(f"stays on {current}, because {following} failed ({cause})")
+            return
         if following == "graph":
-            return self._warm_on(following)
-        self._calls, self.on_host, self.status = 0, self._on_trial, "timing native"
+            self._warm_on(following)
+        else:
+            self._calls, self.on_host, self.status = 0, self._on_trial, "timing native"
 
     def _on_trial(self, *args: Array) -> Sequence[Array]:
         results = self._timed("native", self._candidate, args)

@@ -25,7 +25,8 @@ def as_node(part: Graph, run: Run) -> Node:
 def split_at_effects(graph: Graph, compile_pure: Callable[[Graph], Run]) -> Graph:
     """The graph with each stretch between effects as one node. An effect then waits for all that comes before."""
     graph = remove_dead_code(graph)
-    needed, nodes = set(graph.results), []
+    needed = set(graph.results)
+    nodes: list[Node] = []
     for has_effect, group in itertools.groupby(reversed(graph.nodes), lambda node: node.op.effect):
         stretch = tuple(group)[::-1]
         made = dict.fromkeys(value for node in stretch for value in node.outputs)

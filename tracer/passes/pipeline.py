@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -53,29 +55,44 @@ def register_pass(
     config.invalidate()
 
 
-def _load_plugins() -> None:
+def load_plugins() -> None:
     plugins.load("tracer.passes", lambda name, run: register_pass(name, run, **getattr(run, "options", {})))
 
 
-def stages(graph: Graph, engine: str) -> Iterator[tuple[str, Graph]]:
-    """Each pass that runs for `engine`, with the graph as it leaves it."""
-    _load_plugins()
-    for name, (run, _, engines) in sorted(PASSES.items(), key=lambda item: item[1].order):
-        if name not in config.disabled_passes and (engines is None or engine in engines):
+def _enabled() -> list[tuple[str, Pass]]:
+    load_plugins()
+    return sorted(
+        (item for item in PASSES.items() if item[0] not in config.disabled_passes), key=lambda item: item[1].order
+    )
+
+
+def _stages(graph: Graph, engine: str, passes: list[tuple[str, Pass]]) -> Iterator[tuple[str, Graph]]:
+    for name, (run, _, engines) in passes:
+        if engines is None or engine in engines:
             graph = run(graph)
             if not isinstance(graph, Graph):
                 raise TypeError(f"the pass {name!r} returned {type(graph).__name__}, not a Graph")
             yield name, graph
 
 
+def stages(graph: Graph, engine: str) -> Iterator[tuple[str, Graph]]:
+    """Each pass that runs for `engine`, with the graph as it leaves it."""
+    return _stages(graph, engine, _enabled())
+
+
 def optimise(graph: Graph, engine: str) -> Graph:
-    for _, graph in stages(graph, engine):  # noqa: B007, B020
-        pass
-    return graph
+    """The first passes are for every engine, so their work is kept for the next one."""
+
+    def after(graph: Graph, passes: list[tuple[str, Pass]]) -> Graph:
+        return functools.reduce(lambda _, stage: stage[1], _stages(graph, engine, passes), graph)
+
+    passes = _enabled()
+    shared = list(itertools.takewhile(lambda item: item[1].engines is None, passes))
+    return after(graph.derived("optimised", lambda: after(graph, shared)), passes[len(shared) :])
 
 
 def _known_passes(names: Any) -> frozenset[str]:
-    _load_plugins()
+    load_plugins()
     chosen = frozenset([names] if isinstance(names, str) else names)
     if unknown := chosen - PASSES.keys():
         raise ValueError(f"unknown passes {sorted(unknown)}; the known ones are {', '.join(sorted(PASSES))}")

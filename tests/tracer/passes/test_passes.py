@@ -129,3 +129,12 @@ def test_random_programs_agree_with_passes_on_and_off(steps, shape, dtype):
         (value, aux), slope = run_without(disabled, f, x)[0]
         assert_same([value, aux, slope * x.size], [*expected[0], expected[1] * x.size], tolerance, tolerance)
     assert_same(x, untouched, 0, 0)
+
+
+def test_a_blockwise_chain_takes_a_large_constant_by_rows():
+    weights, x = np.arange(600_000.0).reshape(600, 1000), np.ones((600, 1000))
+    f = lambda x: np.sqrt(np.abs(np.sin(x) * (weights + 0)) + 1) - 2
+    graph = tracer.trace(f, tracer.Spec(x.shape))
+    assert "blockwise" in graph.numpy_source()
+    with tracer.use_engine("graph"):
+        assert_same(graph(x), f(x))

@@ -123,8 +123,7 @@ class Recovery:
         reason, flags = divmod(status, 1 << len(FLAGS))
         if reason == Status.IRREGULAR:
             return run(*map(_regular, args, self._graph.parameters))
-        modes = np.geterr()
-        raised = {modes[name] for name, flag in FLAGS.items() if flags & flag}
+        raised = {mode for name, mode in np.geterr().items() if flags & FLAGS[name]}
         if reason == Status.FAILED or raised - {"ignore", "warn"}:
             return self.on_numpy(*args)
         if reason >= Status.GUARD:
@@ -146,4 +145,4 @@ def _regular(x: Array, parameter: Value) -> Array:
         raise ValueError(f"expected an array of shape {parameter.shape}, not {np.shape(x)}")
     if parameter.weak:
         return PYTHON_TYPES[parameter.dtype.kind](x)
-    return np.require(x, parameter.dtype, "CAE").view(_canonical(parameter.dtype))
+    return np.require(x, parameter.dtype, ["C", "A", "E"]).view(_canonical(parameter.dtype))

@@ -221,3 +221,10 @@ def test_a_long_program_is_cut_into_short_functions():
     slope = tracer.grad(f)
     assert graph_of(slope, np.float64(1)).llvm_source().count("define") > 5
     assert_same(natively(slope, np.float64(1))[0], slope(np.float64(1)))
+
+
+def test_totals_inside_a_parallel_loop_belong_to_one_thread(monkeypatch):
+    monkeypatch.setattr(tracer.config, "threads", 4)
+    x = np.random.default_rng(0).integers(9, size=(16, 3000, 24)).astype(float)
+    program = compiled(lambda x: x.sum(1), x)
+    assert all(np.array_equal(program(x)[0], x.sum(1)) for _ in range(30))

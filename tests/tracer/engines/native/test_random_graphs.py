@@ -33,15 +33,15 @@ def any_slice(r, n):
 
 
 def any_index(r, x, picks):
-    index = []
-    for n in x.shape:
+    def part(n):
         kind = r.choice("sssi" + "ad" * picks) if n else "s"
-        constant = lambda: np.array([r.randrange(-n, n) for _ in range(5)])
-        traced = lambda: (x.sum().real.astype(int) + r.choice([0, np.arange(5) ** 2])) % (2 * n) - n
-        index.append(
-            {"s": lambda: any_slice(r, n), "i": lambda: r.randrange(-n, n), "a": constant, "d": traced}[kind]()
-        )
-    return tuple(index)
+        if kind == "d":
+            return (x.sum().real.astype(int) + r.choice([0, np.arange(5) ** 2])) % (2 * n) - n
+        if kind == "a":
+            return np.array([r.randrange(-n, n) for _ in range(5)])
+        return any_slice(r, n) if kind == "s" else r.randrange(-n, n)
+
+    return tuple(map(part, x.shape))
 
 
 def like(r, shape, pool):

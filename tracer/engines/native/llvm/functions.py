@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tracer.engines.native.ir import INT, Block, Buffer, Compound, For, If, Position, Repeat, Store, Var, load
 from tracer.engines.native.llvm.instructions import Register, literal
 from tracer.engines.native.llvm.stores import Stores
+
+T = TypeVar("T")
 
 _LONGEST = 2500  # expressions in one function; LLVM takes more than linear time in that
 _BETWEEN_POLLS = 1 << 28  # work, so some hundredths of a second
@@ -32,6 +35,7 @@ class Function(Stores):
         super().__init__(unit.symbols, unit.numbers)
         self.unit, self.symbol, self._can_split = unit, f"part{len(unit.functions)}", piece is None
         self.allocations = [f"  %budget = alloca i64\n  store i64 {_BETWEEN_POLLS}, ptr %budget"]
+        self.callees: list[str] = []
         unit.functions.append(self)
         for place, var in enumerate(counters):
             slot = self.fresh(f"getelementptr i64, ptr %counters, i64 {place}")
@@ -45,7 +49,7 @@ class Function(Stores):
 
     def _block(self, block: Block) -> None:
         if self._can_split and len(block) > 1 and sum(statement.length for statement in block) > _LONGEST:
-            for run in _runs(block):
+            for run in runs(block, lambda statement: statement.length, _LONGEST):
                 self._call_function(run)
             return
         for statement in block:
@@ -135,7 +139,7 @@ class Function(Stores):
 
     def _call_function(self, block: Block, parallel: For | None = None) -> None:
         callee, counters = Function(self.unit, block, list(self.counters), parallel).symbol, f"%{self.name('counters')}"
-        self.declarations[f"declare i64 @{callee}(ptr, ptr, i64)"] = None
+        self.callees.append(callee)
         self.allocations.append(f"  {counters} = alloca [{len(self.counters)} x i64]")
         for place, counter in enumerate(self.counters.values()):
             self.write(f"  store {counter}, ptr {self.fresh(f'getelementptr i64, ptr {counters}, i64 {place}')}")
@@ -152,12 +156,12 @@ class Function(Stores):
         self.write(f"{failed}:\n  ret i64 {status}\n{onward}:")
 
 
-def _runs(block: Block) -> Iterator[Block]:
-    """The block in runs of about the longest length."""
+def runs(items: Sequence[T], length_of: Callable[[T], int], longest: int) -> Iterator[Sequence[T]]:
+    """The items in runs that are no longer than `longest`, unless one alone is."""
     start, length = 0, 0
-    for position, statement in enumerate(block):
-        if length + statement.length > _LONGEST and position > start:
-            yield block[start:position]
+    for position, item in enumerate(items):
+        if length + length_of(item) > longest and position > start:
+            yield items[start:position]
             start, length = position, 0
-        length += statement.length
-    yield block[start:]
+        length += length_of(item)
+    yield items[start:]

@@ -1,6 +1,6 @@
 """From LLVM's text to machine code in this process.
 
-LLVM works on one short function at a time, under a lock. A fork or the exit waits for that function and no more.
+LLVM works on one short module at a time, under a lock. A fork or the exit waits for that module and no more.
 """
 
 from __future__ import annotations
@@ -40,14 +40,18 @@ def _linker() -> Any:
     return binding.create_lljit_compiler(_machine())
 
 
-def _optimised(text: str) -> Any:
-    module = binding.parse_assembly(text, binding.create_context())
-    module.triple, module.data_layout = _machine().triple, str(_machine().target_data)
-    module.verify()
+@functools.cache
+def _target_and_tuning() -> tuple[str, Any]:
     tuning = binding.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = (
-        False  # the schedule has done that
-    )
+    for done_by_the_schedule in ("loop_vectorization", "slp_vectorization", "loop_interleaving", "loop_unrolling"):
+        setattr(tuning, done_by_the_schedule, False)
+    return f'target datalayout = "{_machine().target_data}"\ntarget triple = "{_machine().triple}"\n', tuning
+
+
+def _optimised(text: str) -> Any:
+    target, tuning = _target_and_tuning()
+    module = binding.parse_assembly(target + text, binding.create_context())
+    module.verify()
     builder = binding.create_pass_builder(_machine(), tuning)
     builder.getModulePassManager().run(module, builder)
     return module

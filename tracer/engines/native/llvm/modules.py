@@ -1,4 +1,4 @@
-"""A scheduled kernel as LLVM modules, one for each function, with every buffer given its place."""
+"""A scheduled kernel as LLVM modules, with every buffer given its place."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 from tracer.engines.native.ir import Block, Buffer
 from tracer.engines.native.llvm import arena
-from tracer.engines.native.llvm.functions import Function, Unit
+from tracer.engines.native.llvm.functions import Function, Unit, runs
 from tracer.engines.native.llvm.runtime import DECLARATIONS, FRAME_HEAD
 
 _ON_STACK, _STACK_PER_FUNCTION, _ARENA_ON_STACK = 1 << 10, 16 << 10, 32 << 10  # bytes
+
+_MODULE_LINES = 8000  # what LLVM gets through in a fraction of a second
 
 # Branch weights for "nearly always" and "hardly ever", and the note on a load that cannot change.
 _METADATA = '!0 = !{!"branch_weights", i32 1000, i32 1}\n!1 = !{}\n!2 = !{!"branch_weights", i32 1, i32 1000}\n'
@@ -19,7 +21,7 @@ _METADATA = '!0 = !{!"branch_weights", i32 1000, i32 1}\n!1 = !{}\n!2 = !{!"bran
 
 @dataclass
 class Modules:
-    """The first defines `run`, which takes a tuple: the objects for the buffers given, then an arena if one is needed."""
+    """The first defines `run`, which takes a tuple: an object for each buffer given, then any arena."""
 
     texts: list[str]
     symbols: dict[str, int]
@@ -49,7 +51,8 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
     offsets, arena_bytes = arena.place(block, needed.keys() - places.keys())
     places |= {buffer: f"getelementptr i8, ptr %arena, i64 {offset}" for buffer, offset in offsets.items()}
     texts = [
-        _module(function, {b: places[b] for b in function.touched if b in needed}, slots) for function in unit.functions
+        _module(group, [_definition(f, {b: places[b] for b in f.touched if b in needed}, slots) for f in group])
+        for group in runs(unit.functions, lambda function: len(function.lines), _MODULE_LINES)
     ]
     texts[0] += _entry(len(given), arena_bytes)
     return Modules(
@@ -65,7 +68,16 @@ def _power_of_two(n: int) -> int:
     return 1 << (max(n, 1) - 1).bit_length()
 
 
-def _module(function: Function, places: dict[Buffer, str], slots: dict[Buffer, int]) -> str:
+def _module(functions: Sequence[Function], definitions: list[str]) -> str:
+    declarations = {line: None for function in functions for line in function.declarations}
+    elsewhere = {
+        name: None for function in functions for name in function.callees if name not in [f.symbol for f in functions]
+    }
+    calls = [f"declare i64 @{name}(ptr, ptr, i64)" for name in elsewhere]
+    return "\n".join([*definitions, *calls, *declarations, DECLARATIONS, _METADATA])
+
+
+def _definition(function: Function, places: dict[Buffer, str], slots: dict[Buffer, int]) -> str:
     lines = [f"define i64 @{function.symbol}(ptr %frame, ptr %counters, i64 %piece) nounwind noinline {{"]
     lines += ["  %arena = load ptr, ptr %frame", *function.allocations]
     for buffer, place in places.items():
@@ -74,7 +86,7 @@ def _module(function: Function, places: dict[Buffer, str], slots: dict[Buffer, i
         lines.append(f"  {function.touched[buffer]} = {place}")
     lines += [line for line, serves in function.lines if serves is None or serves in places]
     lines += ["  ret i64 0", *(f"exit{status}:\n  ret i64 {status}" for status in sorted(function.exits)), "}"]
-    return "\n".join([*lines, *function.declarations, DECLARATIONS, _METADATA])
+    return "\n".join(lines)
 
 
 def _entry(count: int, arena_bytes: int) -> str:

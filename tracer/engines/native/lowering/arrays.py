@@ -147,7 +147,7 @@ def known(data: Any, dtype: DType) -> Elements:
     small = data[tuple(slice(None) if stride else slice(1) for stride in data.strides)]
     if small.size == 1:
         return Filled(data.shape, dtype, small.flat[0])
-    flat = np.require(small, dtype, "CA").reshape(-1).view(real_dtype(dtype))
+    flat = np.require(small, dtype, ["C", "A"]).reshape(-1).view(real_dtype(dtype))
     return Stored.new(small.shape, dtype, "constant", flat).broadcast(data.shape)
 
 

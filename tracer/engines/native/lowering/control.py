@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tracer.engines.native.ir import BOOL, If, Repeat
 from tracer.engines.native.lowering.arrays import Elements, Stored
 from tracer.engines.native.lowering.elementwise import mapped
+from tracer.engines.native.lowering.products import laid_for_reuse
 from tracer.engines.native.lowering.scope import Scope, can_hold, is_lowered, lowers
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.passes import optimise
@@ -47,7 +48,12 @@ def _hoisted(scope: Scope, body: Graph, captures: list[Elements]) -> tuple[Graph
     used = dict.fromkeys([*(x for node in rest for x in node.inputs), *body.results])
     needed = tuple(value for node in once for value in node.outputs if value in used)
     values = [scope.copy(x) if x.cost else x for x in _run(scope, Graph(fixed, tuple(once), needed), captures)]
-    return Graph((*body.parameters, *needed), tuple(rest), body.results), [*captures, *values]
+    products = {x: node for node in rest if node.op.name == "matmul" for x in node.inputs}
+    arrays = [
+        laid_for_reuse(scope, array, value, products[value]) if value in products else array
+        for value, array in zip((*fixed, *needed), (*captures, *values), strict=True)
+    ]
+    return Graph((*body.parameters, *needed), tuple(rest), body.results), arrays
 
 
 def _carried(scope: Scope, node: Node, count: int) -> list[Stored]:

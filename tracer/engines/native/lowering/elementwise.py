@@ -22,7 +22,7 @@ from tracer.engines.native.lowering.scalars import (
     is_finite,
     parts,
 )
-from tracer.engines.native.lowering.scope import CHEAP, Scope, lowers
+from tracer.engines.native.lowering.scope import CHEAP, DTYPES, Scope, is_lowered, lowers
 from tracer.graph import Constant, Graph, Node
 from tracer.op import Op
 from tracer.spec import PYTHON_TYPES, Spec, broadcast_shapes, result_type
@@ -98,7 +98,10 @@ def _from_scipy(name: str, m: Libm, *operands: Expr) -> Scalar:
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(op: Op, specs: tuple[Spec, ...], result: Spec, attrs: tuple[tuple[str, Any], ...]) -> Plan | None:
+def _plan(op: Op, types: tuple[tuple[DType, bool], ...], attrs: tuple[tuple[str, Any], ...]) -> Plan | None:
+    *specs, result = (Spec((), dtype, weak) for dtype, weak in types)
+    if any(spec.dtype not in DTYPES for spec in (*specs, result)):
+        return None
     dtypes = _loop_dtypes(op, specs, result)
     kinds = dtypes[0].kind if op.name != "where" else result.dtype.kind
     rule = FORMULAS.get((op.name, kinds))
@@ -127,8 +130,7 @@ def _measured(sample: Scalar) -> tuple[float, bool, frozenset[str]]:
 
 
 def plan_for(node: Node) -> Plan | None:
-    specs = [Spec((), value.dtype, value.weak) for value in (*node.inputs, *node.outputs)]
-    return _plan(node.op, tuple(specs[:-1]), specs[-1], tuple(node.attrs.items()))
+    return _plan(node.op, tuple([(x.dtype, x.weak) for x in node.inputs + node.outputs]), tuple(node.attrs.items()))
 
 
 _NAMES = frozenset([*(name for name, _ in FORMULAS), *SCIPY_SPECIALS])
@@ -136,12 +138,8 @@ _NAMES = frozenset([*(name for name, _ in FORMULAS), *SCIPY_SPECIALS])
 
 def vectorised_functions(graph: Graph) -> frozenset[str]:
     """The C functions that arrays go through."""
-    nodes = (n for n in graph.walk() if n.op.name in _NAMES and len(n.outputs) == 1 and n.outputs[0].shape)
-    return frozenset().union(*(plan.calls for node in nodes if _accepts(node) and (plan := plan_for(node))))
-
-
-def _accepts(node: Node) -> bool:
-    return all(value.dtype.char not in "egG" for value in (*node.inputs, *node.outputs)) and plan_for(node) is not None
+    nodes = (n for n in graph.walk() if n.op.name in _NAMES and n.outputs and n.outputs[0].shape and is_lowered(n))
+    return frozenset().union(*(plan.calls for node in nodes if (plan := plan_for(node))))
 
 
 def mapped(function: Callable[..., Scalar], arrays: Sequence[Elements], dtype: DType, cost: float = 1) -> Formula:
@@ -156,7 +154,7 @@ def mapped(function: Callable[..., Scalar], arrays: Sequence[Elements], dtype: D
     return Formula(arrays[0].shape, dtype, element, reads, cost + sum(array.cost for array in distinct))
 
 
-@lowers(_NAMES, _accepts)
+@lowers(_NAMES, lambda node: plan_for(node) is not None)
 def _elementwise(scope: Scope, node: Node) -> Elements:
     plan, (result,) = plan_for(node), node.outputs
     assert plan is not None

@@ -93,6 +93,7 @@ _define(
     logical_not=lambda m, x: ~_truth(x),
     isnan=_plain(is_nan),
     isfinite=_plain(is_finite),
+    isinf=lambda m, x: functools.reduce(operator.or_, (~is_finite(part) & part.eq(part) for part in parts(x))),
     absolute=_plain(abs),
     positive=_same,
     astype=lambda m, x, dtype: converted(x, dtype),
@@ -123,7 +124,6 @@ _define(
     minimum=lambda m, x, y: x.min(y),
     fmax=lambda m, x, y: select((x > y) | is_nan(y), x, y),
     fmin=lambda m, x, y: select((x < y) | is_nan(y), x, y),
-    isinf=lambda m, x: ~is_finite(x) & x.eq(x),
     relu=lambda m, x: x.max(0),
 )
 _define("iuf", sign=_sign, abs_slope=_sign)

@@ -5,6 +5,7 @@ A matrix that is singular, not positive definite or not finite is left to LAPACK
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 from tracer.engines.native.ir import INT, Const, Expr, Index, Position, computed
@@ -113,17 +114,57 @@ class _Elimination:
         return self.over_diagonal(self.sign, lambda total, x: checked(abs(total * x) > 1e-30, finite(total * x)))
 
 
-@lowers("solve inv cofactors", lambda node: _is_small(node) and node.outputs[0].shape[-1] <= 4 * _LARGEST)
+@lowers("solve inv", lambda node: _is_small(node) and node.outputs[0].shape[-1] <= 4 * _LARGEST)
 def _solve(scope: Scope, node: Node) -> Elements:
     a, *b = map(scope.settled, node.inputs)
     shape = node.outputs[0].shape
-    solved = _Elimination(scope, shape[:-2], a, b[0] if b else _identities(shape, a))
-    if node.op.name != "cofactors":
-        return solved.solution
-    x, determinant = solved.solution, solved.determinant()
+    return _Elimination(scope, shape[:-2], a, b[0] if b else _identities(shape, a)).solution
+
+
+def _minor(a: Elements, b: Elements, point: Point) -> Scalar:
+    """The cofactor of a 2 x 2 or 3 x 3 matrix, with one factor of each product taken from `a` and one from `b`."""
+    matrix, i, j = point[:-2], point[-2].offset, point[-1].offset
+    if a.shape[-1] == 2:
+        return b.at([*matrix, Index(1 - i), Index(1 - j)]) * (-1) ** (i + j)
+
+    def at(array: Elements, down: int, right: int) -> Scalar:
+        return array.at([*matrix, Index((i + down) % 3), Index((j + right) % 3)])
+
+    return at(a, 1, 1) * at(b, 2, 2) - at(a, 1, 2) * at(b, 2, 1)
+
+
+def _in_closed_form(scope: Scope, shape: Shape, like: Elements, element: Callable[[Point], Scalar]) -> Stored:
+    result, entries = scope.new(shape, like.dtype), list(itertools.product(map(Index, range(shape[-1])), repeat=2))
+
+    def fill(matrix: Point) -> None:
+        for entry in entries:
+            _set(scope, result, [*matrix, *entry], finite(element([*matrix, *entry])))
+
+    scope.each(shape[:-2], fill)
+    return result
+
+
+@lowers("cofactors", _is_small)
+def _cofactors(scope: Scope, node: Node) -> Elements:
+    a = scope.settled(node.inputs[0])
+    if a.shape[-1] in (2, 3):
+        return _in_closed_form(scope, a.shape, a, lambda point: _minor(a, a, point))
+    solved = _Elimination(scope, a.shape[:-2], a, _identities(a.shape, a))
+    x, det = solved.solution, solved.determinant()
     return scope.copy(
-        Formula(shape, a.dtype, lambda p: finite(determinant.at(p[:-2]) * x.at([*p[:-2], p[-1], p[-2]])), x.reads, 2)
+        Formula(a.shape, a.dtype, lambda p: finite(det.at(p[:-2]) * x.at([*p[:-2], p[-1], p[-2]])), x.reads, 2)
     )
+
+
+@lowers("cofactors_slope", lambda node: _is_small(node) and node.outputs[0].shape[-1] in (2, 3))
+def _cofactors_slope(scope: Scope, node: Node) -> Elements:
+    shape = node.outputs[0].shape
+    a, direction = (scope.settled(value).broadcast(shape) for value in node.inputs)
+
+    def slope(point: Point) -> Scalar:
+        return _minor(a, direction, point) + (_minor(direction, a, point) if shape[-1] == 3 else 0)
+
+    return _in_closed_form(scope, shape, a, slope)
 
 
 @lowers("det slogdet", _is_small)

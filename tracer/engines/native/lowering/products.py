@@ -13,12 +13,12 @@ from tracer.engines.native.lowering.formulas import FORMULAS
 from tracer.engines.native.lowering.reductions import as_dtype, folded
 from tracer.engines.native.lowering.scalars import applied
 from tracer.engines.native.lowering.scope import Scope, lowers
-from tracer.engines.native.lowering.views import with_unit_axes
+from tracer.engines.native.lowering.views import transposed, with_unit_axes
 from tracer.engines.native.scheduling.spreading import WORTH_THREADS
-from tracer.graph import Node
+from tracer.graph import Node, Value
 
 _MOST_PRODUCTS, _LONGEST_SUM = 1 << 27, 4096  # beyond these the operands leave the cache, which BLAS knows how to block
-_MOST_UNTILED = 4096
+_MOST_UNTILED, _MOST_RELAID = 4096, 1 << 16
 _UNPACKED_BYTES = 32 << 10
 
 
@@ -52,6 +52,16 @@ def _matmul(scope: Scope, node: Node) -> Elements:
     return with_unit_axes(
         folded(scope, products, [len(batch) + 1], "or" if result.dtype == BOOL else "add"), result.shape
     )
+
+
+def laid_for_reuse(scope: Scope, array: Elements, value: Value, product: Node) -> Elements:
+    """A matrix that a loop multiplies by again and again, in the layout in which vectors run across the totals."""
+    if len(array.shape) != 2 or not 16 < array.size <= _MOST_RELAID:
+        return array
+    axes = [0, 1] if product.inputs[1] is value or product.inputs[1].ndim > 1 else [1, 0]
+    if isinstance(array, Stored) and array.strides[axes[1]] == 1:
+        return array
+    return transposed(scope.copy(transposed(array, axes)), axes)
 
 
 def _unravelled(index: Index, shape: Shape) -> list[Index]:
@@ -90,21 +100,22 @@ def _tiled(scope: Scope, a: Elements, b: Elements) -> Stored:
     tasks = (*batch, column_tiles, row_tiles)
     kind = "parallel" if math.prod(tasks) * height * width * k >= 2 * WORTH_THREADS else "for"
     per_piece = -(-math.prod(tasks) // 64)
-    with scope.loop(-(-math.prod(tasks) // per_piece), kind=kind, private=frozenset([totals.buffer])) as piece:
-        with scope.loop(math.prod(tasks), start=piece * per_piece, stop=piece * per_piece + per_piece) as task:
-            *matrix, column_tile, row_tile = _unravelled(task, tasks)
-            top, left = _tile_start(row_tile, height, m), _tile_start(column_tile, width, n)
-            rows = list(map(Index, range(height)))
-            with scope.loop(width, kind="lanes") as j:
-                scope.block += [s for i in rows for s in totals.stores([i, j], Const(0, dtype))]
-            with scope.loop(k, start=Index()) as p, scope.loop(width, kind="lanes") as j:
-                y = b.at([*matrix, p, left + j]) if panels is None else panels.at([*matrix, column_tile, p, j])
-                for i in rows:
-                    scope.block += totals.stores(
-                        [i, j], applied("fmuladd", a.at([*matrix, top + i, p]), y, totals.at([i, j]))
-                    )
-            with scope.loop(width, kind="lanes") as j:
-                scope.block += [s for i in rows for s in result.stores([*matrix, top + i, left + j], totals.at([i, j]))]
+    rows = list(map(Index, range(height)))
+    with (
+        scope.loop(-(-math.prod(tasks) // per_piece), kind=kind, private=frozenset([totals.buffer])) as piece,
+        scope.loop(math.prod(tasks), start=piece * per_piece, stop=piece * per_piece + per_piece) as task,
+    ):
+        *matrix, column_tile, row_tile = _unravelled(task, tasks)
+        top, left = _tile_start(row_tile, height, m), _tile_start(column_tile, width, n)
+        with scope.loop(width, kind="lanes") as j:
+            scope.block += [s for i in rows for s in totals.stores([i, j], Const(0, dtype))]
+        with scope.loop(k, start=Index()) as p, scope.loop(width, kind="lanes") as j:
+            y = b.at([*matrix, p, left + j]) if panels is None else panels.at([*matrix, column_tile, p, j])
+            for i in rows:
+                total = applied("fmuladd", a.at([*matrix, top + i, p]), y, totals.at([i, j]))
+                scope.block += totals.stores([i, j], total)
+        with scope.loop(width, kind="lanes") as j:
+            scope.block += [s for i in rows for s in result.stores([*matrix, top + i, left + j], totals.at([i, j]))]
     return result
 
 

@@ -104,7 +104,7 @@ def is_nan(x: Scalar) -> Expr:
 def is_finite(x: Scalar) -> Expr:
     if isinstance(x, Complex):
         return is_finite(x.real) & is_finite(x.imag)  # type: ignore[no-any-return]
-    return abs(x) < np.inf if x.dtype.kind == "f" else Const(True, BOOL)  # type: ignore[no-any-return]
+    return abs(x) < np.inf if x.dtype.kind == "f" else Const(True, BOOL)
 
 
 def finite(x: Scalar) -> Scalar:

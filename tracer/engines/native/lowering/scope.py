@@ -22,7 +22,7 @@ LARGE = 2048
 
 CHEAP, _COSTLIEST = 12, 120
 
-_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))
+DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))
 
 
 class Lowering(NamedTuple):
@@ -51,10 +51,10 @@ def is_lowered(node: Node) -> bool:
 
 def can_hold(value: Value) -> bool:
     if type(value) is not Constant:
-        return value.dtype in _DTYPES
+        return value.dtype in DTYPES
     if value.weak and value.dtype.kind == "i":
         return type(value.data) is int and -(2**63) <= value.data < 2**63
-    return value.dtype in _DTYPES
+    return value.dtype in DTYPES
 
 
 @dataclass
@@ -185,7 +185,8 @@ class Scope:
 
         def nest(axes: Sequence[int], point: list[Index]) -> None:
             if not axes:
-                return visit(point)
+                visit(point)
+                return
             axis, spans = axes[0], [(0, shape[axes[0]])]
             while spans:
                 start, stop = spans.pop()

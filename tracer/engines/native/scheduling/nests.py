@@ -47,17 +47,19 @@ def simplify(block: Block, outer: Outer = frozenset(), in_long_loop: bool = Fals
 
 def _simplify_loop(loop: For, outer: Outer, in_long_loop: bool) -> Block:
     is_free = totals(loop, outer) is not None
-    is_long = is_free and (in_long_loop or loop.var.size > _SHORT)
+    is_long = is_free and (in_long_loop or loop.var.size >= _ROWS)
     loop = replace(loop, body=simplify(loop.body, outer | {loop.var}, is_long))
     if not loop.is_flat:
         return _across_rows(loop) if is_free else [loop]
     is_short = loop.var.size <= _SHORT and loop.var.size * loop.length <= _LONGEST_UNROLLED
-    if is_short and (in_long_loop or not _calls_for_vectors(loop)):
+    if is_short and (in_long_loop or not _calls_for_vectors(loop, is_free)):
         return [s for trip in range(loop.var.size) for s in Rewrite({loop.var: Index(trip)}).block(loop.body)]
     return [loop]
 
 
-def _calls_for_vectors(loop: For) -> bool:
+def _calls_for_vectors(loop: For, is_free: bool) -> bool:
+    if is_free and loop.var.size == _SHORT and all(access.index.stride(loop.var) in (0, 1) for access in loop.accesses):
+        return True
     parts = (part for store in loop.body if isinstance(store, Store) for part in store.parts)
     return any(isinstance(part, Apply) and isinstance(part.op, Extern) and part.op.vector for part in parts)
 

@@ -38,8 +38,10 @@ _CACHE_LINE = 64
 def spread(block: Block, outer: Outer = frozenset(), threads: bool = True) -> Block:
     result: list[Statement] = []
     for statement in block:
-        if isinstance(statement, Store) or (isinstance(statement, For) and statement.kind == "lanes"):
+        if isinstance(statement, Store):
             result.append(statement)
+        elif isinstance(statement, For) and statement.kind == "lanes":
+            result += _in_registers(statement)
         elif not isinstance(statement, For):
             result.append(replace(statement, body=spread(statement.body, outer, threads)))
         elif statement.is_plain and (folds := totals(statement, outer)) is not None:
@@ -81,8 +83,20 @@ def _lanes_for(loop: For, folds: set[Buffer]) -> int:
         scattered += gathers or abs(index.stride(loop.var)) > (4 if mode == "read" else 1)
     if 5 * scattered > loop.trip_work:
         return 0
-    widest = max(4, *(access.buffer.dtype.itemsize for access in loop.accesses))
-    return host().vector_bytes // widest * (1 if scattered or loop.length > 200 else 2)
+    return _per_register(loop) * (1 if scattered or loop.length > 200 else 2)
+
+
+def _per_register(loop: For) -> int:
+    return host().vector_bytes // max(4, *(access.buffer.dtype.itemsize for access in loop.accesses))
+
+
+def _in_registers(loop: For) -> Block:
+    """LLVM takes a vector apart if it is longer than a register and its length is not a power of two."""
+    size = loop.var.size
+    if size <= _per_register(loop) or size.bit_count() == 1:
+        return [loop]
+    _, head, (rest,) = strips(loop, 1 << size.bit_length() - 1, "head")
+    return [head, *_in_registers(rest)]
 
 
 def _redirected(block: Block, folds: set[Buffer], redirect: Callable[[Store], Store]) -> Block:
@@ -96,8 +110,8 @@ def _redirected(block: Block, folds: set[Buffer], redirect: Callable[[Store], St
 
 def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
     loop = replace(loop, kind="lanes")
-    if loop.var.size < 2 * lanes:
-        return [loop]
+    if loop.var.size < (4 * lanes + 1 if loop.length < 16 else 2 * lanes):  # totals can then stay in registers
+        return _in_registers(loop)
     strip, vector, rest = strips(loop, lanes, "vec")
     lane, before, after = Index.of(vector.var), [], []
 
@@ -112,7 +126,7 @@ def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
     if folds:
         body = [replace(vector, body=before), main, replace(vector, body=after)]
         main = For(body, Var(f"{loop.var.name}_once", 1), private=frozenset(store.buffer for store in before))
-    return [main, *(s for part in rest for s in (part.body if part.var.size == 1 else [part]))]
+    return [main, *(s for part in rest for s in _in_registers(part))]
 
 
 def _in_pieces(loop: For, folds: set[Buffer], outer: Outer, is_parallel: bool) -> Block | None:
