@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import tracer
+from tracer.engines import executable
 
 
 def seconds(call):
@@ -44,12 +45,12 @@ def scans():
     stiffness = np.linspace(1, 2, 8)
 
     def ours(steps):
-        slope = tracer.function(tracer.grad(oscillators(np, tracer.scan, steps)), engine="xla")
+        slope = tracer.function(tracer.grad(oscillators(np, tracer.scan, steps)))
         return lambda: slope(stiffness)
 
     ours(10)()
     short, long = best_of_turns(lambda: ours(100)(), lambda: ours(100_000)(), turns=3)
-    print(f"scan, first call on xla: {short:.2f} s for 100 steps, {long:.2f} s for 100,000, ratio {long / short:.2f}")
+    print(f"scan, first call: {short:.2f} s for 100 steps, {long:.2f} s for 100,000, ratio {long / short:.2f}")
     with jax.enable_x64(True):
         theirs, mine = jax.jit(jax.grad(oscillators(jax.numpy, jax.lax.scan, 100_000))), ours(100_000)
         np.testing.assert_allclose(mine(), theirs(stiffness), rtol=1e-6)
@@ -72,6 +73,22 @@ def unrolled():
         (t0, t1), (m0, m1) = best_of_turns(*calls, turns=2), map(peak_megabytes, calls)
         print(f"10,000 to 100,000 ops on {engine}: {t0:.2f} to {t1:.2f} s ({t1 / t0:.1f}x), ", end="")
         print(f"{m0:.0f} to {m1:.0f} MB ({m1 / m0:.1f}x)")
+
+
+def compiling():
+    for kind, x in (("scalars", np.float64(1)), ("vectors of 40", np.ones(40))):
+        times = []
+        for ops in (100, 1000, 10_000, 100_000):
+
+            def loss(x, steps=ops // 10):
+                y = x
+                for step in range(steps):
+                    y = np.sin(y) * 0.9 + x * (step / steps)
+                return np.sum(y)
+
+            graph = tracer.trace(tracer.value_and_grad(loss), x)
+            times.append(1e6 * seconds(lambda graph=graph: executable(graph, "native")) / len(graph.nodes))
+        print(f"compiling 1,000, 10,000 and 100,000 ops on {kind} for native: {np.round(times[1:])} µs for each")
 
 
 def filling():
@@ -117,5 +134,5 @@ def recomputation():
 
 
 if __name__ == "__main__":
-    for benchmark in (scans, unrolled, filling, recomputation):
+    for benchmark in (scans, unrolled, compiling, filling, recomputation):
         benchmark()

@@ -80,7 +80,7 @@ RUNNERS = {
     "autograd": ("autograd", autograd_runner),
     "torch": ("torch", torch_runner),
     "jax.jit": ("jax", jax_runner),
-    **{engine: ("tracer", tracer_runner(engine)) for engine in ("eager", "graph", "xla", "auto")},
+    **{engine: ("tracer", tracer_runner(engine)) for engine in ("eager", "graph", "native", "xla", "auto")},
 }
 
 

@@ -15,7 +15,7 @@ SECONDS = 8
 
 
 def measure(runner, workload):
-    """The time elapsed after each call. `auto` pays for importing JAX when it decides to."""
+    """The time elapsed after each call. `auto` pays for importing LLVM when it decides to."""
     prepare = RUNNERS[runner][1]
     prepare(tiny)()
     call, elapsed, start = prepare(WORKLOADS[workload]), [0.0], time.perf_counter()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tracer.errors import TracerTypeError
-from tracer.functions.state.handing import with_stand_ins
 from tracer.handles.layouts import faithful_copy
 from tracer.ops.primitives.casts import exported, number
 from tracer.spec import Array, shaped
@@ -54,26 +53,3 @@ def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TracerTypeError("with has_aux=True the function must return a pair, (result, aux).")
     return result[0], result[1]
-
-
-def with_arguments(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: int | Sequence[int]
-) -> tuple[Callable[[Any], Any], Any]:
-    """`function` as a function of the chosen arguments alone, and their present value."""
-    several = isinstance(argnums, tuple | list | range)
-    positions: Any = argnums if several else (argnums,)
-    if not all(isinstance(i, int | np.integer) and -len(args) <= i < len(args) for i in positions):
-        raise TracerTypeError(
-            f"argnums={argnums} does not fit a call with {len(args)} positional arguments.",
-            "Pass by position the arguments to differentiate.",
-        )
-    if several and len({i % len(args) for i in positions}) < len(positions):
-        raise TracerTypeError(f"argnums={argnums} names an argument twice.")
-
-    def partial(chosen: Any) -> Any:
-        complete = list(args)
-        for i, value in zip(positions, chosen if several else (chosen,), strict=True):
-            complete[i] = value
-        return function(*complete, **kwargs)
-
-    return partial, with_stand_ins(tuple(args[i] for i in positions) if several else args[positions[0]])

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from tracer.errors import is_own_file
+import numpy as np
+
+from tracer.errors import TracerTypeError, is_own_file
 from tracer.functions.routing.routing import route
 from tracer.functions.state.handing import with_stand_ins
 from tracer.values.strictness import is_strict, strict
@@ -22,3 +25,26 @@ def route_body(function: Any) -> Any:
     """The same, for a function whose result a transform will take apart, which may be an outer pytree."""
     routed = route_strictly(function)
     return lambda *args, **kwargs: with_stand_ins(routed(*args, **kwargs))
+
+
+def with_arguments(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: int | Sequence[int]
+) -> tuple[Callable[[Any], Any], Any]:
+    """`function` as a function of the chosen arguments alone, and their present value."""
+    several = isinstance(argnums, tuple | list | range)
+    positions: Any = argnums if several else (argnums,)
+    if not all(isinstance(i, int | np.integer) and -len(args) <= i < len(args) for i in positions):
+        raise TracerTypeError(
+            f"argnums={argnums} does not fit a call with {len(args)} positional arguments.",
+            "Pass by position the arguments to differentiate.",
+        )
+    if several and len({i % len(args) for i in positions}) < len(positions):
+        raise TracerTypeError(f"argnums={argnums} names an argument twice.")
+
+    def partial(chosen: Any) -> Any:
+        complete = list(args)
+        for i, value in zip(positions, chosen if several else (chosen,), strict=True):
+            complete[i] = value
+        return function(*complete, **kwargs)
+
+    return partial, with_stand_ins(tuple(args[i] for i in positions) if several else args[positions[0]])

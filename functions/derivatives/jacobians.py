@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 from tracer.errors import TracerTypeError
-from tracer.functions.boundary import checked_callable, exported_tree, with_arguments
-from tracer.functions.calling.callbacks import route_body
+from tracer.functions.boundary import checked_callable, exported_tree
+from tracer.functions.calling.callbacks import route_body, with_arguments
 from tracer.functions.calling.foreign import accepts_foreign
 from tracer.functions.calling.wrappers import passing_arguments_on, result_of
 from tracer.functions.derivatives.reverse import Recording, pull_back

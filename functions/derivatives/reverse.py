@@ -8,8 +8,8 @@ from typing import Any, ParamSpec, Self
 import numpy as np
 
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
-from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux, with_arguments
-from tracer.functions.calling.callbacks import route_body
+from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux
+from tracer.functions.calling.callbacks import route_body, with_arguments
 from tracer.functions.calling.foreign import accepts_foreign
 from tracer.functions.calling.wrappers import entry_point, passing_arguments_on, result_of
 from tracer.functions.state.scope import scoped

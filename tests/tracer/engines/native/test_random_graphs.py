@@ -193,11 +193,19 @@ def test_products(shapes, dtype):
         np.testing.assert_array_equal(natively(lambda a, b: a.mT @ b.mT, flipped(a).mT, flipped(b).mT)[0], a @ b)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (3, 3), (9, 9), (32, 32), (4, 3, 5, 5), (3000, 3, 3)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (2, 2), (3, 3), (9, 9), (32, 32), (150, 150), (2, 70, 70), (4, 3, 5, 5), (3000, 3, 3)]
+)
 def test_small_linear_algebra(shape):
     rng, linalg = np.random.default_rng(1), np.linalg
     a, b = rng.standard_normal(shape), rng.standard_normal((shape[-1], 2))
     a[..., 0, 0] *= shape[-1] == 1  # it has to pivot
-    f = lambda a, b: [linalg.solve(a, b), linalg.inv(a), linalg.det(a), *linalg.slogdet(a), linalg.cholesky(a @ a.mT)]
+    f = lambda a, b: [
+        linalg.solve(a, b),
+        linalg.inv(a),
+        linalg.det(a),
+        *linalg.slogdet(a),
+        linalg.cholesky(a[..., :20, :] @ a[..., :20, :].mT),
+    ]
     for found, expected in zip(natively(f, a, b), f(a, b), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-13 * linalg.cond(a).max() ** 2, atol=1e-14)

@@ -1,6 +1,6 @@
 """Lowering solves, inverses, determinants and Cholesky factors of small real matrices, one matrix at a time.
 
-A matrix that is singular, not positive definite or not finite is left to LAPACK, and so to NumPy's errors.
+A matrix that is nearly singular, not positive definite or not finite is left to LAPACK, and so to NumPy's errors.
 """
 
 from __future__ import annotations
@@ -8,22 +8,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
-from tracer.engines.native.ir import INT, Const, Expr, Index, Position, computed
+import numpy as np
+
+from tracer.engines.native.ir import Const, Index, Position
 from tracer.engines.native.lowering.arrays import Elements, Formula, Point, Shape, Stored
+from tracer.engines.native.lowering.elimination import Factors, one_of
 from tracer.engines.native.lowering.scalars import Scalar, applied, checked, finite, libm, select
 from tracer.engines.native.lowering.scope import Scope, lowers
-from tracer.graph import Node
+from tracer.graph import Node, Value
 
-_LARGEST = 32
+_LARGEST, _LARGEST_CHOLESKY = 256, 32
 
 
 def _is_small(node: Node) -> bool:
     has_floats = len({value.dtype for value in (*node.inputs, *node.outputs)}) == 1 and node.inputs[0].dtype.kind == "f"
     return has_floats and all(value.size for value in node.inputs) and node.inputs[0].shape[-1] <= _LARGEST
-
-
-def _one(array: Stored, matrix: Point) -> Stored:
-    return array.viewed(array.shape[len(matrix) :], lambda point: [*matrix, *point])
 
 
 def _set(scope: Scope, array: Stored, point: Point, value: Scalar) -> None:
@@ -34,91 +33,24 @@ def _identities(shape: Shape, like: Elements) -> Elements:
     return Formula(shape, like.dtype, lambda p: Position(p[-2]).eq(Position(p[-1])).to(like.dtype), frozenset(), 1)
 
 
-class _Elimination:
-    """Gaussian elimination with partial pivoting, on a stack of matrices with their right-hand sides beside them."""
+def _factors(scope: Scope, value: Value) -> Factors:
+    """One factorisation serves every solve, inverse and determinant of a matrix."""
+    if (Factors, value) not in scope.derived:
+        scope.derived[Factors, value] = Factors(scope, scope.settled(value))
+    return scope.derived[Factors, value]  # type: ignore[no-any-return]
 
-    def __init__(self, scope: Scope, batch: Shape, a: Elements, b: Elements | None = None) -> None:
-        self._scope, self._n, self._columns = scope, a.shape[-1], b.shape[-1] if b else 0
-        n, dtype = self._n, a.dtype
-        self._rows = scope.new((*batch, n, n + self._columns), dtype)
-        self._spare = scope.new((*batch, n + self._columns), dtype)
-        self._pivot, self._largest, self._factor = (scope.new(batch, each) for each in (INT, dtype, dtype))
-        self.sign = scope.new(batch, dtype)
-        self.upper = self._rows.viewed((*batch, n, n), lambda point: point)
-        self.solution = self._rows.viewed((*batch, n, self._columns), lambda p: [*p[:-1], p[-1] + n])
-        scope.assign(self.upper, a.broadcast(self.upper.shape))
-        if b is not None:
-            scope.assign(self.solution, b.broadcast(self.solution.shape))
-        scope.each(batch, self._solve)
 
-    def _solve(self, matrix: Point) -> None:
-        scope, n, rows = self._scope, self._n, _one(self._rows, matrix)
-        factor, x = _one(self._factor, matrix), _one(self.solution, matrix)
-        _set(scope, self.sign, matrix, Const(1, rows.dtype))
-        with scope.loop(n, start=Index()) as k:
-            self._swap_in_pivot(matrix, k)
-            with scope.loop(n, start=k + 1) as i:
-                _set(scope, factor, [], rows.at([i, k]) / rows.at([k, k]))
-                self._subtract(matrix, rows, i, k)
-        with scope.loop(n * bool(self._columns), start=Index()) as back:
-            k = back * -1 + (n - 1)
-            _set(scope, factor, [], rows.at([k, k]))
-            scope.each(x.shape[1:], lambda j: _set(scope, x, [k, *j], finite(x.at([k, *j]) / factor.at([]))))
-            with scope.loop(n, stop=k) as i:
-                _set(scope, factor, [], rows.at([i, k]))
-                self._subtract(matrix, x, i, k)
-
-    def _subtract(self, matrix: Point, rows: Stored, i: Index, k: Index) -> None:
-        """Whole rows are worked on, which vectors do faster than parts. What that leaves below the diagonal is junk."""
-        factor = _one(self._factor, matrix).at([])
-        self._across(rows, lambda j: _set(self._scope, rows, [i, j], rows.at([i, j]) - factor * rows.at([k, j])))
-
-    def _across(self, rows: Stored, visit: Callable[[Index], None]) -> None:
-        width = rows.shape[1]
-        for start in range(0, width, 64):
-            with self._scope.loop(min(64, width - start), kind="lanes") as j:
-                visit(j + start)
-
-    def _swap_in_pivot(self, matrix: Point, k: Index) -> None:
-        scope, rows, spare = self._scope, _one(self._rows, matrix), _one(self._spare, matrix)
-        pivot, largest, sign = (_one(array, matrix) for array in (self._pivot, self._largest, self.sign))
-        _set(scope, pivot, [], Position(k))
-        _set(scope, largest, [], abs(rows.at([k, k])))
-        with scope.loop(self._n, start=k + 1) as i:
-            size = abs(rows.at([i, k]))
-            _set(scope, pivot, [], select(size > largest.at([]), Position(i), pivot.at([])))
-            _set(scope, largest, [], size.max(largest.at([])))
-        swapped = select(pivot.at([]).eq(Position(k)), sign.at([]), -sign.at([]))
-        _set(scope, sign, [], checked(finite(largest.at([])) > 0, swapped))
-        chosen = computed(pivot.at([]), self._n)
-        chosen.terms[0][0].varies_with |= k.varies_with  # type: ignore[union-attr]
-
-        def swap(j: Index) -> None:
-            _set(scope, spare, [j], rows.at([chosen, j]))
-            _set(scope, rows, [chosen, j], rows.at([k, j]))
-            _set(scope, rows, [k, j], spare.at([j]))
-
-        self._across(rows, swap)
-
-    def over_diagonal(self, start: Elements, step: Callable[[Expr, Expr], Scalar]) -> Stored:
-        scope, total = self._scope, self._scope.copy(start)
-
-        def visit(point: Point) -> None:
-            _set(scope, total, point[:-1], step(total.at(point[:-1]), self.upper.at([*point, point[-1]])))
-
-        scope.each(self.upper.shape[:-1], visit)
-        return total
-
-    def determinant(self) -> Stored:
-        """A product that leaves the range on its way is left to NumPy, which adds logarithms."""
-        return self.over_diagonal(self.sign, lambda total, x: checked(abs(total * x) > 1e-30, finite(total * x)))
+def _product_of_pivots(factors: Factors) -> Stored:
+    """One that leaves the range on its way is left to NumPy, which adds logarithms."""
+    least = float(np.finfo(factors.sign.dtype).tiny)
+    return factors.over_diagonal(factors.sign, lambda total, x: checked(abs(total * x) > least, finite(total * x)))
 
 
 @lowers("solve inv", lambda node: _is_small(node) and node.outputs[0].shape[-1] <= 4 * _LARGEST)
 def _solve(scope: Scope, node: Node) -> Elements:
-    a, *b = map(scope.settled, node.inputs)
+    a, *b = node.inputs
     shape = node.outputs[0].shape
-    return _Elimination(scope, shape[:-2], a, b[0] if b else _identities(shape, a)).solution
+    return _factors(scope, a).solved(scope.settled(b[0]) if b else _identities(shape, scope[a]), shape[:-2])
 
 
 def _minor(a: Elements, b: Elements, point: Point) -> Scalar:
@@ -149,8 +81,8 @@ def _cofactors(scope: Scope, node: Node) -> Elements:
     a = scope.settled(node.inputs[0])
     if a.shape[-1] in (2, 3):
         return _in_closed_form(scope, a.shape, a, lambda point: _minor(a, a, point))
-    solved = _Elimination(scope, a.shape[:-2], a, _identities(a.shape, a))
-    x, det = solved.solution, solved.determinant()
+    factors = _factors(scope, node.inputs[0])
+    x, det = factors.solved(_identities(a.shape, a), a.shape[:-2]), _product_of_pivots(factors)
     return scope.copy(
         Formula(a.shape, a.dtype, lambda p: finite(det.at(p[:-2]) * x.at([*p[:-2], p[-1], p[-2]])), x.reads, 2)
     )
@@ -169,16 +101,15 @@ def _cofactors_slope(scope: Scope, node: Node) -> Elements:
 
 @lowers("det slogdet", _is_small)
 def _determinant(scope: Scope, node: Node) -> Elements | list[Elements]:
-    a = scope[node.inputs[0]]
-    solved = _Elimination(scope, a.shape[:-2], a)
+    a, factors = node.inputs[0], _factors(scope, node.inputs[0])
     if node.op.name == "det":
-        return solved.determinant()
+        return _product_of_pivots(factors)
     zeros = Formula(a.shape[:-2], a.dtype, lambda _: Const(0, a.dtype), frozenset(), 0)
-    sign = solved.over_diagonal(solved.sign, lambda sign, x: select(x < 0, -sign, sign))
-    return [sign, solved.over_diagonal(zeros, lambda total, x: total + libm("log", abs(x)))]
+    sign = factors.over_diagonal(factors.sign, lambda sign, x: select(x < 0, -sign, sign))
+    return [sign, factors.over_diagonal(zeros, lambda total, x: total + libm("log", abs(x)))]
 
 
-@lowers("cholesky", _is_small)
+@lowers("cholesky", lambda node: _is_small(node) and node.inputs[0].shape[-1] <= _LARGEST_CHOLESKY)
 def _cholesky(scope: Scope, node: Node) -> Elements:
     a = scope[node.inputs[0]]
     lower = scope.copy(
@@ -186,7 +117,7 @@ def _cholesky(scope: Scope, node: Node) -> Elements:
     )
 
     def factorise(matrix: Point) -> None:
-        low, n = _one(lower, matrix), a.shape[-1]
+        low, n = one_of(lower, matrix), a.shape[-1]
         with scope.loop(n, start=Index()) as j:
             with scope.loop(n, stop=j) as k, scope.loop(n, start=j) as i:
                 _set(scope, low, [i, j], low.at([i, j]) - low.at([i, k]) * low.at([j, k]))

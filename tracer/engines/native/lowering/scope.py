@@ -73,6 +73,8 @@ class Scope:
         self.block: list[Statement] = []
         self.owned: set[Buffer] = set()
         """The buffers that no outer scope and no caller can see."""
+        self.derived: dict[Any, Any] = {}
+        """What lowerings have worked out from values, and may use again."""
         self._values: dict[Value, Elements] = {}
         self._readers: dict[Buffer, dict[Value, None]] = defaultdict(dict)
         self._uses: Counter[Value] = Counter()
