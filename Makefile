@@ -9,7 +9,7 @@ NEWEST_PYTHON ?= 3.15
 OLDEST := .versions/oldest-$(OLDEST_PYTHON)
 NEWEST := .versions/newest-$(NEWEST_PYTHON)
 
-.PHONY: test sweep test-versions test-oldest test-newest demo lint notebooks bench docs distilgpt2
+.PHONY: test sweep valgrind test-versions test-oldest test-newest demo lint notebooks bench docs distilgpt2
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(PYTEST_ARGS)
@@ -24,6 +24,10 @@ test-newest: $(NEWEST)/bin/uv
 
 sweep: $(INSTALLED)
 	TRACER_SWEEP=5000 $(BIN)/pytest -n auto -k random tests/functions tests/tracer/engines/native
+
+valgrind: $(INSTALLED)
+	PYTHONMALLOC=malloc valgrind --error-exitcode=1 --undef-value-errors=no --suppressions=tests/valgrind.supp \
+		$(BIN)/python -m pytest tests/tracer/engines/native/test_random_graphs.py
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/digits.py

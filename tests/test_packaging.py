@@ -78,6 +78,7 @@ def test_it_runs_beside_a_users_own_modules_and_only_xla_imports_jax(wheel, tmp_
         "import []",
         "eager [2. 4.] False",
         "graph [2. 4.] False",
+        "native [2. 4.] False",
         "xla [2. 4.] True",
         "functions.py:3",
     ]

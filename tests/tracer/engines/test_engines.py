@@ -76,7 +76,7 @@ def test_a_choice_stays_in_its_task():
     ],
 )
 def test_an_unknown_engine_is_refused_with_the_known_ones(choose):
-    with pytest.raises(ValueError, match="'cuda'.*eager, graph, xla"):
+    with pytest.raises(ValueError, match="'cuda'.*eager, graph, native, xla"):
         choose()
 
 

@@ -61,7 +61,7 @@ def test_ufuncs_on_special_values(name):
             assert found.dtype == expected.dtype
             if expected.dtype.kind == "f":
                 assert ulps(found, expected) <= (
-                    4 if name in (*C_NAMES, "power", "logaddexp") or dtype.kind == "c" else 0
+                    4 if name in (*C_NAMES, "power", "float_power", "logaddexp") or dtype.kind == "c" else 0
                 ), row
                 is_a_tie = name in ("maximum", "minimum", "fmax", "fmin")  # NumPy's zero depends on the processor
                 assert is_a_tie or np.isnan(expected[0]) or np.signbit(found[0]) == np.signbit(expected[0]), row

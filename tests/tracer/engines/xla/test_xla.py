@@ -192,5 +192,6 @@ def test_a_random_key_reaches_the_function_as_it_is(engine):
 
 @pytest.mark.parametrize("transform", [tracer.function, tracer.grad, tracer.vmap, tracer.parallel])
 def test_a_random_key_is_refused_as_a_number(transform):
-    with tracer.use_engine("xla"), pytest.raises(tracer.TracerError, match="random key"):
+    error, cause = (TypeError, "key<") if transform is tracer.function else (tracer.TracerError, "random key")
+    with tracer.use_engine("xla"), pytest.raises(error, match=cause):  # `function` gives plain Python's error
         transform(lambda key, x: np.sum(x * key))(jax.random.split(jax.random.key(0), 1), np.ones(1))
