@@ -7,6 +7,7 @@ a device.
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -57,20 +58,6 @@ def _size_of(graph: Graph) -> tuple[int, float, float]:
     return ops, calls, elements
 
 
-def _giving_way(run: Executable) -> Executable:
-    """The compiling thread often lets go of the GIL, and a busy caller would keep it waiting 5 ms each time."""
-    due = 0.0
-
-    def call(*args: Array) -> Sequence[Array]:
-        nonlocal due
-        if time.perf_counter() > due:
-            time.sleep(0)
-            due = time.perf_counter() + 0.001
-        return run(*args)
-
-    return call
-
-
 class AutoProgram:
     """Goes through its stages by rebinding `on_host`: warming and compiling for each engine, on trial, and settled."""
 
@@ -82,8 +69,7 @@ class AutoProgram:
         self._costs = {name: once + ops * each for name, (once, each) in COMPILE_SECONDS.items()}
         self._spent, self._calls = 0.0, 0
         if calls > ops and 3e-7 * calls > self._costs["native"]:
-            self._run: Executable = executable(graph, "native")
-            self._settle("on native from the start, for its long loops")
+            self._start_on_native()
         else:
             is_worth_waiting = self._costs["graph"] < max(_UNNOTICED, 1e-9 * elements)
             self._warm_on("graph" if is_worth_waiting else "eager")
@@ -107,28 +93,42 @@ class AutoProgram:
         self.best[name] = min(seconds, self.best.get(name, math.inf))
         return results
 
-    def _settle(self, status: str) -> None:
-        self.on_host: Executable = getattr(self._run, "on_host", self._run)
-        self.status = status
+    def _settle(self, run: Executable, status: str) -> None:
+        self.on_host: Executable = getattr(run, "on_host", run)
+        self._run, self.status = run, status
+
+    def _stay(self, current: str, following: str, error: Exception) -> None:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        self._settle(executable(self.graph, current), f"stays on {current}, because {following} failed ({cause})")
+
+    def _start_on_native(self) -> None:
+        try:
+            self._settle(executable(self.graph, "native"), "on native from the start, for its long loops")
+        except Exception as error:
+            self._stay("graph", "native", error)
 
     def _warm_on(self, name: str) -> None:
-        run, following, starting = (
-            executable(self.graph, name),
-            "native" if name == "graph" else "graph",
-            threading.Lock(),
-        )
-
-        def timed(*args: Array) -> Sequence[Array]:
-            return self._timed(name, run, args)
+        run, following = executable(self.graph, name), "native" if name == "graph" else "graph"
+        compiler = threading.Thread(target=self._prepare, args=(name, following), name="tracer-compile", daemon=True)
+        starting, process, due = threading.Lock(), 0, 0.0
 
         def warming(*args: Array) -> Sequence[Array]:
-            results = timed(*args)
+            nonlocal process
+            results = self._timed(name, run, args)
             if self._spent > _SHARE * self._costs[following] and starting.acquire(False):
-                self.on_host, self.status = _giving_way(timed), f"on {name}, while {following} compiles"
-                threading.Thread(
-                    target=self._prepare, args=(name, following), name="tracer-compile", daemon=True
-                ).start()
+                process = os.getpid()
+                self.on_host, self.status = waiting, f"on {name}, while {following} compiles"
+                compiler.start()
             return results
+
+        def waiting(*args: Array) -> Sequence[Array]:
+            nonlocal due
+            if time.perf_counter() > due:
+                time.sleep(0)  # the compiler often lets go of the GIL, and would wait 5 ms each time to get it back
+                due = time.perf_counter() + 0.001
+                if os.getpid() != process:  # a fork left the compiler behind
+                    self._warm_on(name)
+            return self._timed(name, run, args)
 
         self._run, self.on_host = run, warming
         self.status = f"on {name}, which has not yet run long enough to pay for compiling for {following}"
@@ -137,8 +137,7 @@ class AutoProgram:
         try:
             self._candidate = executable(self.graph, following)
         except Exception as error:
-            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-            self._settle(f"stays on {current}, because {following} failed ({cause})")
+            self._stay(current, following, error)
             return
         if following == "graph":
             self._warm_on(following)
@@ -148,8 +147,7 @@ class AutoProgram:
     def _on_trial(self, *args: Array) -> Sequence[Array]:
         results = self._timed("native", self._candidate, args)
         if self.best["native"] < self.best["graph"]:
-            self._run = self._candidate
-            self._settle("switched to native")
+            self._settle(self._candidate, "switched to native")
         elif self._calls >= _TRIAL_CALLS:
-            self._settle("stays on graph, because native is no faster")
+            self._settle(self._run, "stays on graph, because native is no faster")
         return results

@@ -42,14 +42,16 @@ def test_it_keeps_the_faster_engine(hot_at_once):
         assert_same(traced(x), np.sin(x))
 
 
-def test_a_failed_compile_leaves_the_graph_engine(hot_at_once, monkeypatch):
+@pytest.mark.parametrize("f", [np.cos, lambda x: tracer.fori_loop(0, 9, lambda i, y: np.cos(y), x)])
+def test_a_failed_compile_leaves_the_graph_engine(f, hot_at_once, monkeypatch):
     def fail(graph):
         raise MemoryError("no room")
 
+    expected = f(np.ones(2))
     monkeypatch.setattr(engine_named("native"), "compile", fail)
-    traced = settled(np.cos, np.ones(2))
+    traced = settled(f, np.ones(2))
     assert "native failed (MemoryError: no room)" in traced.explain()
-    assert_same(traced(np.ones(2)), np.cos(np.ones(2)))
+    assert_same(traced(np.ones(2)), expected)
 
 
 def test_a_large_graph_is_interpreted_until_compiling_has_paid():
@@ -126,3 +128,24 @@ def test_it_never_imports_jax():
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert done.stdout.split() == ["auto", "False"]
+
+
+def test_a_child_forked_during_a_compile_compiles_for_itself():
+    script = """if True:
+        import os, time, numpy as np, tracer
+        from tracer.engines import auto
+        auto.COMPILE_SECONDS["native"] = 0, 0
+        f = tracer.function(np.sin, engine="auto")
+        while "native compiles" not in f.explain():
+            f(np.ones(3))
+        time.sleep(0.02)
+        if not os.fork():
+            deadline = time.time() + 30
+            while "native compiles" in f.explain() or "not yet" in f.explain():
+                assert time.time() < deadline
+                f(np.ones(3))
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["0"]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tracer.engines.interface import Engine, Executable, executable
 from tracer.engines.native.calling import CompiledKernel
+from tracer.engines.native.host import host
 from tracer.engines.native.llvm import jit
 from tracer.engines.native.lowering.elementwise import vectorised_functions
 from tracer.engines.native.partition import partition
@@ -42,6 +43,8 @@ class NativeEngine(Engine):
 
 class NativeProgram:
     def __init__(self, graph: Graph) -> None:
+        with jit.exclusively():  # a child forked halfway through importing llvmlite could never import it
+            host()
         self._sizes: list[int] = []
         self._on_numpy: Counter[str] = Counter()
         if any(node.op.effect for node in graph.nodes):

@@ -146,3 +146,10 @@ def test_casts(target):
         program = compiled(lambda x: x.astype(target), np.zeros(5, source))
         for value in special_values(source):
             np.testing.assert_array_equal(program(np.full(5, value))[0], np.full(5, value).astype(target), strict=True)
+
+
+@pytest.mark.parametrize("shift", [operator.lshift, operator.rshift])
+@pytest.mark.parametrize("count", [0, 5, 62, 63, 64, 70])
+def test_python_ints_shift_by_any_constant(shift, count):
+    program = compiled(lambda n: shift(n, count), 1)
+    assert [program(n)[0] for n in (0, 3, -3)] == [shift(n, count) for n in (0, 3, -3)]

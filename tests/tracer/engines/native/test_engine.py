@@ -1,10 +1,12 @@
 """What the native engine promises beyond values: errors, odd arguments, threads, processes and signals."""
 
 import concurrent.futures
+import gc
 import math
 import subprocess
 import sys
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import pytest
 import tracer
 from tests.support import assert_same
 from tests.tracer.engines.native.support import compiled, graph_of, natively
+from tracer.engines.native.llvm import jit
 
 
 def run_script(text):
@@ -228,3 +231,33 @@ def test_totals_inside_a_parallel_loop_belong_to_one_thread(monkeypatch):
     x = np.random.default_rng(0).integers(9, size=(16, 3000, 24)).astype(float)
     program = compiled(lambda x: x.sum(1), x)
     assert all(np.array_equal(program(x)[0], x.sum(1)) for _ in range(30))
+
+
+def test_loops_take_turns_on_the_stack():
+    script = """
+        from tests.tracer.engines.native.support import compiled
+
+        def f(x):
+            for _ in range(100):
+                x = x.cumsum(1).cumsum(1)[::-1]
+            return x
+
+        x = np.ones((5, 4000), int)
+        program = compiled(f, x)
+        threading.stack_size(512 << 10)
+        threading.Thread(target=lambda: print(np.array_equal(program(x)[0], f(x)))).start()
+    """
+    assert run_script(script) == ["True"]
+
+
+def test_a_loop_over_empty_arrays_does_nothing():
+    f = lambda x, rows: tracer.scan(lambda y, row: (y + row, y), x, rows)
+    assert [y.shape for y in natively(f, np.ones(0), np.ones((9, 0)))] == [(0,), (9, 0)]
+
+
+def test_dropped_code_is_freed_by_the_next_compile():
+    compiled(np.sin, np.ones(3))
+    gc.collect()
+    code = weakref.ref(jit._dropped[-1])
+    assert natively(np.negative, 1.0) == (-1,)
+    assert code() is None

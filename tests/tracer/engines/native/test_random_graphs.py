@@ -13,6 +13,8 @@ import pytest
 import tracer
 from tests.tracer.engines.native.support import graph_of, natively
 from tracer.engines import executable
+from tracer.engines.native.llvm import functions
+from tracer.engines.native.scheduling import spreading
 from tracer.tensor import is_traced
 
 LENGTHS = [1, 2, 3, 4, 5, 8, 10, 17, 33, 70, 131, 600, 2500, 40_000]
@@ -109,29 +111,51 @@ def along_an_axis(r, x, pool):
     )()
 
 
+def by_rows(r, x, pool):
+    """Totals that their own rows read again, so that fused loops keep temporaries for one trip."""
+    for _ in range(r.randint(1, 3) if x.ndim and x.size else 0):
+        axis = r.choice([-1, -1, r.randrange(x.ndim)])
+        x = tame(r.choice([x, np.flip(x, axis)]) - tame(x * x).sum(axis, keepdims=True).astype(x.dtype))
+    return x
+
+
+def shifted(r, x, pool):
+    """A stencil, in place."""
+    x = x.copy()
+    for _ in range(r.randint(1, 3) * bool(x.ndim)):
+        cuts = [r.choice([[np.s_[:]], [np.s_[1:], np.s_[:-1]], [np.s_[2:], np.s_[1:-1], np.s_[:-2]]]) for _ in x.shape]
+        here, left, right = (tuple(map(r.choice, cuts)) for _ in range(3))
+        x[here] = tame(x[left] - x[right]) if r.random() < 0.6 else x[left]
+    return x
+
+
 def looped(r, x, pool):
-    seed, y, staged = r.random(), like(r, x.shape, pool), is_traced(x)
+    seed, y, staged = r.random(), like(r, x.shape, pool), any(map(is_traced, pool))
 
     def step(state, row):
         inner, (a, b) = random.Random(seed), state
-        new = tame(inner.choice([updated, arithmetic])(inner, a, [a, b, y]) + row)
-        return inner.choice([(new, a), (b, new), (new, b)]), new
+        change = inner.choice([updated, updated, arithmetic, shifted, by_rows, looped])
+        new = change(inner, a, [a, b, y])
+        new = tame(new + row) if change is not updated or inner.random() < 0.5 else new
+        flipped = np.flip(b) if b.ndim else b
+        return inner.choice([(new, a), (b, new), (new, b), (new, new), (flipped, new), (new, y + 0 * b), (b, a)]), new
 
-    rows, state = np.arange(3).astype(x.dtype), (x, x * 2)
+    rows, state = np.arange(r.choice([0, 1, 3, 3, 6])).astype(x.dtype), (x, r.choice([x, x * 2]))
+    one = x.dtype.type(1)
     kind = r.choice(["scan", "while", "cond"])
     if kind == "cond":
-        arms, taken = (lambda: step(state, rows[1])[1], lambda: -x), x.sum().real > 0
+        arms, taken = (lambda: step(state, one)[1], lambda: -x), x.sum().real > 0
         return tracer.cond(taken, *arms) if staged else arms[not taken]()
     if staged and kind == "while":
-        state = tracer.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, step(s[1], rows[1])[0]), (0, state))[1]
+        state = tracer.while_loop(lambda s: s[0] < len(rows), lambda s: (s[0] + 1, step(s[1], one)[0]), (0, state))[1]
     elif staged:
         state, ys = tracer.scan(step, state, rows)
     else:
         ys = []
         for row in rows:
-            state, new = step(state, row if kind == "scan" else rows[1])
+            state, new = step(state, row if kind == "scan" else one)
             ys.append(new)
-    return state[0] + state[1] + (ys[1] if kind == "scan" else 0)
+    return state[0] + state[1] + (ys[-1] if kind == "scan" and len(rows) else 0)
 
 
 def arithmetic(r, x, pool):
@@ -146,7 +170,9 @@ STEPS = [
     *[updated, reduced] * 2,
     product,
     along_an_axis,
-    looped,
+    *[looped] * 2,
+    by_rows,
+    shifted,
     lambda r, x, pool: x[any_index(r, x, r.random() < 0.4)] if x.ndim else x,
     lambda r, x, pool: x.transpose(r.sample(range(x.ndim), x.ndim)),
     lambda r, x, pool: x.reshape(r.choice([(x.size,), x.shape[::-1], (*x.shape, 1)])),
@@ -154,7 +180,8 @@ STEPS = [
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TRACER_SWEEP", 60))))
-def test_native_gives_numpys_answer(seed):
+def test_native_gives_numpys_answer(seed, monkeypatch):
+    monkeypatch.setattr(tracer.config, "threads", 1 + 3 * (seed % 2))
     r, rng = random.Random(seed), np.random.default_rng(seed)
     dtype, most = np.dtype(r.choice(["f8", "f8", "f8", "f4", "i8", "i2", "c16"])), r.choice([30, 3000, 200_000])
     draw = lambda shape: rng.integers(-3, 4, shape) + (1j * rng.integers(-3, 4, shape) if dtype.kind == "c" else 0)
@@ -168,6 +195,9 @@ def test_native_gives_numpys_answer(seed):
             pool.append(r.choice(STEPS)(r, x, pool))
         return [pool[-1], *r.sample(pool, 2)]
 
+    if seed % 3 == 0:  # threads and short functions, which otherwise only large programs get
+        monkeypatch.setattr(spreading, "WORTH_THREADS", 400)
+        monkeypatch.setattr(functions, "_LONGEST", 60)
     expected, kept = program(*args), [x.copy() for x in args]
     found = executable(graph_of(program, *args), "native")(*args)
     for ours, theirs in zip([*found, *args], [*expected, *kept], strict=True):

@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection
 
-from tracer.engines.native.ir import Block, Buffer, For, If, Store, statements_in
+from tracer.engines.native.ir import Block, Buffer, For, If, Load, Statement, Store, statements_in
 
 ALIGNMENT = 64
 
@@ -21,18 +21,15 @@ def _lifetimes(block: Block, wanted: Collection[Buffer]) -> dict[Buffer, list[in
         seen: list[Buffer] = []
         for statement in block:
             now = next(clock)
-            is_whole = isinstance(statement, Store) or (isinstance(statement, For) and statement.kind != "for")
-            touched = [statement.condition] if isinstance(statement, If) else []
-            if is_whole:  # threads may be anywhere in the body at once
-                for part in statements_in([statement]):
-                    touched += [part.condition] if isinstance(part, If) else _buffers(part)
+            at_once = isinstance(statement, For) and statement.kind != "for"  # threads may be anywhere in the body
+            parts = statements_in([statement]) if at_once else [statement]
+            touched = [buffer for part in parts for buffer in _buffers(part) if buffer in wanted]
             for buffer in touched:
-                if buffer in wanted:
-                    spans.setdefault(buffer, [now, now])[1] = now
-                    seen.append(buffer)
-            if not is_whole:
-                inside = visit(statement.body)  # type: ignore[union-attr]
-                loops.append((now, next(clock), inside + [b for b in touched if b in wanted]))
+                spans.setdefault(buffer, [now, now])[1] = now
+            seen += touched
+            if not (at_once or isinstance(statement, Store)):
+                inside = visit(statement.body)
+                loops.append((now, next(clock), inside + touched))
                 seen += inside
         return seen
 
@@ -44,10 +41,11 @@ def _lifetimes(block: Block, wanted: Collection[Buffer]) -> dict[Buffer, list[in
     return spans
 
 
-def _buffers(statement: object) -> list[Buffer]:
-    if not isinstance(statement, Store):
-        return []
-    return [statement.buffer, *(part.buffer for part in statement.parts if hasattr(part, "buffer"))]
+def _buffers(statement: Statement) -> list[Buffer]:
+    """Those that the statement touches itself, not in its body."""
+    if isinstance(statement, Store):
+        return [statement.buffer, *(part.buffer for part in statement.parts if isinstance(part, Load))]
+    return [statement.condition] if isinstance(statement, If) else []
 
 
 def _rounded(nbytes: int) -> int:

@@ -53,30 +53,42 @@ class Function(Stores):
                 self._call_function(run)
             return
         for statement in block:
-            if isinstance(statement, Store):
-                self.store(statement)
-            elif isinstance(statement, Repeat):
-                self._repeat(statement)
-            elif isinstance(statement, If):
-                with self._nested(statement), self._only_if(self.evaluate(load(statement.condition)).text):
-                    self._block(statement.body)
-            elif isinstance(statement, For) and statement.kind == "lanes":
-                self.lanes = statement.var if statement.var.size > 1 else None
-                for store in statement.body:
-                    self.store(store)  # type: ignore[arg-type]
-                self.lanes = None
-            elif isinstance(statement, For) and statement.kind == "parallel":
-                self._call_function(statement.body, statement)
-            else:
-                self._loop(statement)  # type: ignore[arg-type]
+            match statement:
+                case Store():
+                    self.store(statement)
+                case Repeat():
+                    self._repeat(statement)
+                case If():
+                    condition = self.evaluate(load(statement.condition))
+                    with self._nested(statement), self._only_if(condition.text):
+                        self._block(statement.body)
+                case For(kind="lanes"):
+                    self._in_lanes(statement)
+                case For(kind="parallel"):
+                    self._call_function(statement.body, statement)
+                case For():
+                    self._mark_lifetimes(statement, "start")
+                    self._loop(statement)
+                    self._mark_lifetimes(statement, "end")
+
+    def _in_lanes(self, loop: For) -> None:
+        self.lanes = loop.var if loop.var.size > 1 else None
+        for store in loop.body:
+            assert isinstance(store, Store)
+            self.store(store)
+        self.lanes = None
+
+    def _mark_lifetimes(self, loop: For, moment: str) -> None:
+        """Loops that follow each other then share one piece of the stack, which their buffers would overflow."""
+        self.declarations[f"declare void @llvm.lifetime.{moment}.p0(i64, ptr)"] = None
+        for buffer in loop.private:
+            self.write(f"  call void @llvm.lifetime.{moment}.p0(i64 -1, ptr {self.name_of(buffer)})", buffer)
 
     @contextlib.contextmanager
     def _nested(self, statement: Compound) -> Iterator[None]:
         """What a body computes is not known after it, and what it stores is no longer known at all."""
         known, remembered, could_split = len(self.known), self.remembered, self._can_split
         self.remembered = {}
-        if not isinstance(statement, For | Repeat):
-            self.remembered = {statement.condition: dict(remembered.get(statement.condition, {}))}  # type: ignore[attr-defined]
         self._can_split &= not getattr(statement, "private", None)  # those are on this function's stack
         yield
         while len(self.known) > known:

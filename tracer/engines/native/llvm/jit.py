@@ -10,13 +10,16 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tracer.engines.native.host import binding, host
 
 _lock = threading.RLock()
 _serial = itertools.count()
+_dropped: list[Any] = []
+"""Code that the next link frees. The collector may run in any thread, so it must not enter LLVM itself."""
 
 atexit.register(_lock.acquire)  # LLVM's destructors must not run while another thread is inside it
 if hasattr(os, "register_at_fork"):
@@ -53,7 +56,10 @@ def _optimised(text: str) -> Any:
     module = binding.parse_assembly(target + text, binding.create_context())
     module.verify()
     builder = binding.create_pass_builder(_machine(), tuning)
-    builder.getModulePassManager().run(module, builder)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    binding.NewPassManager._dispose(passes)  # llvmlite's own `close` misses this, and leaks 50 kB
+    passes.detach()
     return module
 
 
@@ -62,8 +68,11 @@ def optimised_text(text: str) -> str:
         return str(_optimised(text))
 
 
-def link(texts: Iterable[str], symbols: Mapping[str, int], exports: Iterable[str]) -> Any:
-    """The address of each export, by name. The code is freed with the result."""
+class Library(dict[str, int]):
+    """The address of each export, by name. The code stays for as long as this does."""
+
+
+def link(texts: Iterable[str], symbols: Mapping[str, int], exports: Sequence[str]) -> Library:
     library = binding.JITLibraryBuilder().add_current_process()
     for text in texts:
         with _lock:
@@ -73,4 +82,8 @@ def link(texts: Iterable[str], symbols: Mapping[str, int], exports: Iterable[str
     for name in exports:
         library.export_symbol(name)
     with _lock:
-        return library.link(_linker(), f"tracer{next(_serial)}")
+        _dropped.clear()
+        code = library.link(_linker(), f"tracer{next(_serial)}")
+    addresses = Library({name: code[name] for name in exports})
+    weakref.finalize(addresses, _dropped.append, code)
+    return addresses

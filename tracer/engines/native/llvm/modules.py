@@ -35,8 +35,8 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
     loaded = set().union(*(function.loaded for function in unit.functions))
     users = Counter(buffer for function in unit.functions for buffer in function.touched)
     needed = {buffer: None for buffer in users if buffer in loaded or buffer.kind == "result"}
-    places = {buffer: f"load ptr, ptr %slot{slot}" for slot, buffer in enumerate(given, FRAME_HEAD)}
     slots = {buffer: slot for slot, buffer in enumerate(given, FRAME_HEAD)}
+    places = {buffer: f"load ptr, ptr %slot{slot}" for buffer, slot in slots.items()}
     for function in unit.functions:
         room = _STACK_PER_FUNCTION
         for buffer in function.touched.keys() & needed:
@@ -46,8 +46,8 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
                     f"alloca [{buffer.size} x {_storage(buffer)}], align {min(64, _power_of_two(buffer.nbytes))}"
                 )
                 room -= buffer.nbytes * (buffer.nbytes > 8)
-    constants = [buffer for buffer in needed if buffer.data is not None]
-    places |= {buffer: f"inttoptr i64 {buffer.data.ctypes.data} to ptr" for buffer in constants}  # type: ignore[union-attr]
+    constants = {buffer: buffer.data for buffer in needed if buffer.data is not None}
+    places |= {buffer: f"inttoptr i64 {data.ctypes.data} to ptr" for buffer, data in constants.items()}
     offsets, arena_bytes = arena.place(block, needed.keys() - places.keys())
     places |= {buffer: f"getelementptr i8, ptr %arena, i64 {offset}" for buffer, offset in offsets.items()}
     texts = [
@@ -56,7 +56,7 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
     ]
     texts[0] += _entry(len(given), arena_bytes)
     return Modules(
-        texts, unit.symbols, constants, arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0
+        texts, unit.symbols, list(constants), arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0
     )
 
 

@@ -104,10 +104,13 @@ class Stores(Instructions):
             base = part if base is _ZERO else self.apply("add", [base, part], INT)
         return Address(base, stride, self.lanes.size if self.lanes and (stride or base.lanes) else 0, index.offset)
 
-    def _pointer(self, buffer: Buffer, address: Address, lane: int = 0) -> str:
+    def name_of(self, buffer: Buffer) -> str:
         if buffer not in self.touched:
             self.touched[buffer] = f"%b{self._numbers.setdefault(buffer, len(self._numbers))}"
-        pointer = self.touched[buffer]
+        return self.touched[buffer]
+
+    def _pointer(self, buffer: Buffer, address: Address, lane: int = 0) -> str:
+        pointer = self.name_of(buffer)
         for step in (self.lane(address.base, lane), literal(address.offset + lane * address.stride, INT)):
             if step.text != "0":
                 pointer = self.pure(f"getelementptr i{8 * buffer.dtype.itemsize}, ptr {pointer}, {step}", buffer)

@@ -80,13 +80,14 @@ def _promoted(x: Scalar, spec: Spec, dtype: DType, exactly: bool) -> Scalar:
 def _as_in_python(name: str, rule: Rule, m: Libm, *operands: Scalar) -> Scalar:
     """Python raises where NumPy warns, and its ints do not wrap."""
     x, y = operands[0], operands[-1]
+    if name in ("left_shift", "right_shift"):
+        y = checked((y >= 0) & (y < 63), y)  # first, since LLVM leaves a longer shift undefined
+        return checked(((x << y) >> y).eq(x), x << y) if name == "left_shift" else x >> y
     if name in ("divide", "floor_divide", "remainder"):
         return rule(m, x, checked(y.ne(0), y))
     result = rule(m, *operands)
     if x.dtype != INT:
         return finite(result) if name == "power" or (name == "absolute" and x.dtype.kind == "c") else result
-    if name in ("left_shift", "right_shift"):
-        return checked((y >= 0) & (y < 63) & ((result >> y).eq(x) | (name == "right_shift")), result)
     if name in ("add", "subtract", "multiply", "negative", "absolute", "power"):
         estimate = FORMULAS[name, "f"](m, *(operand.to(FLOAT) for operand in operands))
         return checked(abs(estimate) < 2.0**63 - 2.0**12, result)

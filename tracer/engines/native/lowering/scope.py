@@ -175,7 +175,7 @@ class Scope:
         var = Var(f"i{self.depth}", size)
         with self.gathering() as body:
             yield Index.of(var)
-        if size > 1 or (size and options):
+        if body and (size > 1 or (size and options)):
             self.block.append(For(body, var, **options))
         elif size:
             self.block += body

@@ -47,9 +47,14 @@ def spread(block: Block, outer: Outer = frozenset(), threads: bool = True) -> Bl
         elif statement.is_plain and (folds := totals(statement, outer)) is not None:
             result += _spread_loop(statement, folds, outer, threads)
         else:
-            inside = spread(statement.body, outer | {statement.var}, threads and statement.kind == "for")
-            result.append(replace(statement, body=inside))
+            result.append(_spread_within(statement, outer, threads))
     return result
+
+
+def _spread_within(loop: For, outer: Outer, threads: bool) -> For:
+    """Threads do not nest, and cannot reach the private buffers of a loop around them."""
+    threads = threads and loop.kind == "for" and not loop.private
+    return replace(loop, body=spread(loop.body, outer | {loop.var}, threads))
 
 
 def _spread_loop(loop: For, folds: set[Buffer], outer: Outer, threads: bool) -> Block:
@@ -68,7 +73,7 @@ def _spread_loop(loop: For, folds: set[Buffer], outer: Outer, threads: bool) -> 
     if is_parallel or (sums and loop.var.size > 2 * _RUN):
         if (pieces := _in_pieces(loop, folds, outer, is_parallel)) is not None:
             return pieces
-    return [replace(loop, body=spread(loop.body, outer | {loop.var}, threads and not loop.private))]
+    return [_spread_within(loop, outer, threads)]
 
 
 def _lanes_for(loop: For, folds: set[Buffer]) -> int:
