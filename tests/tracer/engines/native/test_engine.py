@@ -14,6 +14,7 @@ import pytest
 import tracer
 from tests.support import assert_same
 from tests.tracer.engines.native.support import compiled, graph_of, natively
+from tracer.engines import executable
 from tracer.engines.native.llvm import jit
 
 
@@ -261,3 +262,9 @@ def test_dropped_code_is_freed_by_the_next_compile():
     code = weakref.ref(jit._dropped[-1])
     assert natively(np.negative, 1.0) == (-1,)
     assert code() is None
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("i8", 2**63), ("u8", 2**63), ("i2", 3), ("f4", 0.5), ("c8", 1j)])
+def test_a_python_number_of_any_declared_dtype(dtype, n):
+    graph = tracer.trace(np.multiply, tracer.Spec((3,)), tracer.Spec((), dtype, weak=True))
+    assert_same(executable(graph, "native")(np.ones(3), n)[0], np.ones(3) * n)

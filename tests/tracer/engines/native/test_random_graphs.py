@@ -100,6 +100,7 @@ def along_an_axis(r, x, pool):
         [
             lambda: tame(np.cumsum(x, axis).astype(x.dtype)),
             lambda: tame(np.argmax(x.real, axis).astype(x.dtype)),
+            lambda: np.sort(x, axis),  # on NumPy, between kernels
             lambda: np.roll(x, r.choice([1, -2]), axis),
             lambda: (
                 np.concatenate([x[(*[slice(None)] * axis, any_slice(r, x.shape[axis]))], x], axis)

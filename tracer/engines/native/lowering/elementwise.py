@@ -72,7 +72,7 @@ def _promoted(x: Scalar, spec: Spec, dtype: DType, exactly: bool) -> Scalar:
         if (dtype.kind in "iu" or exactly) and not (isinstance(x, Const) and low <= x.value <= high):
             x = checked((x >= low) & (x <= high), x)
         x = x.to(FLOAT) if dtype.kind in "fc" and not isinstance(x, Const) else x
-    if isinstance(x, Const) and dtype.kind in "fc" and abs(complex(x.value)) < 1e38:
+    if isinstance(x, Const) and dtype.kind in "fc" and abs(float(x.value)) < 1e38:
         return constant(dtype.type(x.dtype.type(x.value)), dtype)  # formulas look at constant exponents
     return converted(x, dtype)
 

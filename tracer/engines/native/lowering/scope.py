@@ -16,6 +16,7 @@ from tracer.engines.native.lowering.arrays import Elements, Point, Shape, Stored
 from tracer.engines.native.lowering.scalars import parts
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import OPS
+from tracer.spec import PYTHON_DTYPES
 
 LARGE = 2048
 """The number of elements from which it is better to compute a little twice than to go through memory."""
@@ -50,11 +51,11 @@ def is_lowered(node: Node) -> bool:
 
 
 def can_hold(value: Value) -> bool:
-    if type(value) is not Constant:
+    if not value.weak:
         return value.dtype in DTYPES
-    if value.weak and value.dtype.kind == "i":
+    if type(value) is Constant and value.dtype.kind == "i":
         return type(value.data) is int and -(2**63) <= value.data < 2**63
-    return value.dtype in DTYPES
+    return value.dtype in PYTHON_DTYPES.values()  # the only ones that a Python number's memory has
 
 
 @dataclass
