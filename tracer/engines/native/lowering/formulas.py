@@ -28,6 +28,7 @@ from tracer.engines.native.lowering.scalars import (
     finite,
     is_finite,
     is_nan,
+    libm,
     parts,
     select,
 )
@@ -285,7 +286,7 @@ _define(
     remainder=_remainder,
     floor_divide=_floor_divide,
     power=_power,
-    float_power=lambda m, x, y: m.pow(x, y),
+    float_power=_plain(libm, "pow"),  # the very function that NumPy and `math.pow` call
     root=lambda m, x, degree: m.pow(x, 1 / degree),
     logaddexp=_logaddexp,
     heaviside=lambda m, x, y: select(x.eq(0), y, select(is_nan(x), x, (x > 0).to(x.dtype))),
