@@ -26,7 +26,7 @@ sweep: $(INSTALLED)
 	TRACER_SWEEP=5000 $(BIN)/pytest -n auto -k random tests/functions tests/tracer/engines/native
 
 valgrind: $(INSTALLED)
-	PYTHONMALLOC=malloc valgrind --error-exitcode=1 --undef-value-errors=no --suppressions=tests/valgrind.supp \
+	PYTHONMALLOC=malloc valgrind --fair-sched=yes --error-exitcode=1 --undef-value-errors=no --suppressions=tests/valgrind.supp \
 		$(BIN)/python -m pytest tests/tracer/engines/native/test_random_graphs.py
 
 demo: $(INSTALLED)

@@ -235,8 +235,8 @@ class Store:
 
     @property
     def length(self) -> int:
-        """The amount of code."""
-        return len(self.parts)
+        """The amount of code. LLVM takes long over a store, which it compares with the others around it."""
+        return len(self.parts) + 6
 
 
 @dataclass(eq=False)

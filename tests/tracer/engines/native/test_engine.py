@@ -80,6 +80,7 @@ def test_a_wild_index_is_numpys_error(f, wild):
     ("f", "bad", "error"),
     [
         (np.linalg.inv, np.ones((2, 2)), np.linalg.LinAlgError),
+        (np.linalg.inv, np.array([[0.1, 0.3], [0.2, 0.6]]), np.linalg.LinAlgError),
         (np.linalg.cholesky, -np.eye(2), np.linalg.LinAlgError),
         (lambda x: math.sqrt(x[0, 0]), -np.eye(2), ValueError),
         (lambda x: math.exp(x[0, 0]), 800 * np.eye(2), OverflowError),

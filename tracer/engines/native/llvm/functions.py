@@ -17,7 +17,7 @@ from tracer.engines.native.llvm.stores import Stores
 
 T = TypeVar("T")
 
-_LONGEST = 2500  # expressions in one function; LLVM takes more than linear time in that
+_LONGEST = 3000  # expressions in one function; LLVM takes more than linear time in that
 _BETWEEN_POLLS = 1 << 28  # work, so some hundredths of a second
 
 

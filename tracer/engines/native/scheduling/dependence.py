@@ -28,16 +28,28 @@ def footprint(index: Index, var: Var, outer: Outer) -> Footprint:
     return Footprint(Index(0, tuple(fixed)), index.stride(var), Index(index.offset, tuple(inner)))
 
 
-def crosses(first: Index, second: Index, var: Var, outer: Outer) -> bool:
-    """Whether two indices into one buffer might meet in different trips."""
-    a, b = footprint(first, var, outer), footprint(second, var, outer)
-    if a.fixed != b.fixed:
-        return True
-    (a_low, a_high), (b_low, b_high) = a.inner.bounds, b.inner.bounds
-    if a.stride == b.stride and max(a_high, b_high) - min(a_low, b_low) < abs(a.stride):
-        return False
-    (a_low, a_high), (b_low, b_high) = ((x.inner + Index.of(var) * x.stride).bounds for x in (a, b))
-    return a_low <= b_high and b_low <= a_high
+class Reach(NamedTuple):
+    """The elements that an index may touch, beyond its fixed part: in the first trip, and in any."""
+
+    fixed: Index
+    stride: int
+    first: tuple[int, int]
+    whole: tuple[int, int]
+
+    def crosses(self, other: Reach) -> bool:
+        """Whether two indices into one buffer might meet in different trips."""
+        if self.fixed.terms != other.fixed.terms:
+            return True
+        if self.whole[0] > other.whole[1] or other.whole[0] > self.whole[1]:
+            return False
+        span = max(self.first[1], other.first[1]) - min(self.first[0], other.first[0])
+        return self.stride != other.stride or span >= abs(self.stride)
+
+
+def reach(index: Index, var: Var, outer: Outer) -> Reach:
+    fixed, stride, inner = footprint(index, var, outer)
+    (low, high), travel = inner.bounds, stride * (var.size - 1)
+    return Reach(fixed, stride, (low, high), (low + min(travel, 0), high + max(travel, 0)))
 
 
 def by_buffer(loop: For) -> dict[Buffer, list[Access]]:
@@ -51,9 +63,9 @@ def totals(loop: For, outer: Outer) -> set[Buffer] | None:
     """The buffers that all trips fold into. `None` if the trips depend on each other in any other way."""
     found = set()
     for buffer, accesses in by_buffer(loop).items():
-        changes = [access for access in accesses if access.mode != "read"]
-        if any(crosses(a.index, b.index, loop.var, outer) for a in changes for b in accesses):
-            modes = {access.mode for access in accesses}
+        modes = {access.mode for access in accesses}
+        reaches = {access: reach(access.index, loop.var, outer) for access in accesses if modes != {"read"}}
+        if any(a.crosses(b) for access, a in reaches.items() if access.mode != "read" for b in reaches.values()):
             if len(modes) > 1 or "write" in modes or any(a.index.stride(loop.var) for a in accesses):
                 return None
             found.add(buffer)

@@ -11,9 +11,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from tracer.engines.native.ir import Block, Buffer, For, Index, Statement, Store, Var
-from tracer.engines.native.scheduling.dependence import Outer, crosses, totals
+from tracer.engines.native.scheduling.dependence import Outer, Reach, reach, totals
 
-_LONGEST = 1000  # expressions in one loop, past which registers run out and compiling slows
+_LONGEST = 1500  # expressions in one loop, past which registers run out and compiling slows
 
 
 @dataclass(eq=False)
@@ -33,13 +33,15 @@ class _Latest:
     """Who reads, or changes, a buffer on the highest level that does, and where."""
 
     level: int = -1
-    groups: dict[_Group, set[Index]] = field(default_factory=dict)
+    groups: dict[_Group, set[Reach]] = field(default_factory=dict)
 
-    def note(self, group: _Group, index: Index) -> None:
+    def note(self, group: _Group, index: Index, outer: Outer) -> None:
         if group.level > self.level:
             self.level, self.groups = group.level, {}
         if group.level == self.level:
-            self.groups.setdefault(group, set()).add(index)
+            reaches = self.groups.setdefault(group, set())
+            if isinstance(group.key, Var):
+                reaches.add(reach(index, group.key, outer))
 
 
 class _Levels:
@@ -56,7 +58,7 @@ class _Levels:
         group.members.append(statement)
         group.length += statement.length
         for buffer, index, mode in statement.accesses:
-            (self._reads if mode == "read" else self._changes)[buffer].note(group, index)
+            (self._reads if mode == "read" else self._changes)[buffer].note(group, index, self._outer)
 
     def _group_for(self, statement: Statement) -> _Group:
         key = self._key(statement)
@@ -68,8 +70,10 @@ class _Levels:
         conflicts = [(latest, index) for latest, index in conflicts if latest.level == level >= 0]
         group, *others = {group for latest, _ in conflicts for group in latest.groups} or [_Group(level, None)]
         if not others and group.has_room(key):
-            pairs = ((index, other) for latest, index in conflicts for other in latest.groups[group])
-            if not isinstance(key, Var) or not any(crosses(a, b, key, self._outer) for a, b in pairs):
+            if not isinstance(key, Var):
+                return group
+            ours = [(latest, reach(index, key, self._outer)) for latest, index in conflicts]
+            if not any(a.crosses(b) for latest, a in ours for b in latest.groups[group]):
                 return group
         group = self._open.get((level + 1, key), group)
         if group.level <= level or not group.has_room(key):

@@ -25,7 +25,7 @@ from tracer.engines.native.scheduling.dependence import Outer, by_buffer, footpr
 from tracer.engines.native.scheduling.rewriting import Rewrite, repeated, strips
 
 _SHORT = 4  # trips
-_LONGEST_UNROLLED = 2000  # expressions
+_LONGEST_UNROLLED = 3000  # expressions
 _ROWS = 16
 _LOCAL_BYTES = 96 << 10  # of stack, for one loop
 

@@ -88,7 +88,7 @@ def _lanes_for(loop: For, folds: set[Buffer]) -> int:
         scattered += gathers or abs(index.stride(loop.var)) > (4 if mode == "read" else 1)
     if 5 * scattered > loop.trip_work:
         return 0
-    return _per_register(loop) * (1 if scattered or loop.length > 200 else 2)
+    return _per_register(loop) * (1 if scattered or loop.length > 300 else 2)
 
 
 def _per_register(loop: For) -> int:
@@ -115,7 +115,7 @@ def _redirected(block: Block, folds: set[Buffer], redirect: Callable[[Store], St
 
 def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
     loop = replace(loop, kind="lanes")
-    if loop.var.size < (4 * lanes + 1 if loop.length < 16 else 2 * lanes):  # totals can then stay in registers
+    if loop.var.size < (4 * lanes + 1 if loop.length < 24 else 2 * lanes):  # totals can then stay in registers
         return _in_registers(loop)
     strip, vector, rest = strips(loop, lanes, "vec")
     lane, before, after = Index.of(vector.var), [], []
