@@ -157,6 +157,7 @@ def test_too_little_memory_is_a_memory_error():
 def test_ctrl_c_ends_a_long_loop():
     script = """
         from tracer.engines import executable
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         endless = lambda x: tracer.while_loop(lambda y: y < 2, np.cos, x)
         pairwise = lambda x: np.sum(np.sin(x[:, None] * x))
         for f, x in [(endless, np.float64(0)), (pairwise, np.ones(3_000_000))]:
