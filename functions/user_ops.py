@@ -17,7 +17,7 @@ from tracer.functions.boundary import checked_callable, name_of
 from tracer.functions.calling.callbacks import route_body
 from tracer.op import Op
 from tracer.ops.primitives.casts import exported, number, operand
-from tracer.ops.primitives.control.scanning import loop
+from tracer.ops.primitives.control.scanning import scan
 from tracer.ops.primitives.families import batch_by_loop
 from tracer.ops.primitives.shapes import Batched
 from tracer.passes.common_subexpressions import key_of
@@ -92,7 +92,7 @@ class UserOp(Op):
         def one(_: None, example: Sequence[Array]) -> tuple[None, Any]:
             return None, dispatch(op, [x if e is None else e for x, e in zip(args, example, strict=True)], attrs)
 
-        return loop(one, None, [x if has else None for x, has in zip(args, batched, strict=True)], size)[1]
+        return scan(one, None, [x if has else None for x, has in zip(args, batched, strict=True)], size)[1]
 
     def _check_rule(self, rule: str, results: Sequence[Array], shapes: list[Shape], attrs: Attrs, batch: Shape) -> None:
         """Hold a rule's results to what the function is known to give for arguments of these shapes."""

@@ -60,8 +60,14 @@ class Gradient:
     """Whether a zero cotangent can become NaN here, so that masks should be built for this op."""
     passes_masks = False
     run: Any = None
-    """Optionally `(op, inputs, attrs) -> (out, saved)`, which the tape calls in place of the op,
+    """Optionally `(op, inputs, attrs, parents) -> (out, saved)`, which the tape calls in place of the op,
     to pass `saved` to the rules in place of `out`."""
+    reaches: Any = None
+    """Optionally `(attrs, positions) -> flags`: which of several results depend on the inputs at these positions."""
+    accumulates = False
+    """Whether `pull` has one more argument, a function that hands over a parent's total so far, to be added to."""
+    together: Any = None
+    """Optionally `(op, tangents, inputs, attrs) -> (outs, tangents)`, for forward mode to call in place of the op."""
 
     def __init__(self, *rules: Rule | None, joint: Rule | None = None, jvp: Rule | None = None) -> None:
         self.rules, self.joint, self.jvp = rules, joint, jvp

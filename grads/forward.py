@@ -56,11 +56,13 @@ class ForwardContext(Context):
 
     def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
         values, tangents = zip(*map(self.split_masked, args), strict=True)
+        gradient = gradient_of(op)
+        if gradient is not None and gradient.together is not None:
+            return tuple(map(self.pair, *gradient.together(op, tangents, values, attrs)))
         out = dispatch(op, values, attrs)
         if op.name in ORDERINGS:
             self.searches.note(values)
         outs = out if op.multiple else (out,)
-        gradient = gradient_of(op)
         pushed = [None] * len(outs)
         overflows: Overflows = ()
         if any(shaped(part).dtype.kind in "fc" for part in outs):

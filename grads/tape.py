@@ -35,8 +35,9 @@ class TapeContext(Context):
 
     differentiates = keeps_values = True
 
-    def __init__(self, keep_all: bool = False) -> None:
+    def __init__(self, keep_all: bool = False, masks: bool = True) -> None:
         super().__init__()
+        self._masks = masks
         self._always_needed = -1 if keep_all else 0
         self.records: list[Record] = []
         self._comparisons: list[Comparison] = []
@@ -67,12 +68,14 @@ class TapeContext(Context):
         if gradient is None or gradient.run is None:
             out = dispatch(op, values, attrs)
         else:
-            out, saved = gradient.run(op, values, attrs)
+            out, saved = gradient.run(op, values, attrs, parents)
         if gradient is not None:
-            fragile = gradient.fragile or (fragile and gradient.passes_masks)
+            fragile = self._masks and (gradient.fragile or (fragile and gradient.passes_masks))
         if op.multiple:
             out = tuple(map(detach, out))
-            result: Any = tuple(self._result(part, parents, fragile) for part in out)
+            reached = gradient and gradient.reaches and gradient.reaches(attrs, tuple(dict(parents)))
+            followed = [parents if flag else [] for flag in reached or [True] * len(out)]
+            result: Any = tuple(self._result(*pair, fragile) for pair in zip(out, followed, strict=True))
             slot: Any = tuple(part._spec if self.owns(part) else shaped(part) for part in result)
             if not any(map(self.owns, result)):
                 return result
@@ -165,7 +168,11 @@ class TapeContext(Context):
                         raise missing_rule(op, source)
                     if source is not None:
                         blamed.set(Source(source.file, source.line, True))
-                    for (_, parent), result in zip(parents, gradient.pull(g, slot, out, values, attrs, parents)):  # noqa: B905
+                    if gradient.accumulates:
+                        pulled = gradient.pull(g, slot, out, values, attrs, parents, totals.take)  # type: ignore[call-arg]
+                    else:
+                        pulled = gradient.pull(g, slot, out, values, attrs, parents)
+                    for (_, parent), result in zip(parents, pulled):  # noqa: B905
                         if result is not None:
                             totals.add(parent, result)
         finally:
@@ -229,6 +236,9 @@ class _Totals:
         if self._allocated:
             self._allocated.pop((slot, slot.dtype), None)
             self._allocated.pop((slot, bool), None)
+
+    def take(self, slot: Slot) -> Any:
+        return _in_full(self.pending.pop(slot, None), slot)
 
     def _scatter(self, slot: Slot, total: Any, piece: Scattered) -> Any:
         value, live = (zeros_for(slot), filled(slot.shape, False, bool)) if total is None else split(total)

@@ -145,9 +145,9 @@ def dispatch(op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
 
 
 def _is_python_int(value: object) -> bool:
-    """Arithmetic on these stays outside a body, where it can still size a range or an array."""
+    """Arithmetic on those with a value stays outside a body, where it can still size a range or an array."""
     if isinstance(value, Handle):
-        return bool(value._spec.weak and value._spec.dtype.kind in "bi")
+        return bool(value._spec.weak and value._spec.dtype.kind in "bi" and value._data is not None)
     return type(value) is int
 
 

@@ -44,6 +44,8 @@ class Op:
         The result is newly allocated and never shares memory with an operand.
     in_place
         A kernel that overwrites and returns its first operand, for when that is dead.
+    takes_over
+        The kernel has a keyword `given`: the positions of the operands that it may overwrite, keep or return.
     ufunc
         An elementwise kernel that accepts `out=`.
     code
@@ -62,6 +64,7 @@ class Op:
     effect: bool = False
     fresh: bool | Callable[..., bool] = False
     in_place: Callable[..., Any] | None = None
+    takes_over: bool = False
     ufunc: Any = None
     code: str | Callable[..., str | None] | None = None
 

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+
+def _machine_memory() -> int:
+    """Or that of the container, if it is less. Where the system does not say, that of a small laptop."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 8 << 30
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
+        return min(total, int(limit.read()))
+    return total
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -23,6 +32,9 @@ class Config:
         How many threads native code may use, if not one for each core. Results do not depend on it.
     disabled_passes : frozenset of str
         Names of optimisation passes to skip.
+    loop_memory : int
+        How many bytes the gradient of a loop may keep before it turns to checkpoints, and computes the rest again.
+        Starts as an eighth of the machine's memory.
     max_graph_nodes : int
         Tracing stops with an error past this many ops.
     cache_size : int
@@ -40,6 +52,7 @@ class Config:
     device: Any = None
     threads: int | None = None
     disabled_passes: frozenset[str] = frozenset()
+    loop_memory: int = _machine_memory() // 8
     max_graph_nodes: int = 1_000_000
     cache_size: int = 64
     max_retraces: int = 16
@@ -73,7 +86,7 @@ def _flag(value: Any) -> bool:
 
 
 validators: dict[str, Callable[[Any], Any]] = dict.fromkeys(
-    ("max_graph_nodes", "cache_size", "max_retraces"), _positive
+    ("loop_memory", "max_graph_nodes", "cache_size", "max_retraces"), _positive
 )
 """For each setting, what checks a new value and returns the one to store."""
 validators.update(check_nans=_flag, full_tracebacks=_flag, threads=lambda n: n if n is None else _positive(n))

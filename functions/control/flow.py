@@ -11,12 +11,14 @@ import numpy as np
 from tracer.errors import TracerTypeError
 from tracer.functions.calling.wrappers import entry_point
 from tracer.functions.control.outer_state import as_body
-from tracer.ops.primitives.casts import number
+from tracer.ops.primitives.casts import exported, number
+from tracer.ops.primitives.control import scanning
 from tracer.ops.primitives.control.branching import as_condition, branch
-from tracer.ops.primitives.control.scanning import loop
-from tracer.ops.primitives.control.while_loops import repeat
+from tracer.ops.primitives.control.loops import COUNTER, loop, repeat
+from tracer.ops.primitives.subgraphs import cast_like
 from tracer.spec import shaped
 from tracer.tensor import is_traced
+from tracer.values import trees
 from tracer.values.sizes import Size
 
 
@@ -80,14 +82,14 @@ def scan(
         How many steps XLA compiles into each trip of its loop.
     checkpoint : bool, optional
         Whether a gradient keeps about `2 * sqrt(length)` carries and runs the loop once more, in
-        place of keeping them all. By default it does when they would take over 256 MB.
+        place of keeping them all. By default it does when they would take over `config.loop_memory`.
 
     Returns
     -------
     carry, ys
         The last carry, and every `y` stacked along a new leading axis.
     """
-    return loop(as_body(f, "scan"), init, xs, length, reverse, unroll, checkpoint)
+    return scanning.scan(as_body(f, "scan"), init, xs, length, reverse, unroll=unroll, checkpoint=checkpoint)
 
 
 @entry_point
@@ -95,7 +97,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     """`while cond_fun(val): val = body_fun(val)`, as one op of the graph.
 
     Both functions are traced without values, and may use outer traced values. Reverse mode needs no bound
-    on the number of trips, and its memory grows only with the logarithm of that number.
+    on the number of trips, and turns to checkpoints past `config.loop_memory`.
 
     Parameters
     ----------
@@ -118,7 +120,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
     """`for i in range(lower, upper): val = body_fun(i, val)`, as one op of the graph.
 
-    It is a `scan` if the bounds are known, and a `while_loop` if they are traced.
+    The bounds may be traced.
 
     Parameters
     ----------
@@ -134,20 +136,16 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
         The last state.
     """
     step = as_body(body_fun, "fori_loop")
-
-    def counted(state: tuple[Any, Any]) -> tuple[Any, Any]:
-        return state[0] + 1, step(*state)
-
     bounds = [shaped(number(bound, "a bound of fori_loop")) for bound in (lower, upper)]
     if any(spec.shape or spec.dtype.kind not in "iu" for spec in bounds):
         raise TracerTypeError(f"the bounds of fori_loop must be integers, not {bounds[0]} and {bounds[1]}.")
-    length = None if is_traced(lower) or is_traced(upper) else _integer(upper) - _integer(lower)
-    # A scan needs a length that is sure not to be negative, which `n - 1` is not.
-    if length is None or (type(length) is Size and not length.symbol):
-        return repeat(lambda state: state[0] < upper, counted, (lower, init_val))[1]
-    length = length if type(length) is Size else max(length, 0)
-    start = _integer(lower), init_val
-    return loop(lambda state, _: (counted(state), None), start, None, length, checkpoint=None)[0][1]
+    if is_traced(lower) or is_traced(upper):
+        count, most = cast_like(number(upper, ""), COUNTER) - cast_like(number(lower, ""), COUNTER), None
+    else:
+        count = (upper := _integer(upper)) - (lower := _integer(lower))
+        most = max(count, 0) if type(count) is int else count if count.symbol else None  # `n - 1` may be negative
+    leaves, structure = trees.flatten(loop(lambda state, trip: (step(lower + trip, state), True), init_val, count, most))
+    return structure.unflatten(exported(leaves))
 
 
 def _integer(bound: Any) -> Any:

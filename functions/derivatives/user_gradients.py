@@ -24,11 +24,8 @@ from tracer.grads.registry import GRADIENTS, define
 from tracer.op import OPS, Op, op_named
 from tracer.ops.primitives.casts import number, operand
 from tracer.ops.primitives.control.branching import cond_op
-from tracer.ops.primitives.control.scanning import scan_op
-from tracer.ops.primitives.control.while_loops import rewind_op, while_op
-from tracer.ops.primitives.families import batch_elementwise
-from tracer.ops.primitives.reductions import reduce_to
-from tracer.ops.primitives.shapes import zeros_for
+from tracer.ops.primitives.control.loops import loop_op
+from tracer.ops.primitives.control.rewinding import rewind_op
 from tracer.ops.primitives.subgraphs import call_op, replacements
 from tracer.settings import config
 from tracer.spec import Array, Shaped, shaped
@@ -141,7 +138,8 @@ class _InBlock(Gradient):
     def __post_init__(self) -> None:
         self.own = GRADIENTS[self.op]
         super().__init__(joint=self.own.joint)
-        self.fragile, self.run = self.own.fragile, self.own.run
+        self.fragile, self.run, self.reaches = self.own.fragile, self.own.run, self.own.reaches
+        self.accumulates = self.own.accumulates
 
     def pull(self, *args: Any) -> list[Any]:
         with _replacing(self.replaced):
@@ -161,7 +159,7 @@ def _within_block(gradient: _UserGradient) -> Iterator[None]:
 @contextlib.contextmanager
 def _replacing(replaced: Replacements) -> Iterator[None]:
     replaced = tuple(pair for pair in replaced if type(pair[1]) is _UserGradient)
-    nesting = tuple((op, _InBlock(op, replaced)) for op in (call_op, cond_op, scan_op, while_op, rewind_op))
+    nesting = tuple((op, _InBlock(op, replaced)) for op in (call_op, cond_op, loop_op, rewind_op))
     scope = replacements.set(replaced + nesting)
     # A graph that is being traced may be differentiated after this block has ended.
     twins = {op: _twin(op, gradient) for op, gradient in replaced + nesting} if innermost_trace() else {}

@@ -42,6 +42,13 @@ class _Getitem(Structural):
         return [Scattered(*split(g), inputs[1:], attrs["index"])]
 
 
+class _Setitem(Structural):
+    """Reads the part before it clears it, so that the cotangent can be cleared in place."""
+
+    def apply(self, g: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
+        return super().apply(g, out, inputs, attrs, parents[::-1])[::-1]
+
+
 define("getitem", _Getitem(_scatter))
-define("setitem", Structural(_overwritten, _written, discards=True))
+define("setitem", _Setitem(_overwritten, _written, discards=True))
 define("add_at", Structural(lambda g, *_, index: g, _added))

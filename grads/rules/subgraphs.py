@@ -40,10 +40,10 @@ def pull_through(
     return pull_back_through(lambda *args: run(graph, args), inputs, cotangents, wanted)
 
 
-def push_through(graph: Graph, inputs: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
-    """Run `graph` in forward mode. Returns its results and their tangents, with `None` for zero."""
+def push_through(graph: Graph, inputs: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
+    """Run `graph` in forward mode. Returns its results and their tangents, which may be `Masked`, or `None` for zero."""
     with ForwardContext() as context:
-        pairs = [context.split(y) for y in run(graph, list(map(context.pair, inputs, tangents)))]
+        pairs = [context.split_masked(y) for y in run(graph, list(map(context.pair, inputs, tangents)))]
     return [value for value, _ in pairs], [tangent for _, tangent in pairs]
 
 
@@ -98,8 +98,7 @@ class _CallGradient(Gradient):
 
     def carry(self, op: Op, tangents: Sequence[Any], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
         def forward(xs: Sequence[Array], ts: Sequence[Any]) -> list[Any]:
-            with ForwardContext() as context:
-                return [context.split_masked(y)[1] for y in run(attrs["graph"], list(map(context.pair, xs, ts)))]
+            return push_through(attrs["graph"], xs, ts)[1]
 
         if attrs.get("on_tape"):
             along_tape = functools.partial(push_along_tape, attrs["graph"])

@@ -191,9 +191,14 @@ def _with_batch_index(
     return [with_rank(iota(x.shape[0]), rank), *aligned], (ARRAY, *index), places
 
 
+def _picks_alike(arrays: Sequence[Array], batched: Batched) -> bool:
+    """Whether the index arrays are mere positions, and the same for every example."""
+    return not any(batched) and not any(map(shape_of, arrays))
+
+
 def _batch_getitem(op: Op, batched: Batched, x: Array, *arrays: Array, index: Index) -> Array:
-    if not arrays:
-        return op(x, index=(_EVERYTHING, *index))
+    if _picks_alike(arrays, batched[1:]):
+        return op(x, *arrays, index=(_EVERYTHING, *index))
     x = all_batched(batched, (x, *arrays))[0]
     aligned, index, (found, wanted) = _with_batch_index(x, arrays, batched[1:], index)
     return move_axis(op(x, *aligned, index=index), found, wanted)
@@ -203,8 +208,8 @@ def _batch_update(op: Op, batched: Batched, x: Array, value: Array, *arrays: Arr
     x, value, *_ = all_batched(batched, (x, value, *arrays))
     shapes = [shape_of(array)[has:] for array, has in zip(arrays, batched[2:], strict=True)]
     value = with_rank(value, len(selection(x.shape[1:], index, shapes).shape))
-    if not arrays:
-        return op(x, value, index=(_EVERYTHING, *index))
+    if _picks_alike(arrays, batched[2:]):
+        return op(x, value, *arrays, index=(_EVERYTHING, *index))
     aligned, index, (found, wanted) = _with_batch_index(x, arrays, batched[2:], index)
     return op(x, move_axis(value, wanted, found), *aligned, index=index)
 
@@ -269,6 +274,12 @@ def _gives_a_copy(x: Shaped, *arrays: Shaped, index: Index) -> bool:
     return one_element or any(array.shape for array in arrays)
 
 
+def _subscript(x: Shaped, *arrays: Shaped, index: Index) -> str | None:
+    if not arrays:
+        return "{0}[{index}]"
+    return "{0}[" + ", ".join(f"{{{i + 1}}}" for i in range(len(index))) + "]" if len(arrays) == len(index) else None
+
+
 getitem_op = primitive(
     "getitem",
     _getitem,
@@ -277,7 +288,7 @@ getitem_op = primitive(
     xla=_in_bounds(lambda x, index: x[index], 1),
     raises=lambda x, *arrays, index: _has_traced_index(*arrays),
     fresh=_gives_a_copy,
-    code=lambda x, *arrays, index: None if arrays else "{0}[{index}]",
+    code=_subscript,
 )
 
 

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tracer.errors import TracerError
 from tracer.op import Checked
+from tracer.ops.primitives import primitive
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.families import elementwise
+from tracer.passes.expansion import NO_MASKS, NeedsMasks
 from tracer.spec import Array
 
 _ERRORS = {
@@ -40,6 +43,32 @@ insist_op = elementwise("insist", _insist, xla=lambda valid, **_: Checked(valid,
 def insist(valid: Array, message: str, error: type[Exception] = ValueError) -> None:
     """Raise, or warn, unless `valid` is true everywhere: now, and whenever the trace is replayed."""
     insist_op(asarray(valid), error=error.__name__, message=message)
+
+
+class AssumptionFailed(TracerError):
+    """A rolled loop has met data for which it would not do what the Python does."""
+
+    stands = False
+
+
+def _assume(holds: Array, *, reason: str) -> tuple[()]:
+    if holds:
+        return ()
+    if reason == NO_MASKS:
+        raise NeedsMasks
+    raise AssumptionFailed(f"this graph has a loop that does not hold for these arguments: {reason}.")
+
+
+assume_op = primitive(
+    "assume",
+    _assume,
+    infer=lambda holds, *, reason: (),
+    batch=lambda op, _, holds, *, reason: op(np.all(holds), reason=reason),
+    xla=lambda holds, *, reason: Checked((), ~holds),
+    multiple=True,
+    raises=True,
+)
+"""A guard that needs no value as it is traced, and may lie in a body. `reason` says what has happened if it fails."""
 
 
 def check_cast(source: Any, target: Any, casting: Any) -> None:

@@ -29,6 +29,7 @@ COMPILE_SECONDS = {"graph": (0.0, 3e-5), "native": (0.1, 1.5e-4)}
 _SHARE = 0.3  # of that time, after which compiling starts; much of it happens on another core
 _UNNOTICED = 0.005  # seconds
 _TRIAL_CALLS = 5
+_UNKNOWN_TRIPS = 100
 
 
 class AutoEngine(Engine):
@@ -40,7 +41,7 @@ class AutoEngine(Engine):
         return AutoProgram(graph) if config.device is None else executable(graph, "xla")
 
     def prefers_to_run(self, op: Op) -> bool:
-        return op.name == "scan"
+        return op.name in ("loop", "rewind")
 
     def delegate_for_replicas(self, count: int, placed: bool) -> str:
         return "xla" if count <= len(devices(local=True)) or placed else "graph"
@@ -53,7 +54,8 @@ def _size_of(graph: Graph) -> tuple[int, float, float]:
         elements += sum([math.prod(value.shape) for value in node.outputs])
         for attr in node.attrs.values():
             if type(attr) is Graph:
-                (held, made, given), trips = _size_of(attr), node.attrs.get("length", 1)
+                (held, made, given), trips = _size_of(attr), node.attrs.get("most", 1)
+                trips = _UNKNOWN_TRIPS if trips is None else trips
                 ops, calls, elements = ops + held, calls + trips * made, elements + trips * given
     return ops, calls, elements
 

@@ -43,6 +43,14 @@ class Rewriter:
         self.keep(Node(name, op, operands, attrs, outputs, self.visiting.source, self.visiting.errstate))
         return outputs if op.multiple else outputs[0]
 
+    def inline(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        """Add the nodes of a graph that is used nowhere else, and return its results."""
+        given = dict(zip(graph.parameters, inputs, strict=True))
+        for node in graph.nodes:
+            operands = tuple([given.get(value, value) for value in node.inputs])
+            self.keep(node.replace(inputs=operands, source=self.visiting.source, errstate=self.visiting.errstate))
+        return [given.get(value, value) for value in graph.results]
+
     def keep(self, node: Node) -> None:
         self.nodes.append(node)
         for value in node.outputs:

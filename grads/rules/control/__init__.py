@@ -1,3 +1,3 @@
 """Gradients of control flow."""
 
-from tracer.grads.rules.control import branching, custom_vjp, scanning, while_loops  # noqa: F401
+from tracer.grads.rules.control import branching, custom_vjp, expansion, loops, rewinding  # noqa: F401

@@ -16,7 +16,7 @@ from tracer.spec import Array
 
 
 class _Attached(Gradient):
-    def run(self, op: Op, inputs: Sequence[Array], attrs: Attrs) -> tuple[Any, Any]:
+    def run(self, op: Op, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> tuple[Any, Any]:
         # The contexts below this tape have already followed `fwd`.
         return inputs[: attrs["results"]] if attrs["one_level"] else dispatch(op, inputs, attrs), None
 

@@ -142,21 +142,17 @@ def _is_all_wide(graph: Graph) -> bool:
     return not nested and dtypes <= set(map(np.dtype, (bool, int, float, complex)))
 
 
-def lifted(args: Sequence[Array], *graphs: Graph, length: Any = 0) -> list[Array]:
+def lifted(args: Sequence[Array], *graphs: Graph) -> list[Array]:
     """The operands of a control-flow op. One that needs a symbolic size must be recorded even if they are constants."""
     args = [traced_constant(x) if type(x) is Size else x for x in args]
-    if any(map(is_traced, args)) or not (type(length) is Size or any(graph.is_symbolic for graph in graphs)):
+    if any(map(is_traced, args)) or not any(graph.is_symbolic for graph in graphs):
         return args
     return list(map(traced_constant, args))
 
 
-def stepper(graph: Graph, donated: int = 0) -> Executable:
-    """A body as generated NumPy code, which may overwrite its first `donated` arguments."""
+def stepper(graph: Graph, donated: tuple[int, ...] = ()) -> Executable:
+    """A body as generated NumPy code, which may overwrite the arguments at the `donated` positions."""
     return graph.derived(("stepper", donated), lambda: compile_for_numpy(graph, donated))
-
-
-def owned(values: Sequence[Array]) -> list[Array]:
-    return [np.array(x, order="C") if np.ndim(x) else x for x in values]
 
 
 def reached(graph: Graph, sources: Sequence[bool]) -> list[bool]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,10 @@ def _batch(op: Op, batched: Batched, pred: Array, *args: Array, **attrs: Any) ->
     return bodies.chosen(where_taken(attrs["on_true"], pred), pred, where_taken(attrs["on_false"], ~pred))
 
 
+def _kernel(pred: Array, *args: Array, on_true: Graph, on_false: Graph, given: Sequence[int] = ()) -> Any:
+    return bodies.stepper(on_true if pred else on_false, tuple([i - 1 for i in given]))(*args)
+
+
 def _lower(pred: Array, *args: Array, on_true: Graph, on_false: Graph) -> Any:
     lowering = BodyLowering()
     return lowering.checked(
@@ -71,10 +75,12 @@ def _lower(pred: Array, *args: Array, on_true: Graph, on_false: Graph) -> Any:
 
 cond_op = primitive(
     "cond",
-    lambda pred, *args, on_true, on_false: bodies.stepper(on_true if pred else on_false)(*args),
+    _kernel,
     infer=lambda *_, on_true, on_false: result_specs(on_true),
     batch=_batch,
     xla=_lower,
     multiple=True,
     raises=any_may_raise,
+    fresh=True,
+    takes_over=True,
 )

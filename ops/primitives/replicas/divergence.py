@@ -10,8 +10,8 @@ from tracer.ops.primitives.collectives import all_gather_op, communicates, psum_
 from tracer.ops.primitives.control.bodies import around_loop
 from tracer.ops.primitives.control.branching import cond_op
 from tracer.ops.primitives.control.custom_vjp import attach_op
-from tracer.ops.primitives.control.scanning import scan_op
-from tracer.ops.primitives.control.while_loops import rewind_op, while_op
+from tracer.ops.primitives.control.loops import carry_count, loop_op
+from tracer.ops.primitives.control.rewinding import rewind_op
 from tracer.ops.primitives.subgraphs import call_op
 
 
@@ -36,26 +36,20 @@ def _through(node: Node, flags: list[bool]) -> list[bool]:
         branches = attrs["on_true"], attrs["on_false"]
         _require_agreement(flags[0], node, *branches)
         return [flags[0] or any(pair) for pair in zip(*(diverging(b, flags[1:]) for b in branches), strict=True)]
-    if op is scan_op:
-        flags = around_loop(diverging, attrs["body"], flags, attrs["carries"])
-        return flags[: attrs["carries"]] + diverging(attrs["body"], flags)[attrs["carries"] :]
-    if op is while_op:
-        return _through_while(node, flags)[:count]
+    if op is loop_op:
+        return _through_loop(node, flags)[:count]
     if op is rewind_op:
-        totals, inputs = flags[:count], _through_while(node, flags[count:])
-        uneven = diverging(attrs["test"], inputs)[0]
-        _require_agreement(uneven, node, attrs["backward"])
-        return around_loop(diverging, attrs["backward"], [t or uneven for t in totals] + inputs, count)[:count]
+        inputs = _through_loop(node, flags[: len(attrs["body"].parameters)])
+        return [any(flags) or any(inputs)] * count
     return [any(flags)] * count
 
 
-def _through_while(node: Node, flags: list[bool]) -> list[bool]:
-    test, body = node.attrs["test"], node.attrs["body"]
-    carries = len(body.results)
-    flags = around_loop(diverging, body, flags, carries)
-    (uneven,) = diverging(test, flags)
-    _require_agreement(uneven, node, test, body)
-    return [True] * carries + flags[carries:] if uneven else flags
+def _through_loop(node: Node, flags: list[bool]) -> list[bool]:
+    body, carries = node.attrs["body"], carry_count(node.attrs["body"])
+    within = around_loop(diverging, body, [flag and i != carries for i, flag in enumerate(flags)], carries)
+    uneven = flags[carries] or diverging(body, within)[carries]
+    _require_agreement(uneven, node, body)
+    return [True] * carries + within[carries:] if uneven else within
 
 
 def _require_agreement(condition_differs: bool, node: Node, *graphs: Graph) -> None:

@@ -338,7 +338,8 @@ def peak_bytes(call):
         tracemalloc.stop()
 
 
-def test_recomputation_saves_memory():
+def test_recomputation_saves_memory(monkeypatch):
+    monkeypatch.setattr(tracer.config, "loop_memory", 4 << 20)
     x, steps = np.linspace(0, 1, 4000), 900
     drift = 0.1 * x
     step = lambda v: np.sin(v) + drift

@@ -38,7 +38,7 @@ class NativeEngine(Engine):
         return NativeProgram(graph)
 
     def prefers_to_run(self, op: Op) -> bool:
-        return op.name in ("scan", "while")
+        return op.name in ("loop", "rewind")
 
 
 class NativeProgram:

@@ -23,8 +23,10 @@ class Buffer:
 
     dtype: DType
     size: int
-    kind: Literal["argument", "result", "constant", "temporary", "local"] = "temporary"
+    kind: Literal["argument", "result", "constant", "temporary", "local", "stack"] = "temporary"
     data: np.ndarray | None = None
+    home: Buffer | None = None
+    """The buffer whose memory this one lies in, where its maker knows that it meets no other that does."""
 
     @property
     def nbytes(self) -> int:
@@ -40,7 +42,10 @@ class Var(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Computed:
-    """A term of an index that is not affine. Its maker has checked or knows that it is in `range(size)`."""
+    """A term of an index that is not affine. Its maker has checked or knows that it is in `range(size)`.
+
+    Or, with a size of 1, it moves a whole view, all of which its maker knows to lie within the buffer.
+    """
 
     value: Expr
     size: int
@@ -183,10 +188,16 @@ class Extern(NamedTuple):
     vector: bool = False
 
 
-class Check(NamedTuple):
-    """Takes a condition and a value. Gives the value, or ends the kernel: for this guard, or for NumPy to decide."""
+class Status:
+    """Why a kernel ended early. Guard `n` gives `GUARD + n`. After `FAILED`, NumPy decides."""
 
-    guard: int | None = None
+    FAILED, IRREGULAR, INTERRUPTED, OUT_OF_ROOM, NEEDS_MASKS, GUARD = 1, 2, 3, 4, 5, 6
+
+
+class Check(NamedTuple):
+    """Takes a condition and a value. Gives the value, or ends the kernel with this status."""
+
+    status: int
 
 
 @dataclass(eq=False, slots=True)
@@ -278,8 +289,14 @@ class For(Compound):
     private: frozenset[Buffer] = frozenset()
 
     @cached_property
+    def limit_reads(self) -> list[Access]:
+        parts = (part for limit in (self.start, self.stop) if limit for part in Position(limit).parts())
+        return [Access(part.buffer, part.index, "read") for part in parts if type(part) is Load]
+
+    @cached_property
     def accesses(self) -> frozenset[Access]:
-        return frozenset(a for statement in self.body for a in statement.accesses if a.buffer not in self.private)
+        inner = (a for statement in self.body for a in statement.accesses if a.buffer not in self.private)
+        return frozenset([*inner, *self.limit_reads])
 
     @property
     def work(self) -> float:

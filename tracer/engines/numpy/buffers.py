@@ -12,7 +12,7 @@ class Buffers:
 
     def __init__(self, donated: Sequence[Value]) -> None:
         self._held = {value: frozenset([value]) for value in donated}  # the buffers that each live value may share
-        self._holders = dict.fromkeys(donated, 1)
+        self._holders = {value: {value: None} for value in donated}
         self._given_away: set[Value] = set()
 
     def define(self, node: Node) -> None:
@@ -22,17 +22,30 @@ class Buffers:
                 held = frozenset([value])
             else:
                 held = frozenset().union(*(self._held.get(x, ()) for x in node.inputs))
-            self._held[value] = held
-            for buffer in held:
-                self._holders[buffer] = self._holders.get(buffer, 0) + 1
+            self._hold(value, held)
+
+    def _hold(self, value: Value, buffers: frozenset[Value]) -> None:
+        self._held[value] = buffers
+        for buffer in buffers:
+            self._holders.setdefault(buffer, {})[value] = None
 
     def drop(self, value: Value) -> None:
         for buffer in self._held.pop(value, ()):
-            self._holders[buffer] -= 1
+            del self._holders[buffer][value]
+
+    def renew(self, value: Value) -> None:
+        """Note that `value` has been copied into memory of its own."""
+        self.drop(value)
+        self._hold(value, frozenset([value]))
 
     def is_exclusive(self, value: Value) -> bool:
         """Whether `value` was allocated by this graph and no view of it is alive."""
-        return self._holders.get(value) == 1 and value in self._held
+        return len(self._holders.get(value, ())) == 1 and value in self._holders[value]
+
+    def small_views(self, value: Value) -> list[Value]:
+        """The live views of an array that was allocated here, if copying them all costs less than copying it."""
+        views = [view for view in self._holders.get(value, ()) if view is not value]
+        return views if sum(view.size for view in views) < value.size else []
 
     def give_away(self, value: Value) -> bool:
         """Whether the caller can have `value` without a copy. True at most once for each."""

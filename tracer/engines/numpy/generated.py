@@ -11,6 +11,7 @@ import itertools
 import linecache
 import re
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,8 @@ class GraphEngine(Engine):
         return compile_for_numpy(graph)
 
 
-def compile_for_numpy(graph: Graph, donated: int = 0) -> Executable:
-    """The first `donated` arguments are the function's to overwrite or return."""
+def compile_for_numpy(graph: Graph, donated: Sequence[int] = ()) -> Executable:
+    """The arguments at the `donated` positions are the function's to overwrite or return."""
     return Program(optimise(graph, GraphEngine.name), donated).load()
 
 
@@ -46,13 +47,13 @@ def numpy_source(graph: Graph) -> str:
 class Program:
     """The source and the namespace of one generated function."""
 
-    def __init__(self, graph: Graph, donated: int = 0) -> None:
+    def __init__(self, graph: Graph, donated: Sequence[int] = ()) -> None:
         self.namespace: dict[str, Any] = {"errstate": np.errstate, "copy": np.array}
         self._bound: dict[int, str] = {}
         self._variables: dict[Value, str] = {value: f"x{i}" for i, value in enumerate(graph.parameters)}
         self._free: list[str] = []
         self._count = itertools.count()
-        self._buffers = Buffers(graph.parameters[:donated])
+        self._buffers = Buffers([graph.parameters[i] for i in donated])
         self._lines = [f"def run({', '.join(self._variables.values())}):"]
         self._here = dict.fromkeys(graph.parameters)  # the live values that the function being written holds
         self._indent = " " * 4
@@ -133,18 +134,25 @@ class Program:
             args = list(map(self._name, node.inputs))
         if code := node.asked(op.code):
             return str(code).format(*args, **{key: self._bind(attr, "attr") for key, attr in node.attrs.items()})
-        kernel = op.kernel
-        if (
-            op.in_place
-            and first in dead
-            and first.shape
-            and self._buffers.is_exclusive(first)
-            and first not in node.inputs[1:]
-        ):
+        kernel, attrs = op.kernel, node.attrs
+        if op.in_place and first and self._may_take(first, node, dead):
             kernel = op.in_place
-        if node.attrs:
-            kernel = functools.partial(kernel, **node.attrs)
+        elif op.takes_over:
+            attrs = attrs | {"given": tuple(i for i, x in enumerate(node.inputs) if self._may_take(x, node, dead))}
+        if attrs:
+            kernel = functools.partial(kernel, **attrs)
         return f"{self._bind(kernel, op.name)}({', '.join(args)})"
+
+    def _may_take(self, value: Value, node: Node, dead: list[Value]) -> bool:
+        """Whether a node may overwrite an operand. Small views of it, which would stand in the way, are copied."""
+        if value not in dead or not value.shape or node.inputs.count(value) > 1:
+            return False
+        for view in self._buffers.small_views(value):
+            name = self._name(view)
+            if not view.weak:
+                self._lines.append(f"{self._indent}{name} = copy({name})" + "[()]" * (not view.shape))
+            self._buffers.renew(view)
+        return self._buffers.is_exclusive(value)
 
     def _operand(self, value: Value, node: Node) -> str:
         """A ufunc takes a 0-d array faster than a scalar, which it would convert on every call."""

@@ -16,6 +16,7 @@ from tracer.interop.guard import guard
 from tracer.interop.lazy import jax, jnp
 from tracer.op import Checked, Op
 from tracer.passes import optimise
+from tracer.passes.expansion import Caution, expanded
 from tracer.spec import PYTHON_TYPES, Array
 from tracer.values.snapshots import compact
 
@@ -57,6 +58,7 @@ def refuse_long_doubles(graph: Graph, remedy: str) -> None:
 
 def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | None = None) -> Lowered:
     """Apply the lowering of each node to JAX values. `placed` holds constants that are on the device."""
+    graph = expanded(graph, Caution(stacks=False))
     values: dict[Value, Array] = {**dict(zip(graph.parameters, args, strict=True)), **(placed or {})}
     failures = []
     fenced, _ = deep_reductions(graph)

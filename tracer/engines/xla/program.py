@@ -43,7 +43,7 @@ class XlaEngine(Engine):
         return functools.partial(on_numpy, graph) if needs_numpy(graph) else XlaProgram(graph)
 
     def prefers_to_run(self, op: Op) -> bool:
-        return op in LOWERINGS
+        return op in LOWERINGS or op.name == "rewind"
 
 
 def on_numpy(graph: Graph, *args: Array) -> Sequence[Array]:

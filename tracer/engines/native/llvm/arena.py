@@ -23,7 +23,7 @@ def _lifetimes(block: Block, wanted: Collection[Buffer]) -> dict[Buffer, list[in
             now = next(clock)
             at_once = isinstance(statement, For) and statement.kind != "for"  # threads may be anywhere in the body
             parts = statements_in([statement]) if at_once else [statement]
-            touched = [buffer for part in parts for buffer in _buffers(part) if buffer in wanted]
+            touched = [home for part in parts for buffer in _buffers(part) if (home := buffer.home or buffer) in wanted]
             for buffer in touched:
                 spans.setdefault(buffer, [now, now])[1] = now
             seen += touched
@@ -45,6 +45,8 @@ def _buffers(statement: Statement) -> list[Buffer]:
     """Those that the statement touches itself, not in its body."""
     if isinstance(statement, Store):
         return [statement.buffer, *(part.buffer for part in statement.parts if isinstance(part, Load))]
+    if isinstance(statement, For):
+        return [access.buffer for access in statement.limit_reads]
     return [statement.condition] if isinstance(statement, If) else []
 
 

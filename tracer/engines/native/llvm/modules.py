@@ -34,7 +34,7 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
     Function(unit, block, [])
     loaded = set().union(*(function.loaded for function in unit.functions))
     users = Counter(buffer for function in unit.functions for buffer in function.touched)
-    needed = {buffer: None for buffer in users if buffer in loaded or buffer.kind == "result"}
+    needed = {buffer: None for buffer in users if buffer in loaded or buffer.kind in ("result", "stack")}
     slots = {buffer: slot for slot, buffer in enumerate(given, FRAME_HEAD)}
     places = {buffer: f"load ptr, ptr %slot{slot}" for buffer, slot in slots.items()}
     for function in unit.functions:

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracer.engines.native.host import address_of, c_library, capsule_pointer
-from tracer.engines.native.ir import DType
+from tracer.engines.native.ir import DType, Status
 from tracer.engines.native.llvm import jit
 from tracer.settings import config
 
@@ -34,12 +34,6 @@ _PYTHON_API = """
     PyTuple_GetItem PyEval_SaveThread PyEval_RestoreThread PyErr_CheckSignals
     PyThread_get_thread_ident PyThread_acquire_lock PyThread_release_lock
     """.split()
-
-
-class Status:
-    """Why a kernel ended early. Guard `n` gives `GUARD + n`."""
-
-    FAILED, IRREGULAR, INTERRUPTED, GUARD = 1, 2, 3, 4
 
 
 def plan(objects: Sequence[tuple[type | None, DType, int]], releases_gil: bool) -> np.ndarray:

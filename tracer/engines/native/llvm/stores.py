@@ -8,7 +8,6 @@ import numpy as np
 
 from tracer.engines.native.ir import BOOL, INT, Apply, Buffer, Check, Const, Expr, Index, Load, Position, Store, Var
 from tracer.engines.native.llvm.instructions import Instructions, Register, literal, type_of
-from tracer.engines.native.llvm.runtime import Status
 
 _BYTE = np.dtype(np.uint8)
 _ZERO = literal(0, INT)
@@ -56,7 +55,8 @@ class Stores(Instructions):
             pieces = [(self.lane(value, lane), lane) for lane in range(max(address.lanes, 1))]
         for piece, lane in pieces:
             self.write(
-                f"  store {piece}, ptr {self._pointer(buffer, address, lane)}, align {piece.dtype.itemsize}", buffer
+                f"  store {piece}, ptr {self._pointer(buffer, address, lane)}, align {piece.dtype.itemsize}",
+                buffer.home or buffer,
             )
 
     def evaluate(self, expr: Expr) -> Register:
@@ -86,7 +86,7 @@ class Stores(Instructions):
         assert isinstance(expr, Apply)
         operands = list(map(self._value, expr.operands))
         if isinstance(expr.op, Check):
-            self.leave_unless(operands[0], Status.FAILED if expr.op.guard is None else Status.GUARD + expr.op.guard)
+            self.leave_unless(operands[0], expr.op.status)
             return operands[1]
         return self.apply(expr.op, operands, expr.dtype)
 
@@ -110,10 +110,10 @@ class Stores(Instructions):
         return self.touched[buffer]
 
     def _pointer(self, buffer: Buffer, address: Address, lane: int = 0) -> str:
-        pointer = self.name_of(buffer)
+        pointer = self.name_of(home := buffer.home or buffer)
         for step in (self.lane(address.base, lane), literal(address.offset + lane * address.stride, INT)):
             if step.text != "0":
-                pointer = self.pure(f"getelementptr i{8 * buffer.dtype.itemsize}, ptr {pointer}, {step}", buffer)
+                pointer = self.pure(f"getelementptr i{8 * buffer.dtype.itemsize}, ptr {pointer}, {step}", home)
         return pointer
 
     def _load(self, buffer: Buffer, address: Address) -> Register:
@@ -121,7 +121,7 @@ class Stores(Instructions):
             return literal(buffer.data[address.offset], buffer.dtype)
         values = self.remembered.setdefault(buffer, {}).setdefault(address[:3], {})
         if address.offset not in values:
-            self.loaded.add(buffer)
+            self.loaded.add(buffer.home or buffer)
             value = self._read(buffer, address)
             values[address.offset] = (
                 self.apply("ne", [value, literal(0, _BYTE)], BOOL) if buffer.dtype == BOOL else value

@@ -1,6 +1,6 @@
 """From a graph to the loop IR. Each module lowers one family of ops, and importing it registers them."""
 
-from tracer.engines.native.lowering import control, elementwise, indexing, linalg, products, reductions, views
+from tracer.engines.native.lowering import control, elementwise, indexing, linalg, products, reductions, stacks, views
 from tracer.engines.native.lowering.kernels import Kernel, lower
 from tracer.engines.native.lowering.scope import is_lowered
 
@@ -14,5 +14,6 @@ __all__ = [
     "lower",
     "products",
     "reductions",
+    "stacks",
     "views",
 ]

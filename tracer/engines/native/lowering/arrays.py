@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tracer.engines.native.ir import Buffer, DType, Index, Store, Var, load
+from tracer.engines.native.ir import Buffer, DType, Index, Position, Store, Var, load
 from tracer.engines.native.lowering.scalars import Complex, Scalar, constant, parts, real_dtype
 
 Shape: TypeAlias = tuple[int, ...]
@@ -86,6 +86,28 @@ class Filled(Elements):
 
 
 @dataclass(eq=False)
+class Counted(Elements):
+    """An integer that is affine in the counters of the loops around it."""
+
+    index: Index
+
+    @property
+    def reads(self) -> frozenset[Buffer]:
+        return frozenset()
+
+    def at(self, point: Point) -> Scalar:
+        return Position(self.index)
+
+    def viewed(self, shape: Shape, source: Callable[[Point], Point]) -> Elements:
+        return Counted(shape, self.dtype, self.index)
+
+
+def as_index(array: Elements) -> Index | None:
+    """The one integer that an array is filled with, if its range is known."""
+    return array.index if isinstance(array, Counted) else Index(int(array.value)) if isinstance(array, Filled) else None
+
+
+@dataclass(eq=False)
 class Stored(Elements):
     """A strided view of a buffer. A complex element takes two places."""
 
@@ -110,7 +132,8 @@ class Stored(Elements):
 
     @property
     def is_whole_buffer(self) -> bool:
-        return self.offset == Index() and self.size * self.width == self.buffer.size and self.is_dense
+        is_at_start = self.offset == Index() or (self.buffer.home is not None and self.buffer.kind == "temporary")
+        return is_at_start and self.size * self.width == self.buffer.size and self.is_dense
 
     @property
     def reads(self) -> frozenset[Buffer]:

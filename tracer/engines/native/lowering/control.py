@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from tracer.engines.native.ir import BOOL, If, Repeat
-from tracer.engines.native.lowering.arrays import Elements, Stored
+from tracer.engines.native.ir import BOOL, INT, If, Index, Position, Repeat, Store, computed, load
+from tracer.engines.native.lowering.arrays import Counted, Elements, Filled, Stored, as_index
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.products import laid_for_reuse
 from tracer.engines.native.lowering.scope import Scope, can_hold, is_lowered, lowers
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.passes import optimise
+from tracer.passes.expansion import Caution, expanded
 
 
 def _optimised(graph: Graph) -> Graph:
@@ -56,20 +57,24 @@ def _hoisted(scope: Scope, body: Graph, captures: list[Elements]) -> tuple[Graph
     return Graph((*body.parameters, *needed), tuple(rest), body.results), arrays
 
 
-def _carried(scope: Scope, node: Node, count: int) -> list[Stored]:
-    return [scope.writable(x) if node.inputs.count(x) == 1 else scope.copy(scope[x]) for x in node.inputs[:count]]
+def _taken_over(scope: Scope, node: Node, value: Value) -> Stored:
+    return scope.writable(value) if node.inputs.count(value) == 1 else scope.copy(scope[value])
 
 
-def _advance(scope: Scope, carries: Sequence[Stored], results: Sequence[Elements]) -> None:
-    """Replace all the carries at once. Where it is safe, fusion removes the copies that this takes."""
-    buffers = {carry.buffer for carry in carries}
+def _is_in(result: Elements, place: Stored) -> bool:
+    return isinstance(result, Stored) and result.buffer is place.buffer and result.is_whole_buffer
+
+
+def _replace(scope: Scope, places: Sequence[Stored], results: Sequence[Elements]) -> None:
+    """Overwrite all the places at once. Where it is safe, fusion removes the copies that this takes."""
+    buffers = {place.buffer for place in places}
     changes = [
-        (carry, scope.copy(result) if result.reads & buffers else result)
-        for carry, result in zip(carries, results, strict=True)
-        if not (isinstance(result, Stored) and result.buffer is carry.buffer and result.is_whole_buffer)
+        (place, scope.copy(result) if result.reads & buffers else result)
+        for place, result in zip(places, results, strict=True)
+        if not _is_in(result, place)
     ]
-    for carry, result in changes:
-        scope.assign(carry, result)
+    for place, result in changes:
+        scope.assign(place, result)
 
 
 @lowers("call", _all_lowered)
@@ -79,46 +84,66 @@ def _call(scope: Scope, node: Node) -> list[Elements]:
 
 @lowers("cond", _all_lowered)
 def _cond(scope: Scope, node: Node) -> list[Stored]:
+    """An array that dies here is the arms' to update, and then holds a result if either leaves one in it."""
+    kinds = {(x.shape, x.dtype) for x in node.outputs if x.shape}
+    dying = [x for x in node.inputs[1:] if (x.shape, x.dtype) in kinds and scope.owns_dying(x)]
+    donated = {x: scope.writable(x) for x in dying if node.inputs.count(x) == 1}
     condition, *arguments = map(scope.settled, node.inputs)
-    results = [scope.new(value.shape, value.dtype) for value in node.outputs]
     taken = {"on_true": scope.copy(condition), "on_false": scope.copy(mapped(lambda x: ~x, [condition], BOOL))}
-    for name, is_taken in taken.items():
+    arms = []
+    for name in taken:
         with scope.gathering() as arm:
-            for result, array in zip(results, _run(scope, _optimised(node.attrs[name]), arguments), strict=True):
-                scope.assign(result, array)
-        scope.block.append(If(arm, is_taken.buffer))
-    return results
+            arms.append((arm, _run(scope, _optimised(node.attrs[name]), arguments, list(donated.values()))))
+    places, free = [], list(donated.values())
+    for value, *results in zip(node.outputs, *(results for _, results in arms), strict=True):
+        fitting = (x for x in free if x.shape == value.shape and any(_is_in(result, x) for result in results))
+        places.append(next(fitting, None) or scope.new(value.shape, value.dtype))
+        free = [x for x in free if x is not places[-1]]
+    for (arm, results), is_taken in zip(arms, taken.values(), strict=True):
+        with scope.gathering() as ending:
+            _replace(scope, places, results)
+        scope.block += [If([*arm, *ending], is_taken.buffer)] if arm or ending else []
+    return places
 
 
-@lowers("scan", _all_lowered)
-def _scan(scope: Scope, node: Node) -> list[Stored]:
-    count, sequences, length = node.attrs["carries"], node.attrs["sequences"], node.attrs["length"]
-    carries = _carried(scope, node, count)
-    others = list(map(scope.settled, node.inputs[count:]))
-    stacks = [scope.new(value.shape, value.dtype) for value in node.outputs[count:]]
-    if not length:
-        return [*carries, *stacks]
-    body, captures = _hoisted(scope, _optimised(node.attrs["body"]), others[sequences:])
-    with scope.loop(length) as trip:
-        row = trip * -1 + (length - 1) if node.attrs["reverse"] else trip
-        rows = [array.viewed(array.shape[1:], lambda point: [row, *point]) for array in others[:sequences]]
-        results = _run(scope, body, [*carries, *rows, *captures], carries)
-        for stack, result in zip(stacks, results[count:], strict=True):
-            scope.assign(stack.viewed(result.shape, lambda point: [row, *point]), result)
-        _advance(scope, carries, results[:count])
-    return [*carries, *stacks]
+@lowers("loop", _all_lowered)
+def _loop(scope: Scope, node: Node) -> list[Stored]:
+    n, graph = len(node.outputs), _optimised(node.attrs["body"])
+    carries = [_taken_over(scope, node, value) for value in node.inputs[:n]]
+    count, *given = map(scope.settled, node.inputs[n:])
+    stop, most = as_index(count), 2**62 if node.attrs["most"] is None else node.attrs["most"]
+    if (most := most if stop is None else min(most, stop.bounds[1])) <= 0:
+        return carries
+    stop = stop or computed(scope.copy(mapped(lambda x: x.min(most), [count], INT)).at([]), most + 1)
+    body, captures = _hoisted(scope, graph, given)
 
+    def trip(number: Index, goes_on: Stored | None = None) -> None:
+        start, pushes = len(scope.block), len(scope.shared.rooms)
+        *results, flag = _run(scope, body, [*carries, Counted((), INT, number), *captures], carries)
+        if goes_on is not None:
+            scope.assign(goes_on, flag)
+        _replace(scope, carries, results)
+        if len(scope.shared.rooms) > pushes and not node.attrs.get("stacks"):  # what a trip has pushed dies with it
+            top = scope.new((), INT)
+            scope.block[start:start] = top.stores([], load(scope.shared.top))
+            scope.block.append(Store(scope.shared.top, Index(), top.at([])))
 
-@lowers("while", _all_lowered)
-def _while(scope: Scope, node: Node) -> list[Stored]:
-    carries = _carried(scope, node, len(node.outputs))
-    given = list(map(scope.settled, node.inputs[len(carries) :]))
-    body, captures = _hoisted(scope, _optimised(node.attrs["body"]), given)
-    goes_on = scope.new((), BOOL)
-    with scope.gathering() as trip:
-        scope.assign(goes_on, _run(scope, _optimised(node.attrs["test"]), [*carries, *given])[0])
-        with scope.gathering() as step:
-            _advance(scope, carries, _run(scope, body, [*carries, *captures], carries))
-        scope.block.append(If(step, goes_on.buffer))
-    scope.block.append(Repeat(trip, goes_on.buffer))
+    if isinstance(flag := body.results[-1], Constant) and flag.data:
+        with scope.loop(most, **{"stop": stop} if stop.terms else {}) as number:
+            trip(number)
+        return carries
+    number, goes_on = scope.copy(Filled((), INT, 0)), scope.new((), BOOL)
+    scope.block += goes_on.stores([], Position(stop) > 0)
+    with scope.gathering() as trips:
+        trip(computed(scope.copy(number).at([]), most), goes_on)
+        scope.block += number.stores([], number.at([]) + 1)
+        scope.block += goes_on.stores([], goes_on.at([]) & (number.at([]) < Position(stop).min(most)))
+    scope.block.append(If([Repeat(trips, goes_on.buffer)], goes_on.buffer))
     return carries
+
+
+def _can_rewind(node: Node) -> bool:
+    return all(map(is_lowered, expanded(Graph(node.inputs, (node,), node.outputs), Caution()).nodes))
+
+
+lowers("rewind", _can_rewind)(None)  # a kernel's are expanded before it is lowered

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.engines.native.host import scipy_function
-from tracer.engines.native.ir import BOOL, FLOAT, INT, Apply, Check, Const, DType, Expr, Extern, Index, Store
-from tracer.engines.native.lowering.arrays import Elements, Formula, Point, Stored
+from tracer.engines.native.ir import BOOL, FLOAT, INT, Apply, Check, Const, DType, Expr, Extern, Index, Status
+from tracer.engines.native.lowering.arrays import Counted, Elements, Formula, Point, Stored, as_index
 from tracer.engines.native.lowering.formulas import C_NAMES, FORMULAS, Libm, Rule
 from tracer.engines.native.lowering.scalars import (
     Scalar,
@@ -25,6 +25,7 @@ from tracer.engines.native.lowering.scalars import (
 from tracer.engines.native.lowering.scope import CHEAP, DTYPES, Scope, is_lowered, lowers
 from tracer.graph import Constant, Graph, Node
 from tracer.op import Op
+from tracer.passes.expansion import NO_MASKS
 from tracer.spec import PYTHON_TYPES, Spec, broadcast_shapes, result_type
 
 SCIPY_SPECIALS = """
@@ -155,10 +156,30 @@ def mapped(function: Callable[..., Scalar], arrays: Sequence[Elements], dtype: D
     return Formula(arrays[0].shape, dtype, element, reads, cost + sum(array.cost for array in distinct))
 
 
+def _affine(name: str, operands: Sequence[Elements]) -> Counted | None:
+    """Arithmetic on loop counters stays an index, whose range is known, so that it needs no checks."""
+    if not any(isinstance(x, Counted) for x in operands) or any(x.shape or x.dtype != INT for x in operands):
+        return None
+    match name, *map(as_index, operands):
+        case "astype" | "positive", Index() as x:
+            result = x
+        case "negative", Index() as x:
+            result = x * -1
+        case "add" | "subtract", Index() as x, Index() as y:
+            result = x.plus([y], [1 if name == "add" else -1])
+        case "multiply", Index() as x, Index() as y if not (x.terms and y.terms):
+            result = x * y.offset if x.terms else y * x.offset
+        case _:
+            return None
+    return Counted((), INT, result) if max(map(abs, result.bounds)) < 2**63 - 1 else None
+
+
 @lowers(_NAMES, lambda node: plan_for(node) is not None)
 def _elementwise(scope: Scope, node: Node) -> Elements:
     plan, (result,) = plan_for(node), node.outputs
     assert plan is not None
+    if result.dtype == INT and (counted := _affine(node.op.name, [scope[value] for value in node.inputs])):
+        return counted
     m = Libm(lambda name: name in scope.shared.vectorised and not result.weak)
     operands = [scope.broadcast(value, result.shape) for value in node.inputs]
     is_square = node.op.name == "power" and getattr(operands[1], "value", None) == 2
@@ -204,7 +225,11 @@ def _guard(scope: Scope, node: Node) -> tuple[()]:
         everywhere = scope.copy(Formula((), BOOL, lambda _: Const(True, BOOL), frozenset(), 1))
         scope.assign(everywhere.viewed(agrees.shape, lambda _: []), agrees, "and")
         agrees = everywhere
-    scope.block.append(
-        Store(scope.shared.guards, Index(), checked(agrees.at([]), Const(True, BOOL), node.attrs["number"]))
-    )
+    scope.require(agrees.at([]), Status.GUARD + node.attrs["number"])
+    return ()
+
+
+@lowers("assume", lambda node: (node.inputs[0].shape, node.inputs[0].dtype) == ((), BOOL))
+def _assume(scope: Scope, node: Node) -> tuple[()]:
+    scope.require(scope[node.inputs[0]].at([]), Status.NEEDS_MASKS if node.attrs["reason"] == NO_MASKS else Status.FAILED)
     return ()

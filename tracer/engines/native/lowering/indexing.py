@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.engines.native.ir import BOOL, INT, Expr, Index, computed
-from tracer.engines.native.lowering.arrays import Elements, Filled, Formula, Point, Shape, Stored, is_below, known
+from tracer.engines.native.lowering.arrays import Counted, Elements, Formula, Point, Shape, Stored, as_index, is_below, known
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.scalars import Scalar, checked, select
 from tracer.engines.native.lowering.scope import CHEAP, Scope, lowers
@@ -36,6 +36,10 @@ def _positions(scope: Scope, value: Value, length: int) -> Elements:
     """An index array, checked and made non-negative, in memory that no other thread can change."""
     if type(value) is Constant and np.all((-length <= value.data) & (value.data < length)):
         return known(np.asarray(value.data, INT) % max(length, 1), INT)
+    if isinstance(counted := scope[value], Counted):
+        for index in (counted.index, counted.index + length):
+            if 0 <= index.bounds[0] <= index.bounds[1] < length:
+                return Counted(value.shape, INT, index)
 
     def wrapped(i: Expr) -> Scalar:
         wide = i.to(INT)
@@ -58,8 +62,8 @@ def _select(scope: Scope, shape: Shape, index: Sequence[Any], arrays: Sequence[V
         return lambda others, _: others[place] * span.step + span.start
 
     def picked(positions: Elements, length: int) -> Callable[[Point, Point], Index]:
-        if isinstance(positions, Filled):
-            return lambda *_: Index(int(positions.value))
+        if (index := as_index(positions)) is not None:
+            return lambda *_: index
         return lambda _, point: computed(positions.at(point), length)
 
     for part in parts:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tracer.engines.native.ir import Block, DType, Index
+from tracer.engines.native.ir import INT, Block, Buffer, Const, DType, Index, Store, load
 from tracer.engines.native.lowering.arrays import Stored
 from tracer.engines.native.lowering.scope import Scope, Shared
 from tracer.graph import Graph
@@ -19,6 +19,9 @@ class Kernel:
     """The arrays that the caller allocates."""
     results: list[tuple[int, int | None]]
     """For each result its output and, for a scalar, its place in that. The scalars of one dtype share an output."""
+    stack: Buffer | None
+    room: int | None
+    """The bytes past which the stack is not to grow, if there is such a limit."""
 
 
 def lower(graph: Graph, vectorised: frozenset[str]) -> Kernel:
@@ -32,7 +35,7 @@ def lower(graph: Graph, vectorised: frozenset[str]) -> Kernel:
         if not array.shape:
             scalars[array.dtype].append(position)
             continue
-        if not (isinstance(array, Stored) and array.is_whole_buffer and array.buffer.kind == "temporary"):
+        if not (isinstance(array, Stored) and array.is_whole_buffer and array.buffer.kind == "temporary") or array.buffer.home:
             array = scope.copy(array)
         array.buffer.kind = "result"
         results[position] = len(outputs), None
@@ -43,4 +46,9 @@ def lower(graph: Graph, vectorised: frozenset[str]) -> Kernel:
             scope.block += together.stores([Index(place)], arrays[position].at([]))
             results[position] = len(outputs), place
         outputs.append(together)
-    return Kernel(scope.block, arguments, outputs, [results[position] for position in range(len(arrays))])
+    shared, placed = scope.shared, [results[position] for position in range(len(arrays))]
+    if not shared.rooms:
+        return Kernel(scope.block, arguments, outputs, placed, None, None)
+    start = [Store(shared.room, Index(), load(shared.stack)), Store(shared.top, Index(), Const(1, INT))]
+    room = max(filter(None, shared.rooms), default=None)
+    return Kernel([*start, *scope.block], arguments, outputs, placed, shared.stack, room)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tracer.engines.native.ir import BOOL, FLOAT, Apply, Check, Const, DType, Expr, Extern
+from tracer.engines.native.ir import BOOL, FLOAT, Apply, Check, Const, DType, Expr, Extern, Status
 
 Scalar: TypeAlias = Any
 """An `Expr` or a `Complex`. Formulas are written once for both."""
@@ -78,11 +78,11 @@ def select(condition: Expr, x: Scalar, y: Scalar) -> Scalar:
     return Apply("select", (condition, x, y), x.dtype)
 
 
-def checked(holds: Expr, x: Scalar, guard: int | None = None) -> Scalar:
+def checked(holds: Expr, x: Scalar, status: int = Status.FAILED) -> Scalar:
     """`x`, unless the kernel has to end because NumPy would raise or might answer otherwise."""
     if isinstance(x, Complex):
         return Complex(checked(holds, x.real), x.imag)
-    return Apply(Check(guard), (holds, x), x.dtype)
+    return Apply(Check(status), (holds, x), x.dtype)
 
 
 def applied(op: str, *operands: Expr) -> Expr:

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.engines.native.ir import BOOL, Buffer, For, Index, Load, Statement, Var
+from tracer.engines.native.ir import BOOL, INT, Buffer, Const, Expr, For, Index, Load, Statement, Store, Var
 from tracer.engines.native.lowering.arrays import Elements, Point, Shape, Stored, Straddles, known
-from tracer.engines.native.lowering.scalars import parts
+from tracer.engines.native.lowering.scalars import checked, parts
 from tracer.graph import Constant, Graph, Node, Value
-from tracer.op import OPS
+from tracer.op import OPS, Op
 from tracer.spec import PYTHON_DTYPES
 
 LARGE = 2048
@@ -45,7 +45,8 @@ def lowers(names: str | Iterable[str], accepts: Callable[[Node], bool] = lambda 
 
 
 def is_lowered(node: Node) -> bool:
-    if OPS.get(node.op.name) is not node.op or node.op.name not in LOWERINGS or node.traps_floats:
+    is_built_in = type(node.op) is Op and OPS.get(node.op.name, node.op) is node.op
+    if not is_built_in or node.op.name not in LOWERINGS or node.traps_floats:
         return False
     return all(map(can_hold, (*node.inputs, *node.outputs))) and LOWERINGS[node.op.name].accepts(node)
 
@@ -66,6 +67,14 @@ class Shared:
     """The C functions that some array goes through. Scalars then use the vector variant too, to get the same bits."""
     guards: Buffer = field(default_factory=lambda: Buffer(BOOL, 1))
     """Every guard stores here, which keeps them in order."""
+    stack: Buffer = field(default_factory=lambda: Buffer(INT, 1, "stack"))
+    """Where records are pushed. Its first word is its length in words."""
+    top: Buffer = field(default_factory=lambda: Buffer(INT, 1))
+    """The offset of the first free word of the stack."""
+    room: Buffer = field(default_factory=lambda: Buffer(INT, 1))
+    """A copy of the stack's length, which can stay in a register."""
+    rooms: list[int | None] = field(default_factory=list)
+    """For each push, the bytes that the stack may grow to, if there is a limit."""
 
 
 class Scope:
@@ -161,6 +170,9 @@ class Scope:
     def assign(self, target: Stored, array: Elements, fold: str | None = None) -> None:
         order = self.best_order(target.shape, target, array)
         self.each(target.shape, lambda point: self.block.extend(target.stores(point, array.at(point), fold)), order)
+
+    def require(self, holds: Expr, status: int) -> None:
+        self.block.append(Store(self.shared.guards, Index(), checked(holds, Const(True, BOOL), status)))
 
     @contextlib.contextmanager
     def gathering(self) -> Iterator[list[Statement]]:

@@ -105,6 +105,8 @@ def _uses(block: Block) -> Counter[Buffer]:
             uses.update(access.buffer for access in statement.accesses)
         elif isinstance(statement, If):
             uses[statement.condition] += 1
+        elif isinstance(statement, For):
+            uses.update(access.buffer for access in statement.limit_reads)
     return uses
 
 
@@ -125,7 +127,7 @@ def _with_locals(loop: For, uses: Counter[Buffer], outer: Outer) -> For:
     moved: dict[Buffer, tuple[Buffer, int]] = {}
     accesses = by_buffer(loop)
     for buffer in here:
-        if buffer.kind != "temporary" or here[buffer] != uses[buffer]:
+        if buffer.kind != "temporary" or buffer.home or here[buffer] != uses[buffer]:
             continue
         prints = [footprint(access.index, loop.var, outer) for access in accesses[buffer]]
         low, high = min(p.inner.bounds[0] for p in prints), max(p.inner.bounds[1] for p in prints)

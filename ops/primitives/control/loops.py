@@ -1,0 +1,163 @@
+"""`loop`: the one op behind Python's loops, `scan`, `fori_loop` and `while_loop`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.context import Attrs
+from tracer.engines.xla.lowering import BodyLowering
+from tracer.graph import Constant, Graph
+from tracer.interop.lazy import jnp, lax
+from tracer.op import Op
+from tracer.ops.primitives import primitive
+from tracer.ops.primitives.batching import map_flat
+from tracer.ops.primitives.casts import cast, exported, item_op, known
+from tracer.ops.primitives.collectives import failed_together
+from tracer.ops.primitives.control import bodies
+from tracer.ops.primitives.control.branching import as_condition
+from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.shapes import Batched
+from tracer.ops.primitives.subgraphs import any_may_raise, cast_like, run
+from tracer.spec import Array, Shaped, Spec, shape_of
+from tracer.values import trees
+
+COUNTER = Spec((), int, weak=True)
+ENDLESS = 2**62
+"""The count of a loop that only its body ends."""
+
+Step = Callable[[Any, Array], tuple[Any, Array]]
+"""From the state and the number of the trip to the next state, and whether to go on."""
+
+
+def loop(step: Step, init: Any, count: Array, most: Any, name: str = "loop body", **options: Any) -> Any:
+    """The state after up to `count` trips. `most` is a bound on the count, if one is known."""
+    body, carry = bodies.loop_body(step, init, COUNTER, name)
+    operands = bodies.lifted([*carry, cast_like(count, COUNTER), *body.captures], body.graph)
+    return body.structure.children()[0].unflatten(loop_op(*operands, body=body.graph, most=most, **options))
+
+
+def loop_like(attrs: Attrs, step: Step, init: Any, count: Array, **changes: Any) -> Any:
+    """A loop with the bound and the options of another."""
+    return loop(step, init, count, **{key: attr for key, attr in attrs.items() if key in OPTIONS} | changes)
+
+
+def count_if(holds: Array) -> Array:
+    return ENDLESS * bool(holds) if known(holds) is not None else item_op(select(holds, ENDLESS, 0))
+
+
+def repeat(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
+    """`while test(state): state = step(state)`. The test is made before the loop, and at the end of each trip."""
+    body, carry = bodies.loop_body(lambda state, _: (step(state), None), init, None, "loop body")
+    structure = trees.flatten((init,))[1]
+    condition = bodies.body_of(
+        lambda state: as_condition(test(state), "a loop's condition"), structure, carry, "loop test"
+    )
+
+    def holds(state: Sequence[Array]) -> Array:
+        return run(condition.graph, bodies.lifted([*state, *condition.captures], condition.graph))[0]
+
+    def trip(state: Sequence[Array], _: Array) -> tuple[Any, Array]:
+        return (state := run(body.graph, [*state, *body.captures])), holds(state)
+
+    return structure.unflatten(exported(loop(trip, carry, count_if(holds(carry)), None)))[0]
+
+
+def carry_count(body: Graph) -> int:
+    return len(body.results) - 1
+
+
+def runs_out(body: Graph) -> bool:
+    """Whether a loop always makes as many trips as its count says."""
+    return isinstance(goes_on := body.results[-1], Constant) and bool(goes_on.data)
+
+
+def _kernel(*args: Array, body: Graph, most: int | None, given: Sequence[int] = (), **_: Any) -> Sequence[Array]:
+    n = carry_count(body)
+    carry = [np.array(x, order="C") if shape_of(x) and i not in given else x for i, x in enumerate(args[:n])]
+    step, captures = bodies.stepper(body, tuple(range(n))), args[n + 1 :]
+    for trip in range(args[n] if most is None else min(args[n], most)):
+        *carry, goes_on = step(*carry, trip, *captures)
+        if not goes_on:
+            break
+    return tuple(carry)
+
+
+def _infer(*specs: Shaped, body: Graph, most: Any, **options: Any) -> tuple[Spec, ...]:
+    n, expected = carry_count(body), [value.spec for value in body.parameters]
+    given, goes_on = [spec.spec for spec in specs], body.results[-1]
+    fits = [(x.shape, x.dtype) for x in given] == [(x.shape, x.dtype) for x in expected]
+    keeps_types = [(x.shape, x.dtype) for x in body.results[:n]] == [(x.shape, x.dtype) for x in expected[:n]]
+    if not (fits and keeps_types and expected[n] == COUNTER and (goes_on.shape, goes_on.dtype) == ((), bool)):
+        raise TypeError(f"a loop's body takes {expected} and gives {list(body.results)}, but is given {given}")
+    if options.keys() - OPTIONS or (isinstance(most, int) and not 0 <= most <= ENDLESS):
+        raise TypeError(f"a loop cannot have the bound {most!r} and the options {options}")
+    return tuple(expected[:n])
+
+
+def _lower(*args: Array, body: Graph, most: int | None, unroll: int = 1, **_: Any) -> Any:
+    n, lowering = carry_count(body), BodyLowering()
+    carry, count, captures = list(map(jnp.asarray, args[:n])), args[n], args[n + 1 :]
+    count = count if most is None else np.minimum(count, most) if type(count) is np.ndarray else count.clip(max=most)
+
+    def trip(number: Array, state: Any) -> Any:
+        (*carry, goes_on), failed = lowering.lower(body, [*state[0], number, *captures])
+        return carry, state[1] | failed, goes_on
+
+    def until_it_ends(state: Any) -> Any:
+        carry, failed, goes_on = trip(*state)
+        return state[0] + 1, (carry, failed_together(failed, body), goes_on)
+
+    state = carry, np.False_, np.True_
+    if runs_out(body) and isinstance(count, np.ndarray | np.integer):
+        state = lax.fori_loop(0, int(count), trip, state, unroll=unroll) if count > 0 else state
+    else:
+        state = lax.while_loop(lambda s: (s[0] < count) & s[1][2] & ~s[1][1], until_it_ends, (np.int64(0), state))[1]
+    return lowering.checked(state[0], state[1])
+
+
+def batch_loop(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
+    body, size = attrs["body"], args[batched.index(True)].shape[0]
+    n = carry_count(body)
+    flags = bodies.around_loop(bodies.reached, body, [has and i != n for i, has in enumerate(batched)], n)
+    each_its_own = batched[n] or bodies.reached(body, flags)[n]
+    flags[:n] = [has or each_its_own for has in flags[:n]]
+    carry, (count,), captures = bodies.parts(bodies.batch_where(args, batched, flags, size), n, 1)
+
+    def together(state: Sequence[Array], trip: Array) -> tuple[Any, Array]:
+        *state, goes_on = map_flat(lambda *xs: run(body, xs), [*state, trip, *captures], flags, [*flags[:n], False])
+        return state, goes_on
+
+    def unfinished(state: Any, trip: Array) -> tuple[Any, Array]:
+        going, old = state
+        *new, goes_on = bodies.run_where(body, [*old, trip, *captures], flags, going)
+        still = going & goes_on & (trip + 1 < count)
+        return (still, bodies.chosen(new, going, old)), np.any(still)
+
+    if each_its_own:
+        going = bodies.batch_where([cast(count > 0, bool)], [batched[n]], [True], size)[0]
+        return loop_like(attrs, unfinished, (going, carry), count_if(np.any(going)))[1]
+    return bodies.batch_where(loop_like(attrs, together, carry, count), flags, [True] * n, size)
+
+
+OPTIONS = frozenset({"most", "checkpoint", "unroll", "again", "stacks"})
+
+loop_op = primitive(
+    "loop",
+    _kernel,
+    infer=_infer,
+    batch=batch_loop,
+    xla=_lower,
+    multiple=True,
+    raises=lambda *_, again=False, **attrs: not again and any_may_raise(**attrs),
+    fresh=True,
+    takes_over=True,
+)
+"""Takes the carries, a count and the captures, and gives the last carries.
+
+Its body takes the same, with the number of the trip for the count, and gives the next carries and whether to go on.
+`most` bounds the count, or is `None`. `checkpoint` forces or forbids checkpoints in a gradient, and `unroll` is for
+XLA. `again` says that it repeats a loop that has not failed, and `stacks` that it adds to a stack that it carries.
+"""
