@@ -221,7 +221,7 @@ REPLAYED = {
     "pandas": (
         "df = pd.DataFrame({'b': [4.0, 3, 2, 1]})",
         "return x[0] * df[df.b > tracer.stop_gradient(x[0]) / 3].b.sum() + x[1] * df['b'].to_numpy()[0]",
-        "df.__setitem__('b', df.b + 0.1)",
+        "df.update({'b': df.b + 0.1})",
     ),
     "numbers that become inputs": (
         "s, a = NS(dt=1.0, n=1), scipy.sparse.csr_array(np.eye(3))",
