@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Attrs = dict[str, Any]
 
-_levels = itertools.count(1)
+next_level = itertools.count(1).__next__
 
 active: ContextVar[tuple[Context, ...]] = ContextVar("active", default=())
 """The contexts that this thread or task has entered, outermost first."""
@@ -66,7 +66,7 @@ class Context:
     """Whether its tensors stand for plain values once it has closed."""
 
     def __init__(self) -> None:
-        self.level: float = next(_levels)
+        self.level: float = next_level()
         self.closed = False
         self.refusals: list[TracerError] = []
 
@@ -112,6 +112,10 @@ class Context:
     def release(self, tensor: Handle) -> Array:
         """What a tensor stands for after this context has closed."""
         return tensor._data
+
+    def example(self, tensor: Handle) -> Array:
+        """The value of a tensor that had none when it was made, if it has been computed since."""
+        return None
 
     def before_write(self, tensor: Handle) -> None:
         """Raise if `tensor` must not be written to."""

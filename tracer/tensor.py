@@ -267,6 +267,8 @@ def peek(value: Array) -> Any:
     while type(value) is Tensor:
         if value._view is not None:
             value._view.refresh(value)
+        if value._data is None:
+            value._data = value._context.example(value)
         if value._data is None or len(shape_of(value._data)) != len(value._spec.shape):  # a batch is not one value
             return None
         value = value._data

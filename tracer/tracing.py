@@ -132,7 +132,7 @@ class TracingContext(Context):
         values = list(map(self._example_of, args, inputs))
         if op is guard:
             return self._record_guard(inputs, values)
-        if op.effect or any(value is None for value in values):
+        if op.effect or not self.computes(op, inputs, values, attrs):
             specs = op.result_specs(inputs, attrs)
             results = [None] * len(specs)
         else:
@@ -143,6 +143,10 @@ class TracingContext(Context):
         if op.multiple:
             return tuple(Tensor(self, *pair) for pair in zip(results, node.outputs, strict=True))
         return Tensor(self, results[0], node.outputs[0])
+
+    def computes(self, op: Op, inputs: Sequence[Value], values: list[Array], attrs: Attrs) -> bool:
+        """Whether an op's results get example values as it is recorded."""
+        return all(value is not None for value in values)
 
     def compute(self, op: Op, values: Sequence[Array], attrs: Attrs) -> Any:
         """The op's result for the example values."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tracer.display.tables import Table
 from tracer.engines import Engine
@@ -30,6 +30,8 @@ class Explanation(str):
         Why each of the latest traces was made.
     fallback : str or None
         Why the function last ran eagerly, if it ever had to.
+    loops : dict
+        For the line of each loop in the latest trace: that it was rolled, or why it was not.
     graph : Graph or None
         The graph of the latest call that had one.
     """
@@ -40,6 +42,7 @@ class Explanation(str):
     eager_calls: int
     reasons: list[str]
     fallback: str | None
+    loops: dict[str, str]
     graph: Graph | None
     _table: Table
 
@@ -56,6 +59,8 @@ class History:
         self.trace: Trace | None = None
         self.obstacle: Obstacle | None = None
         self.origin: Source | None = None
+        self.loops: Mapping[Source, str] = {}
+        """Those of the latest run that left no trace."""
         self.traces = self.replays = self.eager_calls = 0
         self.reasons: collections.deque[str] = collections.deque(maxlen=_REMEMBERED)
 
@@ -75,12 +80,15 @@ class History:
         counts = f"traces: {self.traces}, replays: {self.replays}, eager calls: {self.eager_calls}"
         rows = [(str(n), reason) for n, reason in enumerate(self.reasons, self.traces - len(self.reasons) + 1)]
         notes = [f"ran eagerly because {fallback}"] if fallback else []
+        loops = {str(source): fate for source, fate in sorted((self.trace or self).loops.items())}
+        notes += [f"loop at {source}: {fate}" for source, fate in loops.items()]
         if self.trace and self.engine and hasattr(run := self.trace.graph.if_derived(self.engine), "explain"):
             notes.append(run.explain())
         text = Explanation("\n  ".join([title, counts, *(f"trace {n}: {reason}" for n, reason in rows), *notes]))
         text._table = Table(title, {"trace": ">", "why": "<"}, rows, [counts, *notes])
         text.engine, text.fallback, text.reasons = engine, fallback, list(self.reasons)
         text.traces, text.replays, text.eager_calls = self.traces, self.replays, self.eager_calls
+        text.loops = loops
         text.graph = self.trace.graph if self.trace else None
         return text
 

@@ -23,8 +23,10 @@ from tracer.functions.calling.foreign import call_with_foreign, has_foreign
 from tracer.functions.calling.nans import call_checked
 from tracer.functions.calling.tracebacks import hide_own_frames
 from tracer.functions.calling.wrappers import Wrapper
+from tracer.functions.loops.obstacles import TooLongToUnroll
 from tracer.functions.state.arguments import leaf_names
 from tracer.functions.state.log import Log, Site
+from tracer.functions.state.pending import Abandoned
 from tracer.functions.state.places import Habits
 from tracer.functions.state.reads import Obstacle
 from tracer.functions.state.recording import CallContext, Recording
@@ -33,6 +35,7 @@ from tracer.functions.state.script import Changed
 from tracer.functions.state.signatures import Signature
 from tracer.interop.guard import GuardFailed
 from tracer.ops.primitives.subgraphs import is_being_traced, replacements
+from tracer.ops.primitives.validity import AssumptionFailed
 from tracer.settings import config
 from tracer.values import trees
 from tracer.values.strictness import lenient
@@ -110,7 +113,7 @@ class Function(Wrapper, Generic[P, R]):
     def _trace_or_run(self, entry: Entry, key: Key, call: Call) -> Any:
         entry.misses += 1
         if call.needs_python or entry.failures >= ATTEMPTS or config.check_nans:
-            return self._run_again(call)
+            return self._run_instead(entry, call)
         reason = call.reason or self._note_new_signature(key, call)
         keeps_escaping = call.obstacle is not None and len(entry.traces) >= ATTEMPTS
         if keeps_escaping or not self._allowance.grants(entry, self._history.replays):
@@ -122,19 +125,42 @@ class Function(Wrapper, Generic[P, R]):
         recording = Recording(self.__wrapped__, CallContext(name_of(self), call.engine), self._habits, call.log)
         try:
             recording.run(route_strictly, call.args, call.kwargs, call.signature)
+        except Abandoned as abandoned:
+            recording.undo()
+            call.failure = abandoned.error, recording.journal.loops
+            return self._run_instead(entry, call)
         except BaseException as error:
             if not (isinstance(error, Exception) and recording.may_run_again(error)):
-                recording.commit()
+                recording.undo() if recording.context.is_waiting else recording.commit()
                 call.log.leave_blocks(error)
                 raise
             # All that it did was seen, so it can be taken back. Python itself then says if it was tracing's fault.
             recording.undo()
-            failure = _as_obstacle(error, recording)
+            failure, journal = _as_obstacle(error, recording), recording.journal
+            has_rolled = any(fate.startswith("rolled") for fate in journal.loops.values())
+            is_in_doubt = (has_rolled or recording.context.has_waited) and not isinstance(error, TooLongToUnroll)
         else:
             return self._keep(entry, call, reason, recording)
         result = self._run_again(call)
-        entry.failures += 1
-        self._warn(failure)
+        self._history.loops = recording.journal.loops
+        if is_in_doubt:
+            self._habits.doubts += 1
+        else:
+            entry.failures += 1
+            self._warn(failure)
+        return result
+
+    def _run_instead(self, entry: Entry, call: Call) -> Any:
+        """Run the Python. If it gets past what a trace with rolled loops did not, the next trace is more careful."""
+        result = self._run_again(call)
+        if call.failure is not None:
+            error, loops = call.failure
+            sites = [str(source) for source, fate in loops.items() if fate.startswith("rolled")]
+            site, _, reason = getattr(error, "reason", f"it raises {type(error).__name__}").rpartition(": ")
+            for each in [site] if site else sites:
+                self._habits.setbacks.setdefault(each, []).append(reason)
+            self._habits.doubts += not sites and isinstance(error, AssumptionFailed)
+            entry.traces = tuple(trace for trace in entry.traces if trace.loops is not loops or not sites)
         return result
 
     def _keep(self, entry: Entry, call: Call, reason: str, recording: Recording) -> Any:
@@ -143,6 +169,10 @@ class Function(Wrapper, Generic[P, R]):
         entry.failures = 0 if trace is not None or recording.journal.is_stale else entry.failures + 1
         if trace is not None:
             entry.put_first(trace)
+            if recording.context.is_waiting:
+                recording.undo()
+                result = call.replay_any(entry)
+                return self._run_instead(entry, call) if result is MISS else result
             is_wanted = call.engine.repeatable or not call.signature.ordinary
             if is_wanted and not is_being_traced(call.signature.inputs) and (trace.is_functional or not active.get()):
                 return self._answer_by_engine(call, recording)

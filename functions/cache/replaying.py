@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from tracer.context import Attrs, active, floor
 from tracer.engines import Engine, executable
+from tracer.errors import Source
 from tracer.functions.cache.entries import Entry
 from tracer.functions.running import run_graph
 from tracer.functions.state.log import Log
@@ -22,7 +24,7 @@ MISS: Any = object()
 class Call:
     """One call of a `function`, and what has been learnt from the traces that could not answer it."""
 
-    __slots__ = ("args", "engine", "kwargs", "log", "needs_python", "obstacle", "reason", "signature", "trace")
+    __slots__ = ("args", "engine", "failure", "kwargs", "log", "needs_python", "obstacle", "reason", "signature", "trace")
 
     def __init__(self, args: tuple[Any, ...], kwargs: Attrs, signature: Signature, engine: Engine, log: Log) -> None:
         self.args, self.kwargs, self.signature, self.engine, self.log = args, kwargs, signature, engine, log
@@ -30,6 +32,8 @@ class Call:
         self.obstacle: Obstacle | None = None
         self.needs_python = False
         """Whether a new trace would not help: a kernel raised, and the Python must catch that or raise it."""
+        self.failure: tuple[Exception, Mapping[Source, str]] | None = None
+        """What was raised then, and the loops of that trace."""
         self.trace: Trace | None = None
 
     def replay_any(self, entry: Entry) -> Any:
@@ -67,10 +71,10 @@ class Call:
             return trace.replay(run, self.log, self.args, self.kwargs, *self.signature.inputs)
         except (Changed, GuardFailed):
             raise
-        except Exception:
+        except Exception as error:
             if raises:
                 raise
-            self.needs_python = True
+            self.needs_python, self.failure = True, (error, trace.loops)
             return MISS
         except BaseException as interruption:
             self.log.leave_blocks(interruption)

@@ -6,6 +6,7 @@ import decimal
 import fractions
 import io
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +14,15 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
+from tracer.functions.loops.capture import open_capture
+from tracer.functions.loops.draws import drawn, is_pythons_draw
+from tracer.functions.loops.messages import formatted, show
+from tracer.functions.loops.obstacles import Unrollable
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.handing import Lending, guard_whole
 from tracer.functions.state.hosts import Handover, Kind, call_on_host, made_again
 from tracer.functions.state.journal import Journal
-from tracer.functions.state.libraries import container_type, is_fixed, is_followed, is_librarys_class
+from tracer.functions.state.libraries import container_type, is_fixed, is_followed, is_librarys_class, module_of
 from tracer.functions.state.log import Site
 from tracer.functions.state.purity import has_form
 from tracer.functions.state.scope import IDLE, Scope, scopes
@@ -102,6 +107,12 @@ class Callee:
         owner = getattr(self.function, "__self__", None)
         if self.formats and type(owner) is not Text and is_atom((*args, *kwargs.values())):
             return self.function(*args, **kwargs)
+        if (capture := open_capture()) is not None:
+            if self.formats:
+                return formatted(self.function, args, kwargs)
+            if self.function is warnings.warn or module_of(self.function).startswith("numpy.testing"):
+                raise Unrollable(f"it calls `{self._site().name}`")
+            return show(capture, self._site(), self.function, args, kwargs)
         site, given = self._site(), Handover(scope, self.function, args, kwargs)
         if scope is IDLE or not given.has_values():
             scope.hinder("it turns a value into text that has none here")
@@ -119,6 +130,8 @@ class Callee:
         return Text(result, True) if type(result) is str and given.shows_derivative else result
 
     def _record(self, journal: Journal, args: tuple[Any, ...], kwargs: Attrs) -> Any:
+        if (capture := open_capture()) is not None and (self.kind is Kind.DRAW or is_pythons_draw(self.function)):
+            return drawn(capture, self.function, args, kwargs)
         lending, lent = Lending(journal), (args, kwargs)
         if self.kind is Kind.PURE and not self.is_question:
             lent = lending.lend(lent)
@@ -136,6 +149,7 @@ class Callee:
         if self.kind is Kind.PURE and not self.is_question:
             self._guard(journal, lending)
             return self._run_once(journal, *lent)
+        journal.before_effect(f"it calls `{self._site().name}`, which has no traced form")
         journal.hinder(f"it hands `{self._site().name}` a value that carries a derivative, or has none here")
         journal.ran_unseen_code = True
         return self._unrecorded(journal, args, kwargs)

@@ -12,6 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from tracer.functions.loops.capture import Capture, open_capture
+from tracer.functions.loops.lists import append_to, element_of, length_of, put_element
+from tracer.functions.loops.messages import Unwritten, append_text
+from tracer.functions.loops.ranges import is_integer
 from tracer.functions.routing.attributes import attribute
 from tracer.functions.routing.calls import Callee, is_tainted
 from tracer.functions.routing.routing import as_integer, call_back, read, route, special
@@ -24,7 +28,7 @@ from tracer.functions.state.scope import IDLE, scopes
 from tracer.handles.plain import call_on_values
 from tracer.interop import overrides
 from tracer.ops.tensor.subscripts import getitem
-from tracer.tensor import Tensor, reveal
+from tracer.tensor import Tensor, peek, reveal
 from tracer.values.sizes import Size
 from tracer.values.text import Text
 
@@ -131,6 +135,8 @@ def _of_container(owner: Any, key: Any) -> Any:
         if isinstance(owner, collections.defaultdict) and owner.default_factory is not None:
             return _setdefault(owner, key, route(read(owner, "default_factory"))())
         raise KeyError(key)
+    if (capture := open_capture()) is not None and base in (list, tuple) and _needs_arrays(capture, owner, key):
+        return element_of(capture, owner, key)
     if base is list and (count := _tail_length(key)) and scope.is_outer(owner) and scope.length(owner) >= count:
         return [_of_container(owner, position) for position in range(-count, 0)]  # so that a history may grow
     if type(key) is slice or not hasattr(key, "__index__") or base in (set, frozenset):
@@ -139,6 +145,26 @@ def _of_container(owner: Any, key: Any) -> Any:
         scope.rearrange(owner)
     value = scope.read(owner, ELEMENT, key := operator.index(as_integer(key)), ELEMENT.get(owner, key))
     return base.__getitem__(owner, key) if value is MISSING else value
+
+
+def _needs_arrays(capture: Capture, sequence: Any, key: Any) -> bool:
+    """Whether a rolled loop must hold a list as arrays, in order to subscript it."""
+    return is_integer(key) and (id(sequence) in capture.lists or (type(key) is Tensor and peek(key) is None))
+
+
+def append(owner: Any, value: Any, /) -> None:
+    if (capture := open_capture()) is None or owner not in capture.open[-1].around:
+        scopes.get().append(owner, value)
+    elif type(value) in (str, Unwritten):
+        append_text(capture, owner, value)
+    else:
+        append_to(capture, owner, value)
+
+
+def container_length(owner: Any, /) -> Any:
+    if (capture := open_capture()) is not None and id(owner) in capture.lists:
+        return length_of(capture, owner)
+    return scopes.get().length(owner)
 
 
 def _tail_length(key: Any) -> int:
@@ -226,7 +252,9 @@ def _update(owner: Any, other: Any = (), /, **named: Any) -> Any:
 
 
 def _put_element(owner: Any, key: Any, value: Any, /) -> None:
-    if type(key) is slice or not hasattr(key, "__index__") or scopes.get().is_growing(owner):
+    if (capture := open_capture()) is not None and _needs_arrays(capture, owner, key):
+        put_element(capture, owner, key, value)
+    elif type(key) is slice or not hasattr(key, "__index__") or scopes.get().is_growing(owner):
         _any_method(owner, "__setitem__", key, list(iterated(value)) if type(key) is slice else value)
     else:
         scopes.get().store(owner, ELEMENT, operator.index(as_integer(key)), value)
@@ -234,7 +262,7 @@ def _put_element(owner: Any, key: Any, value: Any, /) -> None:
 
 def _extend(owner: Any, items: Any, /) -> Any:
     for value in list(iterated(items)):
-        scopes.get().append(owner, value)
+        append(owner, value)
 
 
 def _has(owner: Any, key: Any, /) -> Any:
@@ -248,6 +276,8 @@ def _has(owner: Any, key: Any, /) -> Any:
 
 def has_any(owner: Any) -> bool:
     scope = scopes.get()
+    if scope.watcher is not None and id(owner) in scope.watcher.lists:
+        return bool(container_length(owner))
     if scope.has_changed(owner):
         return bool(scope.is_growing(owner) or scope.length(owner))
     return scope.read(owner, HAS_ANY, None, HAS_ANY.get(owner, None))  # type: ignore[no-any-return]
@@ -260,12 +290,12 @@ _EXACT: dict[tuple[type, str], Callable[..., Any]] = {
     (dict, "update"): _update,
     (dict, "__ior__"): lambda owner, other: _update(owner, other) or owner,
     (list, "__setitem__"): _put_element,
-    **{(base, "append"): lambda owner, value: scopes.get().append(owner, value) for base in _SEQUENCES},
+    **{(base, "append"): append for base in _SEQUENCES},
     **{(base, "extend"): _extend for base in _SEQUENCES},
     **{(base, "__iadd__"): lambda owner, items: _extend(owner, items) or owner for base in _SEQUENCES},
     **{(base, "__getitem__"): _of_container for base in (*_SEQUENCES, tuple, dict)},
     **{(base, "__contains__"): _has for base in (dict, set, frozenset)},
-    **{(base, "__len__"): lambda owner: scopes.get().length(owner) for base in (*_SEQUENCES, tuple, dict, set)},
+    **{(base, "__len__"): container_length for base in (*_SEQUENCES, tuple, dict, set)},
 }
 
 
@@ -338,7 +368,7 @@ class _Sequence:
 
 
 def unpacked(value: Any, shape: tuple[Any, ...]) -> Any:
-    """What to assign in place of `value` to a target of this shape: see `syntax._shape_of`."""
+    """What to assign in place of `value` to a target of this shape: see `syntax.shape_of`."""
     value = value if type(value) is tuple and not scopes.get().records else iterated(value)
     if tuple not in map(type, shape) or not hasattr(value, "__iter__"):
         return value

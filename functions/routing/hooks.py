@@ -4,6 +4,9 @@ Each does just what Python would, except that Python code behind it is routed, f
 and the running transform's scope hears of each read and store.
 """
 
+# Recompiled code finds each hook by its name here.
+# ruff: noqa: F401
+
 from __future__ import annotations
 
 import importlib
@@ -13,9 +16,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tracer.functions.routing import adapters  # noqa: F401
+from tracer.functions.loops.branching import branch, either, then
+from tracer.functions.loops.policy import Staged
+from tracer.functions.routing import adapters
 from tracer.functions.routing.attributes import attribute, set_attribute
 from tracer.functions.routing.containers import each_unpacked, inspected, item, iterated, mapping, set_item, unpacked
+from tracer.functions.routing.flow import (
+    AndTests, AndValues, OrTests, OrValues, caught, chained, collected, condition, entering, has_failed, jumpBreak,
+    jumpContinue, jumpReturn, looped, negated, nested_loop, ran_out, result, returned, returns, unrolls,
+)
 from tracer.functions.routing.operators import (
     Binary,
     Tested,
@@ -29,14 +38,12 @@ from tracer.functions.routing.operators import (
     untested,
 )
 from tracer.functions.routing.routing import ROUTES, route
+from tracer.functions.routing.sequences import describing
 from tracer.functions.state.accesses import CELL, MISSING, VARIABLE
 from tracer.functions.state.libraries import is_followed
 from tracer.functions.state.scope import IDLE, scopes
 
-__all__ = [
-    "Tested", "attribute", "each_unpacked", "entered", "formatted", "inspected", "item", "iterated", "joined",
-    "mapping", "route", "truth", "unpacked", "untested",
-]  # fmt: skip
+AssertionError = AssertionError
 
 
 def readGlobal(name: str, value: Any) -> Any:

@@ -11,11 +11,12 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.functions.routing.calls import Callee
-from tracer.functions.routing.containers import container_method, has_any, inspected, iterated, operation
+from tracer.functions.routing.containers import container_length, container_method, has_any, inspected, iterated, operation
 from tracer.functions.routing.routing import as_integer, route, special
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.journal import Journal
+from tracer.functions.state.pending import Abandoned
 from tracer.functions.state.libraries import class_attribute, container_type, is_fixed, is_librarys_class, is_own
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import adopt
@@ -54,6 +55,8 @@ def binary(native: Binary, names: tuple[str, ...], reflected: str) -> Binary:
         if scope.memory.written:
             a, b = scope.memory.live_array(a), scope.memory.live_array(b)
         if type(a) in _NUMERIC and type(b) in _NUMERIC:
+            if len(names) > 1 and type(a) is np.ndarray and scope.watcher is not None:
+                scope.watcher.before_real_use([a])
             if scope.remakes_constants and is_elementwise:
                 a, b = scope.recorded(a, b)
             result = native(a, b)
@@ -150,7 +153,7 @@ def length(value: Any, /) -> Any:
             raise ValueError("__len__() should return >= 0")
         return size if type(size) is Tensor or is_own(size) else operator.index(size)
     if container_type(value) is not None:
-        return scopes.get().length(value)
+        return container_length(value)
     return len(value) if is_atom(value) or is_own(value) else operation(len, value)
 
 
@@ -195,7 +198,7 @@ def formatted(value: Any, conversion: int, spec: str) -> Any:
 
 
 def joined(*parts: str) -> Any:
-    if len(parts) == 1 or Text not in map(type, parts):
+    if len(parts) == 1 or {str}.issuperset(map(type, parts)):
         return "".join(parts) if len(parts) != 1 else parts[0]
     return Callee(_joined, _joined, Kind.PURE, formats=True)(*parts)
 
@@ -218,7 +221,8 @@ class _Block:
         if error[0] is None or not isinstance(self._exit, Callee) or scope.is_outer(error[1]):
             return self._exit(*error)
         if isinstance(scope, Journal):
-            if isinstance(error[1], TracerError) and error[1].stands and scope.habits and not scope.has_unseen_effects:
+            is_ours = isinstance(error[1], Abandoned) or (isinstance(error[1], TracerError) and error[1].stands)
+            if is_ours and scope.habits and not scope.has_unseen_effects:
                 return False  # the Python will run again, find the block entered, and leave it
             scope.hinder(f"it leaves a `with` block by {error[0].__name__}")
             scope.log.note_left(self._exit.function.__self__)

@@ -13,10 +13,12 @@ import functools
 import itertools
 import linecache
 import warnings
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, ModuleType
 from typing import Any
 
+from tracer.functions.routing.staging import Stager, comprehension_trip, needs_staging
 from tracer.functions.routing.syntax import HOOKS, with_hooks
 from tracer.functions.state.names import nested_code
 
@@ -39,8 +41,58 @@ def recompile(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType)
         except (SyntaxError, RecursionError):
             continue
         if routed.co_freevars == code.co_freevars:
-            return _bind(routed, hooks).replace(co_qualname=code.co_qualname)
+            return _bound(routed.replace(co_qualname=code.co_qualname), hooks, text)
     return None
+
+
+texts: dict[int, str] = {}
+"""By the id of each piece of routed code that is alive, the text of its file."""
+
+
+def _bound(code: CodeType, hooks: ModuleType, text: str) -> CodeType:
+    code = _bind(code, hooks)
+    for part in nested_code(code):
+        texts[id(part)] = text
+        weakref.finalize(part, texts.pop, id(part), None)
+    return code
+
+
+def _spans(node: Any, line: int, column: int) -> bool:
+    return bool((node.lineno, node.col_offset) <= (line, column) <= (node.end_lineno, node.end_col_offset))
+
+
+def _innermost(candidates: Iterable[tuple[Definition, Scopes]], positions: Sequence[Any]) -> tuple[Definition, Scopes]:
+    fitting = (x for x in candidates if all(_spans(x[0], *position) for position in positions))
+    return max(fitting, key=lambda candidate: len(candidate[1]))
+
+
+def staged_function(code: CodeType, hooks: ModuleType) -> CodeType:
+    """The staged form of routed code, which is the same if it has no branches."""
+    candidates = _definitions(text := texts[id(code)]).get((code.co_name, code.co_firstlineno), [])
+    if len(candidates) > 1:  # lambdas on one line
+        positions = [(line, column) for line, _, column, end in code.co_positions() if line and column and end]
+        candidates = [_innermost(candidates, positions)]
+    if not candidates or not needs_staging(candidates[0][0]):
+        return code
+    definition, scopes = candidates[0]
+    staged = Stager(copy.deepcopy(definition), code.co_freevars, scopes).function()
+    return _bound(_compile(staged, scopes, code.replace(co_firstlineno=staged.lineno)), hooks, text)
+
+
+def staged_loop(closure: CodeType, line: int, column: int, kind: str, hooks: ModuleType) -> CodeType:
+    """The staged form of the loop at a position. `closure` is the routed code that holds its variables."""
+    everything = itertools.chain.from_iterable(_definitions(text := texts[id(closure)]).values())
+    within = (x for x in everything if (x[0].lineno, x[0].col_offset) != (line, column))
+    definition, scopes = _innermost(within, [(line, column)])
+    definition, kinds = copy.deepcopy(definition), {"list": ast.ListComp, "generator": ast.GeneratorExp}
+    nodes = (x for x in ast.walk(definition) if isinstance(x, kinds.get(kind, ast.For | ast.While)))
+    loop: Any = next(x for x in nodes if (x.lineno, x.col_offset) == (line, column))  # type: ignore[attr-defined]
+    if kind in kinds:
+        first = Stager(definition, (), scopes).first_parameter
+        staged = Stager(comprehension_trip(loop), closure.co_freevars, scopes, first).function()
+    else:
+        staged = Stager(definition, closure.co_freevars, scopes).loop(loop)
+    return _bound(_compile(staged, scopes, closure.replace(co_name=staged.name, co_firstlineno=line)), hooks, text)
 
 
 @functools.lru_cache(maxsize=32)
@@ -74,6 +126,7 @@ def _compile(definition: Definition, scopes: Scopes, like: CodeType) -> CodeType
     lines.append(f"{' ' * len(lines)}def _({', '.join(name for name in like.co_freevars if name != '__class__')}):")
     # Unless it is free in the function, the function's own name is a global there.
     is_global = not isinstance(bare, ast.Lambda) and bare.name not in like.co_freevars
+    is_global &= like.co_name.isidentifier()
     module = ast.parse("\n".join([*lines, f"  global {like.co_name}" if is_global else "  pass"]))
     outer: Any = module.body[0]
     outer = outer.body[0] if len(lines) == 2 else outer

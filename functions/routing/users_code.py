@@ -11,28 +11,52 @@ import types
 import weakref
 from typing import Any
 
-from tracer.functions.routing.recompiling import recompile
+from tracer.functions.loops.capture import open_capture
+from tracer.functions.loops.obstacles import Unrollable
+from tracer.functions.loops.regions import cells_of
+from tracer.functions.routing.recompiling import recompile, staged_function, staged_loop, texts
 from tracer.functions.state.handing import call_unseen
-from tracer.functions.state.names import nested_code
 from tracer.functions.state.scope import scopes
 
 _routed_code: dict[int, types.CodeType | None] = {}
 """By the id of a code object that is still alive: its routed form, or `None` if it has no source."""
-_already_routed: set[int] = set()
+_staged_code: dict[int, dict[Any, Any]] = {}
+"""The same for routed code: the staged form of the whole, or of the loop at a position."""
+
+
+def _hooks() -> types.ModuleType:
+    return importlib.import_module("tracer.functions.routing.hooks")
 
 
 def routed_code(function: types.FunctionType) -> types.CodeType | None:
     code = function.__code__
-    if id(code) in _already_routed:
+    if id(code) in texts:
         return code
     if id(code) not in _routed_code:
-        routed = recompile(code, function.__globals__, importlib.import_module("tracer.functions.routing.hooks"))
-        for part in nested_code(routed) if routed else ():
-            _already_routed.add(id(part))
-            weakref.finalize(part, _already_routed.discard, id(part))
-        _routed_code[id(code)] = routed
+        _routed_code[id(code)] = recompile(code, function.__globals__, _hooks())
         weakref.finalize(code, _routed_code.pop, id(code), None)
     return _routed_code[id(code)]
+
+
+def staged(function: types.FunctionType, position: tuple[int, int, str] | None = None) -> types.FunctionType:
+    """The staged form of a routed function, or of the loop whose variables it is a closure over."""
+    code = function.__code__
+    if id(code) not in _staged_code:
+        _staged_code[id(code)] = {}
+        weakref.finalize(code, _staged_code.pop, id(code), None)
+    if position not in (known := _staged_code[id(code)]):
+        try:
+            found = staged_loop(code, *position, _hooks()) if position else staged_function(code, _hooks())
+        except SyntaxError as error:
+            raise Unrollable(error.msg) from None
+        known[position] = None if found is code else found
+    if known[position] is None:
+        return function
+    cells = cells_of(function)
+    closure = tuple(cells[name] for name in known[position].co_freevars)
+    made = types.FunctionType(known[position], function.__globals__, None, function.__defaults__, closure)
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
 
 
 def route_function(function: types.FunctionType) -> Any:
@@ -40,8 +64,8 @@ def route_function(function: types.FunctionType) -> Any:
     if code is None:
         return functools.partial(call_unseen, function)
     positional, named = scopes.get().enter(function, is_local=code is function.__code__)
-    if code is function.__code__ and positional is function.__defaults__ and named is function.__kwdefaults__:
-        return function
-    routed = types.FunctionType(code, function.__globals__, None, positional, function.__closure__)
-    routed.__kwdefaults__ = named
-    return routed
+    routed = function
+    if code is not function.__code__ or positional is not function.__defaults__ or named is not function.__kwdefaults__:
+        routed = types.FunctionType(code, function.__globals__, None, positional, function.__closure__)
+        routed.__kwdefaults__ = named
+    return routed if open_capture() is None else staged(routed)

@@ -59,7 +59,7 @@ class Lending:
         """`value`, or a copy of it that holds the stand-ins for what is in it."""
         kind = type(value)
         if kind is Tensor or kind is Labelled:
-            self.has_tensors |= kind is Labelled or is_traced(value)
+            self.has_tensors = self.has_tensors or kind is Labelled or is_traced(value)
         elif kind is Text:
             self.texts.append(value)
         elif kind is np.ndarray or kind is np.memmap:
@@ -195,6 +195,8 @@ def guard_whole(scope: Scope, labelled: Iterable[tuple[Any, str]], whole: bool =
 def call_unseen(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Call a Python function that has no source, on the tensors as they are."""
     scope = scopes.get()
+    if isinstance(scope, Journal):
+        scope.before_effect(f"it calls `{function.__name__}`, which has no source")
     args, kwargs = scope.memory.live_arguments(args, kwargs)
     reach = guard_whole(scope, [(function, function.__name__), ((args, kwargs), "an argument")], whole=False)
     if isinstance(scope, Journal):

@@ -43,6 +43,8 @@ class Kind(enum.Enum):
     """It shows its arguments and leaves them alone, so no derivative is lost in it."""
     DRAW = enum.auto()
     """It changes only its generator."""
+    DRAWS = enum.auto()
+    """It makes the draws of a whole loop, from the generators that are its arguments."""
     UNKNOWN = enum.auto()
 
 
@@ -82,6 +84,8 @@ class Handover:
 
     def has_values(self) -> bool:
         """Whether each tensor has one value, as under `vmap` and in a loop's body it has not."""
+        if isinstance(self.scope, Journal) and floor.get() is None:
+            self.scope.context.catch_up()
         contexts = (context for x in self.tensors for context in contexts_of(x))
         return all(c.keeps_values or c.level == 0 for c in contexts) and all(peek(x) is not None for x in self.tensors)
 
@@ -115,12 +119,14 @@ def _found(owner: Any, access: Access, key: Any) -> list[Any]:
 
 def call_on_host(journal: Journal, kind: Kind, site: Site, given: Handover) -> Any:
     """Make the call `function(*args, **kwargs)` that `given` holds, and have each replay make it again."""
+    if kind is not Kind.PURE or given.stand_ins:
+        journal.before_effect(f"it calls `{site.name}`")
     return _HostCall(journal, kind, site, given).make()
 
 
 def made_again(scope: Scope, site: Site, call: tuple[Any, Any, Any], constant: Tensor) -> Tensor:
     """In place of a large constant that a pure call has made from atoms, the result of that call on each replay."""
-    if not isinstance(scope, Journal) or not scope.is_worth_remaking(constant.shape):
+    if not isinstance(scope, Journal) or not scope.is_worth_remaking(constant.shape) or scope.context.is_waiting:
         return constant
     script = scope.script
     script.segments.append(Segment(site.name))
@@ -152,6 +158,8 @@ class _HostCall:
             written: list[int] = []
             if self.kind is Kind.PURE:
                 outcome = self.site.outcome(*real_call)
+            elif self.kind is Kind.DRAWS:
+                outcome = journal.log.draw_ahead(self.site, *real_call)
             elif self.kind is Kind.DRAW:
                 outcome = journal.log.draw(self.site, *real_call)
             else:
@@ -197,6 +205,8 @@ class _HostCall:
         script, site, variable = self.script, self.script.bind(self.site), self.script.variable()
         if self.kind is Kind.PURE:
             statement = f"{variable} = {site}.outcome({call})"
+        elif self.kind is Kind.DRAWS:
+            statement = f"{variable} = f['log'].draw_ahead({site}, {call})"
         elif self.kind is Kind.DRAW:
             statement = f"{variable} = f['log'].draw({site}, {call}, {is_large(outcome)})"
         else:

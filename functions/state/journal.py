@@ -6,11 +6,12 @@ import collections
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from tracer.errors import Source
+from tracer.context import floor
+from tracer.errors import Source, TracerError
 from tracer.functions.state import accesses
 from tracer.functions.state.accesses import (
     ATTRIBUTE,
@@ -28,6 +29,7 @@ from tracer.functions.state.building import Builder, Unbuildable
 from tracer.functions.state.libraries import container_type, is_librarys_class, slots_of
 from tracer.functions.state.log import Log, content_of, same_content
 from tracer.functions.state.memory import Region
+from tracer.functions.state.pending import PendingContext
 from tracer.functions.state.places import (
     Apart,
     Habits,
@@ -41,17 +43,18 @@ from tracer.functions.state.places import (
 )
 from tracer.functions.state.reads import Reads
 from tracer.functions.state.script import Segment
+from tracer.handles.views import watcher
 from tracer.interop.overrides import write
+from tracer.ops.primitives.validity import AssumptionFailed
 from tracer.spec import Array
 from tracer.tensor import Tensor, peek
-from tracer.tracing import TracingContext
 
 _FEW = 4
 """Over so few segments, checking all the objects met so far in each is faster than keeping a record of them."""
 
 
 class Journal(Reads):
-    def __init__(self, context: TracingContext, habits: Habits | None, log: Log) -> None:
+    def __init__(self, context: PendingContext, habits: Habits | None, log: Log) -> None:
         super().__init__(context, habits)
         self.log = log
         self.changed: dict[Place, None] = {}
@@ -65,8 +68,52 @@ class Journal(Reads):
         self.is_stale = False
         """Whether the call changed what the trace holds as a constant."""
         self.has_views = False
+        self.loops: dict[Source, str] = {}
+
+    def __enter__(self) -> Self:
+        self._watching = watcher.set(None)
+        return super().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__()
+        watcher.reset(self._watching)
+        self.watcher, self.rolls = None, False
+
+    def watch(self, watching: Any) -> None:
+        self.watcher = watching
+        watcher.set(watching)
+
+    def before_effect(self, what: str) -> None:
+        """Learn that something is about to happen that cannot be taken back, or that needs real values."""
+        if self.watcher is not None:
+            self.watcher.before_effect(what)
+        self.context.catch_up()
+
+    def hinder(self, cause: str, source: Source | None = None, is_seen: bool = False) -> None:
+        self.before_effect(cause)
+        self.context.may_wait = False
+        super().hinder(cause, source, is_seen)
+
+    def abandon(self, reason: str) -> NoReturn:
+        if self.has_unseen_effects:
+            raise TracerError(f"a loop should not have been rolled ({reason}).", "Call the function again.")
+        self.context.abandon(AssumptionFailed(reason))
+
+    def stored_outside(self) -> list[Any]:
+        """What the call has put into outer objects."""
+        return [x for place in self.changed for x in ([place.stand_in] if place.refilled else [y.args[-1] for y in place.stores])]
+
+    def contents(self, container: Any) -> Any:
+        if self.watcher is not None and self.watcher.open and id(container) in self.watcher.lists:
+            self.before_effect("it goes through a list that it also changes")
+        return super().contents(container)
 
     def store(self, owner: Any, access: Access, key: Any, value: Any) -> None:
+        if self.watcher is not None:
+            self.watcher.before_store(owner, access, key)
+        self.store_unwatched(owner, access, key, value)
+
+    def store_unwatched(self, owner: Any, access: Access, key: Any, value: Any) -> None:
         self.forget_recipe(owner)
         place = self.place_of(owner)
         if place is None:
@@ -76,7 +123,7 @@ class Journal(Reads):
         self._note_overwritten(place, access, key, value)
         if access is ATTRIBUTE and not isinstance(owner, type) and key not in slots_of(owner):
             if (namespace := STORED.get(owner, "__dict__")) is not MISSING and key != "__class__":
-                return self.store(self.read(owner, STORED, "__dict__", namespace), ITEM, key, value)
+                return self.store_unwatched(self.read(owner, STORED, "__dict__", namespace), ITEM, key, value)
         if access is ELEMENT:
             if not -(size := self.pin(self.length(owner))) <= key < size:
                 access.put(owner, key, value)  # raises Python's own error
@@ -105,7 +152,7 @@ class Journal(Reads):
 
     def store_at_traced_key(self, owner: Any, key: Tensor, value: Any) -> bool:
         place = self.places.get(id(owner))
-        if place is None or place.complete or place.lent is not None or peek(key) is None:
+        if place is None or place.complete or place.lent is not None or peek(key) is None or floor.get():
             return False
         self._before_change(place)
         super().store(owner, ITEM, peek(key), value)
@@ -142,7 +189,19 @@ class Journal(Reads):
     def forget_recipe(self, value: Any) -> None:
         self.recipes.pop(id(value), None)
 
+    def extend(self, sequence: list[Any], values: Sequence[Any], function: Any, *args: Any) -> None:
+        """Append many values to a list, which a replay does by `function(sequence, *args)`."""
+        if (place := self.places.get(id(sequence))) is not None:
+            self._before_change(place)
+            place.stores.append(Store(function, args))
+            _keep_up(place, Store(list.extend, (values,)))
+            place.appended += self.pin(self.length(values))
+        list.extend(sequence, values)
+        self.touch(sequence, None, None, None)
+
     def append(self, sequence: Any, value: Any) -> None:
+        if self.watcher is not None:
+            self.watcher.before_change(sequence)
         if (place := self.places.get(id(sequence))) is not None:
             base = container_type(sequence)
             if base is not list and not place.complete and (place.seen or place.refilled):
@@ -154,6 +213,8 @@ class Journal(Reads):
         super().append(sequence, value)
 
     def rearrange(self, container: Any) -> None:
+        if self.watcher is not None:
+            self.watcher.before_change(container)
         if (place := self.places.get(id(container))) is not None and not place.refilled:
             given = self.contents(container)
             self._before_change(place)

@@ -58,18 +58,28 @@ class _Entry(NamedTuple):
 
 
 class Log:
-    __slots__ = ("_entered", "_entries", "_read")
+    __slots__ = ("_ahead", "_entered", "_entries", "_read")
 
     def __init__(self) -> None:
         self._entries: dict[Any, list[_Entry]] = {}
         self._read: dict[Any, int] = {}
         self._entered: list[Any] = []
+        self._ahead: dict[int, tuple[Any, Any]] = {}  # the generators that a loop has drawn from, as they were before
 
     def __bool__(self) -> bool:
-        return bool(self._entries)
+        return bool(self._entries or self._ahead)
 
     def rewind(self) -> None:
         self._read = {}
+        while self._ahead:
+            _restore(*self._ahead.popitem()[1])
+
+    def draw_ahead(self, site: Site, function: Any, generators: Any, kwargs: Any) -> Any:
+        """Another run may make these draws one by one. So they, and any after them, are taken back and not logged."""
+        for generator in generators:
+            if id(generator) not in self._ahead:
+                self._ahead[id(generator)] = generator, state_of(generator)
+        return site.outcome(function, generators, kwargs)
 
     def _next(self, site: Site) -> _Entry | None:
         position = self._read.get(site.key, 0)
@@ -84,7 +94,9 @@ class Log:
             outcome = site.outcome(function, args, kwargs)
             after = enumerate(map(content_of, mutables))
             written = {i: content for i, content in after if not same_content(content, before[i])} if before else {}
-            self._entries[site.key].append(entry := _Entry(outcome, written))
+            entry = _Entry(outcome, written)
+            if id(getattr(function, "__self__", None)) not in self._ahead:
+                self._entries[site.key].append(entry)
             self._follow_blocks(site.name, function, outcome)
         else:
             for position, content in (entry.written or {}).items():
@@ -92,6 +104,8 @@ class Log:
         return entry.outcome, list(entry.written or ())
 
     def draw(self, site: Site, method: Any, args: Any, kwargs: Any, may_be_large: bool = True) -> Any:
+        if id(method.__self__) in self._ahead:
+            return site.outcome(method, args, kwargs)
         entry = self._next(site)
         if entry is not None and entry.state is None:
             return entry.outcome.copy() if type(entry.outcome) is np.ndarray else entry.outcome
@@ -161,11 +175,15 @@ def is_large(outcome: Any) -> bool:
 
 
 def state_of(generator: Any) -> Any:
+    if hasattr(generator, "getstate"):
+        return generator.getstate()
     return generator.get_state(legacy=False) if hasattr(generator, "get_state") else generator.bit_generator.state
 
 
 def _restore(generator: Any, state: Any) -> None:
-    if hasattr(generator, "set_state"):
+    if hasattr(generator, "setstate"):
+        generator.setstate(state)
+    elif hasattr(generator, "set_state"):
         generator.set_state(state)
     else:
         generator.bit_generator.state = state

@@ -12,20 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.context import active
+from tracer.context import active, floor
 from tracer.errors import Source, own_caller, user_source
 from tracer.functions.state import accesses
 from tracer.functions.state.accesses import ELEMENT, ITEM, LENGTH, MEMBER, MEMBERS, MISSING, Access
 from tracer.functions.state.atoms import is_atom, is_number, is_numeric_array, same_atom
 from tracer.functions.state.libraries import compiled_base, container_type, is_fixed, is_frozen_class
 from tracer.functions.state.memory import Memory, Region, owner_of
+from tracer.functions.state.pending import PendingContext
 from tracer.functions.state.places import Habits, Place, same_array, same_members
 from tracer.functions.state.scope import Scope
 from tracer.functions.state.script import Script
 from tracer.graph import Node
 from tracer.handles.views import geometry
 from tracer.tensor import Tensor, contexts_of, detach, is_traced, reveal
-from tracer.tracing import TracingContext
 from tracer.values.text import Text
 
 _SHORT = 64  # elements; the numbers of a longer list are never inputs
@@ -44,7 +44,7 @@ class Obstacle(NamedTuple):
 class Reads(Scope):
     records = True
 
-    def __init__(self, context: TracingContext, habits: Habits | None) -> None:
+    def __init__(self, context: PendingContext, habits: Habits | None) -> None:
         """Without `habits`, nothing becomes an input."""
         super().__init__(_JournalMemory(self))
         self.context, self.habits = context, habits
@@ -188,7 +188,7 @@ class Reads(Scope):
         return text
 
     def is_worth_remaking(self, shape: tuple[int, ...]) -> bool:
-        return math.prod(shape) >= _LARGE and self.habits is not None and all(c.keeps_values for c in active.get())
+        return math.prod(shape) >= _LARGE and self.habits is not None and floor.get() is None and all(c.keeps_values for c in active.get())
 
     def recorded(self, *operands: Any) -> tuple[Any, ...]:
         shapes = [x.shape for x in operands if type(x) is Tensor or type(x) is np.ndarray]

@@ -8,49 +8,40 @@ from typing import Any
 
 import numpy as np
 
-from tracer.context import Attrs, Handle
+from tracer.context import Attrs, Handle, active
 from tracer.engines import Engine
 from tracer.errors import GraphTooLarge, Source, TracerError
 from tracer.functions.boundary import name_of
 from tracer.functions.state.arguments import stand_ins
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.log import Log
+from tracer.functions.state.pending import PendingContext
 from tracer.functions.state.places import Habits
 from tracer.functions.state.reads import Obstacle
 from tracer.functions.state.signatures import Signature
 from tracer.functions.state.traces import Trace
-from tracer.graph import Graph
 from tracer.op import Op
-from tracer.ops.primitives.subgraphs import closed_graph
 from tracer.spec import Array
-from tracer.tensor import Tensor
-from tracer.tracing import TracingContext
 from tracer.values.snapshots import compact
 
 CONSTANT_BUDGET = 1 << 25
 """Bytes. Once a trace holds this much, it records the arithmetic on large constants in place of its results."""
 
 
-class CallContext(TracingContext):
+class CallContext(PendingContext):
     """A trace that never stops the call. What it cannot replay, its journal notes as an obstacle."""
 
     needs_values = keeps_values = True
     journal: Journal
 
     def __init__(self, name: str, engine: Engine) -> None:
-        super().__init__(name)
-        self.engine = engine
+        super().__init__(name, engine)
         self.escapes: dict[int, str] = {}
         self.uses_layout = False
         self._constant_bytes = 0
 
     def compute(self, op: Op, values: Sequence[Array], attrs: Attrs) -> Any:
         try:
-            loops = op.multiple and any(isinstance(attr, Graph) for attr in attrs.values())
-            if loops and self.engine.prefers_to_run(op) and Tensor not in map(type, values):
-                # A long loop would take far longer on NumPy than it takes to compile.
-                alone = closed_graph(lambda *args: op(*args, **attrs), tuple(values), op.name)
-                return self.engine.compile(alone)(*values)
             return super().compute(op, values, attrs)
         except Exception as error:
             self.journal.hinder(f"it catches {type(error).__name__}", is_seen=True)
@@ -88,6 +79,8 @@ class Recording:
         self.origin = Source(code.co_filename, code.co_firstlineno) if code else None
         self.function, self.context = function, context
         self.journal = context.journal = Journal(context, habits, log)
+        self.journal.rolls = habits is not None and context.engine.traces and habits.doubts < 2
+        context.may_wait = self.journal.rolls and habits is not None and not habits.doubts and not active.get()
         self.trace: Trace | None = None
         self._result: Any = None
 
@@ -100,11 +93,15 @@ class Recording:
             if inspect.isfunction(self.function):
                 journal.read_attribute(self.function, "__code__")
             self._result = route(self.function)(*positional, **named)
+            if context.abandoned is not None:  # the user's code has swallowed it
+                raise context.abandoned
             if journal.reads_error_settings:
                 journal.require_first(np.geterr, settings, "np.geterr()")
                 if np.geterr() != settings:
                     journal.hinder("it leaves NumPy's error settings changed", self.origin)
             outputs, expression = journal.conclude(self._result, lambda: context.uses_layout, self.origin)
+            if context.captures or journal.meets_traced or journal.is_stale:
+                context.catch_up()
             graph = context.build(outputs)
         if journal.obstacle is None and not (context.captures or journal.meets_traced or journal.is_stale):
             self.trace = Trace(
@@ -115,6 +112,7 @@ class Recording:
                 journal.tells_floats_apart,
                 has_host_calls=journal.host is not None,
                 is_functional=journal.host is None and not (journal.changed or journal.has_views),
+                loops=journal.loops,
             )
 
     @property

@@ -32,6 +32,10 @@ from tracer.values.text import Text
 class Scope:
     records = False
     tells_floats_apart = reads_error_settings = remakes_constants = False
+    rolls = False
+    """Whether Python's loops may become ops."""
+    watcher: Any = None
+    """What must hear of each change beforehand, once a loop has been met."""
     parent: Scope
 
     def __init__(self, memory: Memory | None = None) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tracer.errors import Source
@@ -26,6 +26,8 @@ class Trace:
     has_host_calls: bool
     is_functional: bool
     """Whether it only computes, and writes into arrays. Only then can it run on another transform's tensors."""
+    loops: Mapping[Source, str]
+    """What became of each loop."""
 
     def for_numpy_floats(self, positions: Collection[int]) -> Trace | None:
         """This trace, for `np.float64` inputs where it had Python floats, if that needs no new run.

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from tracer.context import floor
 from tracer.errors import TracerTypeError, UntraceableError
 from tracer.handles.plain import adopt, outer_memory
+from tracer.handles.views import runs_of_rows
 from tracer.interop.lazy import jnp
 from tracer.interop.overrides import Unsupported, any_traced
 from tracer.op import Checked
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.families import elementwise
-from tracer.ops.primitives.shapes import stack_op
+from tracer.ops.primitives.shapes import concatenate_op, stack_op
 from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Spec, is_weak, result_type, shaped
 from tracer.tensor import Tensor, detach, is_plain, peek
 from tracer.tracing import as_operand
@@ -81,6 +83,30 @@ def cast(x: Array, dtype: Any) -> Array:
     return x if x.dtype == dtype else astype_op(x, dtype=dtype.newbyteorder("="))
 
 
+def _whole(x: Array) -> int:
+    return int(x)
+
+
+# Python's `int`, which raises for what is not finite, and has no bound.
+int_op = primitive(
+    "int",
+    _whole,
+    infer=lambda _: Spec((), int, weak=True),
+    batch=lambda _op, _, x: cast(x, int),
+    xla=lambda x: Checked(x.astype(int), ~(abs(x.astype(float)) < 2.0**62)),
+    raises=True,
+    fresh=True,
+)
+
+
+def python_int(x: Array) -> Array:
+    """`int(x)`, which stays traced in a rolled loop. Elsewhere its value is guarded, so that it can be a length."""
+    is_rolled = getattr(floor.get(), "keeps_values", False) and type(x) is Tensor and peek(x) is None
+    if not is_rolled or x.shape or x.dtype.kind == "c":
+        return int(x)
+    return item_op(strong(x)) if x.dtype.kind == "i" else int_op(stop_gradient_op(x))
+
+
 def is_long_int(x: Array) -> bool:
     """Whether `x` is a traced Python int whose present value int64 cannot hold."""
     return type(x) is Tensor and type(value := peek(x)) is int and not -(2**63) <= value < 2**63
@@ -103,7 +129,10 @@ def operand(x: Any) -> Array:
     if kind is Size:
         return x.as_tensor()
     if issubclass(kind, list | tuple) and any_traced(x):
-        return stack_op(*promoted([asarray(part) for part in x]), axis=0)
+        if len(runs := runs_of_rows(x)) == len(x):
+            return stack_op(*promoted([asarray(part) for part in x]), axis=0)
+        blocks = [detach(x[start]._view.step.block(x[start], stop - start)) if stop > start + 1 else stack_op(asarray(x[start]), axis=0) for start, stop in runs]
+        return concatenate_op(*promoted(blocks), axis=0)
     return as_operand(x)
 
 

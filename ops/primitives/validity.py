@@ -50,13 +50,17 @@ class AssumptionFailed(TracerError):
 
     stands = False
 
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"this graph does not hold for these arguments ({reason}).", "Call the function itself.")
+        self.reason, self.args = reason, (reason,)
+
 
 def _assume(holds: Array, *, reason: str) -> tuple[()]:
     if holds:
         return ()
     if reason == NO_MASKS:
         raise NeedsMasks
-    raise AssumptionFailed(f"this graph has a loop that does not hold for these arguments: {reason}.")
+    raise AssumptionFailed(reason)
 
 
 assume_op = primitive(

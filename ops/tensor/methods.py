@@ -12,7 +12,7 @@ from tracer.errors import TracerError
 from tracer.handles.layouts import consulted
 from tracer.handles.plain import call_on_values
 from tracer.interop import overrides
-from tracer.ops.primitives.casts import copy_op, item_op, strong
+from tracer.ops.primitives.casts import copy_op, item_op, python_int, strong
 from tracer.ops.primitives.shapes import reshape
 from tracer.spec import Array, shaped
 from tracer.tensor import TENSOR_MEMBERS, Tensor, detach, is_plain, is_scalar, is_traced, reveal
@@ -134,13 +134,13 @@ def _tolist(x: Array) -> Any:
     return [_tolist(row) for row in x] if x.shape else _item(x)
 
 
-def _rounding(ufunc: np.ufunc) -> Callable[[Tensor], int]:
-    return lambda self: int(ufunc(self))
+def _rounding(ufunc: np.ufunc) -> Callable[[Tensor], Array]:
+    return lambda self: python_int(ufunc(self))
 
 
 def _round(self: Tensor, ndigits: int | None = None) -> Array:
     if ndigits is None:
-        return int(np.rint(self))
+        return python_int(np.rint(self))
     # Python rounds the exact decimal expansion, which NumPy does not.
     return call_on_values(round, (self, ndigits), {}, "`round`") if self.weak else np.round(self, ndigits)
 

@@ -6,9 +6,12 @@ types tell the result's. Where there is no value to decide by, as for a `Spec`, 
 
 from __future__ import annotations
 
-from tracer.context import floor
+import numpy as np
+
+from tracer.context import active, floor
 from tracer.op import Op
 from tracer.ops.primitives.elementwise import equal, is_complex_power, less, power
+from tracer.ops.primitives.validity import assume_op
 from tracer.spec import Array, is_weak, shaped
 from tracer.tensor import Tensor, is_traced, peek, reveal
 
@@ -35,6 +38,8 @@ def _may_be_complex(base: Array, exponent: Array) -> bool:
 
 def _holds(test: Op, *args: Array) -> bool:
     if any(peek(x) is None for x in args):
+        if any(context.keeps_values for context in active.get()):
+            assume_op(np.logical_not(test(*args)), reason="a power has an unusual type")
         return False
     token = floor.set(None)  # inside a body, the test would have no value
     try:

@@ -5,6 +5,7 @@ Until that happens NumPy itself does all their work, in their own memory.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -13,7 +14,7 @@ import numpy as np
 
 from tracer.context import Attrs, Context, Handle, active
 from tracer.errors import TracerError
-from tracer.handles.views import View, Window
+from tracer.handles.views import View, Window, runs_of_rows, watcher
 from tracer.op import Op
 from tracer.spec import Array, Shaped
 from tracer.tensor import Tensor, is_plain, reveal
@@ -86,12 +87,13 @@ def arrays_in(value: Any) -> Iterator[Array]:
         yield value
     elif isinstance(value, list | tuple):
         if not _NUMBERS.issuperset(map(type, value)):
-            for part in value:
+            for part in value if len(value) < _LONG else [value[start] for start, _ in runs_of_rows(value)]:
                 yield from arrays_in(part)
     elif type(value) is slice:
         yield from arrays_in((value.start, value.stop, value.step))
 
 
+_LONG = 16  # from which one row stands for its run, whose other rows would each become an op if looked at
 _NUMBERS = frozenset({int, float, bool, complex, np.float64})
 
 
@@ -115,8 +117,11 @@ def lent(value: Any) -> Any:
 
 def call_on_values(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs, escape: str) -> Any:
     """Call `function` on real arrays. Arrays that it makes, and views of handles, become handles."""
+    sources = list(arrays_in([*args, *kwargs.values(), getattr(function, "__self__", None)]))
+    if (watching := watcher.get()) is not None and function is not operator.getitem:
+        watching.before_real_use(sources)
     result = function(*_revealed(tuple(args), escape), **{k: _revealed(v, escape) for k, v in kwargs.items()})
-    return _relate(result, list(arrays_in([*args, *kwargs.values(), getattr(function, "__self__", None)])))
+    return _relate(result, sources)
 
 
 def _relate(result: Any, sources: list[Array]) -> Any:

@@ -6,6 +6,8 @@ root has been rebound, and a write undoes the steps to give the root its new val
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +16,7 @@ import numpy as np
 from tracer.context import Alias, Handle, floor
 from tracer.errors import TracerError
 from tracer.handles.layouts import layout_of, with_layout
-from tracer.spec import Array, shaped
+from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import Tensor, peek
 from tracer.values.strictness import is_strict, leniently
 
@@ -26,6 +28,17 @@ class Step(Protocol):
 
     def write(self, base: Array, value: Array) -> Array:
         """A new base, in which this step reads `value`."""
+
+
+class Watcher(Protocol):
+    """What hears of each write on behalf of the loops that are rolled."""
+
+    def before_write(self, root: Handle) -> None: ...
+
+    def before_real_use(self, arrays: Iterable[Array]) -> None: ...
+
+
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 class View:
@@ -75,6 +88,8 @@ def assign(tensor: Handle, value: Handle) -> None:
     """Make `tensor`, and all that aliases it, hold `value`, which has its shape and dtype."""
     root = root_of(tensor)
     root._context.before_write(root)
+    if (watching := watcher.get()) is not None:
+        watching.before_write(root)
     view = tensor._view
     root = view.root if view else tensor
     if view is not None:
@@ -90,6 +105,44 @@ def assign(tensor: Handle, value: Handle) -> None:
     if old is not None and new is not None and old.strides != new.strides and 0 not in old.strides:
         value = with_layout(value, layout_of(old))  # a write leaves an array where it lies
     return rebind(root, value)
+
+
+class Row(NamedTuple):
+    """One element of a list that a rolled loop has filled, which is a row of one array."""
+
+    position: int
+    weak: bool
+
+    @staticmethod
+    def handles(array: Tensor, positions: range, weak: bool) -> list[Tensor]:
+        """They cost no op until they are used."""
+        spec = Shaped(array.shape[1:], array.dtype, weak)
+        rows = [Tensor(array._context, None, spec) for _ in positions]
+        for row, position in zip(rows, positions, strict=True):
+            row._view = view = View(array, Row(position, weak))
+            view.seen = None
+        return rows
+
+    def block(self, row: Handle, count: int) -> Array:
+        return root_of(row)[self.position : self.position + count]  # type: ignore[index]
+
+    def read(self, base: Array) -> Array:
+        return base[self.position].item() if self.weak else base[self.position]
+
+    def write(self, base: Array, value: Array) -> Array:
+        (new := base.copy())[self.position] = value
+        return new
+
+
+def runs_of_rows(parts: Sequence[Any]) -> list[tuple[int, int]]:
+    """The start and stop of each run of rows that follow each other in one array. Any other part is a run by itself."""
+    starts, last = [], None
+    for i, part in enumerate(parts):
+        view = part._view if type(part) is Tensor else None
+        place = (id(view.root), view.step.position - i) if view is not None and type(view.step) is Row else None
+        starts += [i] if place is None or place != last else []
+        last = place
+    return list(zip(starts, [*starts[1:], len(parts)], strict=False))
 
 
 class Window:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import sys
 import types
@@ -11,6 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.functions.loops.branching import either
+from tracer.functions.loops.capture import open_capture
+from tracer.functions.loops.policy import LONG
 from tracer.functions.routing.attributes import attribute, look_up, put, set_attribute
 from tracer.functions.routing.calls import Callee, is_tainted, question
 from tracer.functions.routing.containers import (
@@ -22,16 +26,18 @@ from tracer.functions.routing.containers import (
     operation,
     set_item,
 )
+from tracer.functions.routing.flow import Comprehension, condition
 from tracer.functions.routing.operators import binary, contains, length, truth, unary
 from tracer.functions.routing.routing import ADAPTERS, ROUTES, as_integer, construct, read, route, special
-from tracer.functions.state.accesses import ANSWER, MISSING
+from tracer.functions.state.accesses import ANSWER, ATTRIBUTE, MISSING
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import CONTAINERS, container_type
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
-from tracer.ops.primitives.casts import asarray, cast, item_op, stop_gradient_op, strong
+from tracer.handles.views import runs_of_rows
+from tracer.ops.primitives.casts import asarray, cast, item_op, python_int, stop_gradient_op, strong
 from tracer.ops.primitives.scalar_math import compensated_sum_op
 from tracer.ops.primitives.shapes import reshape
 from tracer.tensor import Tensor, is_traced
@@ -162,6 +168,11 @@ def _is_python_real(value: Any) -> bool:
 
 def _sum(terms: Any, /, start: Any = 0) -> Any:
     """From 3.12 on, Python adds a run of its own floats with more care than `+` does."""
+    if type(terms) is types.GeneratorType and (source := _comprehension_behind(terms)) is not None:
+        return _rolled_sum(terms, source, start)
+    if (rows := _as_one_array(terms)) is not None and (sys.version_info < (3, 12) or not _is_python_real(terms[0])):
+        total = np.cumsum(np.concatenate([strong(_add(start, terms[0]))[None], rows[1:]]), axis=0)[-1]
+        return item_op(total) if _is_python_real(start) and _is_python_real(terms[0]) else total.copy()
     terms, numbers = iter(iterated(terms)), [start]
     if not _is_python_real(start):
         return functools.reduce(_add, terms, sum((), start))  # which refuses a string
@@ -170,6 +181,34 @@ def _sum(terms: Any, /, start: Any = 0) -> Any:
             return functools.reduce(_add, terms, _add(_sum_of_reals(numbers), term))
         numbers.append(term)
     return _sum_of_reals(numbers)
+
+
+def _comprehension_behind(generator: Any) -> Comprehension | None:
+    is_new = scopes.get().rolls and inspect.getgeneratorstate(generator) == inspect.GEN_CREATED
+    source = inspect.getgeneratorlocals(generator).get(".0") if is_new else None
+    return source if type(source) is Comprehension else None
+
+
+def _rolled_sum(terms: Any, source: Comprehension, start: Any) -> Any:
+    """The terms that Python itself has made are added as usual, and then a rolled loop goes on from their total."""
+    made: list[Any] = []
+    running = source.holder = types.SimpleNamespace(total=start)
+
+    def add(term: Any) -> None:
+        scopes.get().store(running, ATTRIBUTE, "total", _add(running.total, term))
+
+    source.emit, unrolled = add, sum((), start) if type(start) is str else start
+    for term in terms:
+        made.append(term)
+        add(term)
+        unrolled = running.total
+    return _sum(made, start) if sys.version_info >= (3, 12) and running.total is unrolled else running.total
+
+
+def _as_one_array(values: Any) -> Any:
+    """A long list that a rolled loop has filled, as an array."""
+    is_long = type(values) is list and len(values) > LONG and scopes.get().rolls and not scopes.get().is_outer(values)
+    return asarray(values) if is_long and len(runs_of_rows(values)) < LONG else None
 
 
 def _sum_of_reals(numbers: list[Any]) -> Any:
@@ -211,7 +250,18 @@ def iterating(native: Callable[..., Any], calls: int | None = None) -> Callable[
 
 
 def _testing(native: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda values, /: native(map(truth, iterated(values)))
+    def test(values: Any, /) -> Any:
+        if open_capture() is None:
+            return native(map(truth, iterated(values)))
+        values = iter(iterated(values))
+        for holds in map(condition, values):
+            if type(holds) is Tensor:  # the rest is looked at whatever this turns out to be
+                return item_op((np.all if native is all else np.any)(asarray([holds, *map(condition, values)])))
+            if holds != (native is all):
+                return holds
+        return native is all
+
+    return test
 
 
 def _ordering(native: Callable[..., Any]) -> Callable[..., Any]:
@@ -230,14 +280,35 @@ def _ordering(native: Callable[..., Any]) -> Callable[..., Any]:
             return truth(greater(self.value, other.value))
 
     def call(*args: Any, key: Any = None, **kwargs: Any) -> Any:
+        if native is not sorted and key is None and len(args) == 1:
+            if (rows := _as_one_array(args[0])) is not None and rows.ndim == 1:
+                return _extreme_of_rows(native, rows, args[0][0])
         values = args if len(args) != 1 else (list(iterated(args[0])),)
         compared = values[0] if len(args) == 1 else values
+        if native is not sorted and key is None and open_capture() is not None and compared:
+            return functools.reduce(functools.partial(_better, less if native is min else greater), compared)
         if key is None and all(type(x) in (Tensor, float, int, np.float64) for x in compared):
             return native(*values, **kwargs)
         measure = (lambda x: x) if key is None else route(key)
         return native(*values, key=lambda x: Key(measure(x)), **kwargs)
 
     return call
+
+
+def _better(beats: Callable[[Any, Any], Any], best: Any, value: Any) -> Any:
+    return either(condition(beats(value, best)), lambda: value, lambda: best)
+
+
+def _extreme_of_rows(native: Callable[..., Any], rows: Any, first: Any) -> Any:
+    """Python keeps the first of equals. It keeps a NaN only if that comes first."""
+    spare = np.where(np.isnan(rows) & ~np.isnan(rows[0]), rows[0], rows)
+    found = rows[np.argmin(spare) if native is min else np.argmax(spare)]
+    return item_op(found) if _is_python_real(first) else found
+
+
+def _bool(value: Any = False, /) -> Any:
+    holds = condition(value)
+    return item_op(holds) if type(holds) is Tensor else holds
 
 
 def _reversed(value: Any, /) -> Any:
@@ -321,8 +392,8 @@ ROUTES.update(
         id: _id,
         float: _converting(float, "__float__", _float),
         complex: _converting(complex, "__complex__", _complex),
-        int: _converting(int, "__int__", int),
-        bool: truth,
+        int: _converting(int, "__int__", lambda x, *base, **named: int(x, *base, **named) if base or named else python_int(x)),
+        bool: _bool,
         abs: unary("__abs__"),
         pow: _pow,
         round: _round,

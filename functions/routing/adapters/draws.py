@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.functions.loops.capture import open_capture
 from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.routing import ADAPTERS, usual_treatment
 from tracer.functions.state.hosts import Kind
@@ -48,7 +49,7 @@ def is_transformed(value: Any) -> bool:
     if type(value) in (list, tuple):
         return any(map(is_transformed, value))
     return type(value) is Tensor and any(
-        c.differentiates or (c.level and not c.keeps_values) for c in contexts_of(value)
+        c.differentiates or (c.level and (not c.keeps_values or open_capture())) for c in contexts_of(value)
     )
 
 

@@ -69,6 +69,11 @@ def _item(scope: Scope, node: Node) -> Elements:
     return array if array.dtype == dtype else mapped(functools.partial(converted, dtype=dtype), [array], dtype)
 
 
+@lowers("int", lambda node: node.inputs[0].dtype != "u8")
+def _int(scope: Scope, node: Node) -> Elements:
+    return scope.copy(mapped(functools.partial(converted, dtype=INT), [scope[node.inputs[0]]], INT))
+
+
 @lowers("concatenate stack", lambda node: all(value.dtype == node.outputs[0].dtype for value in node.inputs))
 def _join(scope: Scope, node: Node) -> Elements:
     (result,), axis, pieces = node.outputs, node.attrs["axis"], [scope[value] for value in node.inputs]
