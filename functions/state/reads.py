@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.context import active
+from tracer.context import Handle, active
 from tracer.errors import Source, own_caller, user_source
 from tracer.functions.state import accesses
 from tracer.functions.state.accesses import ELEMENT, ITEM, LENGTH, MEMBER, MEMBERS, MISSING, Access
@@ -390,6 +390,14 @@ class _JournalMemory(Memory):
     def __init__(self, journal: Reads) -> None:
         super().__init__()
         self.journal = journal
+
+    def before_write(self, root: Handle) -> None:
+        """A view that NumPy has made of an outer array has no place of its own. A replay writes into that array."""
+        if (region := self.region(root)) is not None and not region.written and self._place(region) is None:
+            for place in list(self.journal.places.values()):
+                if is_numeric_array(place.value) and owner_of(place.value) is owner_of(region.array):
+                    self.handle(place.value)
+        super().before_write(root)
 
     def _region_of_owner(self, owner: Any) -> Region:
         journal = self.journal

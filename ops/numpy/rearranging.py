@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.handles.layouts import consulted, order_of, with_layout
+from tracer.handles.layouts import consulted, repeats, order_of, with_layout
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives import shapes
@@ -39,7 +39,7 @@ def _axes_in(order: Any, x: Array) -> Sequence[int]:
     if order in "CF" or x.ndim < 2:
         return axes[::-1] if order == "F" else axes
     example = consulted(x)
-    if example is None or (order == "K" and 0 in example.strides):
+    if example is None or (order == "K" and repeats(example)):
         raise Unsupported(f"order={order!r} depends on a layout in memory that is not known here.", "Use 'C' or 'F'.")
     if order == "A":
         return axes[::-1] if example.flags.fnc else axes

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.graph import Constant
+from tracer.handles.layouts import repeats
 from tracer.interop.lazy import jnp
 from tracer.op import Checked, Op
 from tracer.ops.primitives import primitive
@@ -152,7 +153,7 @@ def _on_a_copy(update: Callable[..., Array]) -> Callable[..., Array]:
         if x is _given_up.get():
             return update(x, *rest, index=index)
         # A copy keeps the layout, on which later reshapes depend; a broadcast has none to keep.
-        return update(np.array(x, order="C" if 0 in x.strides else "K"), *rest, index=index)
+        return update(np.array(x, order="C" if repeats(x) else "K"), *rest, index=index)
 
     return kernel
 

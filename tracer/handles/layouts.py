@@ -28,9 +28,16 @@ Layout = tuple[Axis, ...]
 """The axes that are longer than one, from the fastest to the slowest."""
 
 
+def repeats(array: np.ndarray[Any, Any]) -> bool:
+    """Whether it is a broadcast. A new axis of length one has a stride of zero too, but repeats nothing."""
+    return 0 in array.strides and any(
+        n > 1 and not stride for n, stride in zip(array.shape, array.strides, strict=True)
+    )
+
+
 def layout_of(array: np.ndarray[Any, Any]) -> Layout:
-    axes, extent, strides = [], array.itemsize, array.strides
-    for number in sorted(range(array.ndim - 1, -1, -1), key=lambda number: 0 not in strides and abs(strides[number])):
+    axes, extent, strides, has_order = [], array.itemsize, array.strides, not repeats(array)
+    for number in sorted(range(array.ndim - 1, -1, -1), key=lambda number: has_order and abs(strides[number])):
         stride, length = strides[number], array.shape[number]
         if length > 1:
             axes.append(Axis(number, abs(stride) != extent, stride < 0))
@@ -52,7 +59,7 @@ def copy_in(layout: Layout, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]
 
 def faithful_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """A copy that is contiguous in just the ways that `array` is."""
-    return array.copy("K") if array.flags.forc or 0 in array.strides else copy_in(layout_of(array), array)
+    return array.copy("K") if array.flags.forc or repeats(array) else copy_in(layout_of(array), array)
 
 
 def with_layout(value: Array, layout: Layout | None) -> Array:

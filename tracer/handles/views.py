@@ -13,7 +13,7 @@ import numpy as np
 
 from tracer.context import Alias, Handle, floor
 from tracer.errors import TracerError
-from tracer.handles.layouts import layout_of, with_layout
+from tracer.handles.layouts import layout_of, repeats, with_layout
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, peek
 from tracer.values.strictness import is_strict, leniently
@@ -87,7 +87,7 @@ def assign(tensor: Handle, value: Handle) -> None:
     if root._view is not None:
         return assign(root, value)
     old, new = peek(root), peek(value)
-    if old is not None and new is not None and old.strides != new.strides and 0 not in old.strides:
+    if old is not None and new is not None and old.strides != new.strides and not repeats(old):
         value = with_layout(value, layout_of(old))  # a write leaves an array where it lies
     return rebind(root, value)
 
@@ -97,7 +97,7 @@ class Window:
 
     def __init__(self, base: Array, view: Array) -> None:
         self.base, self.view = geometry(base, base), geometry(view, base)
-        self.writeable, self.layout = view.flags.writeable, None if 0 in view.strides else layout_of(view)
+        self.writeable, self.layout = view.flags.writeable, None if repeats(view) else layout_of(view)
 
     def positions(self) -> Array:
         """The index into the flattened base of each element of the view."""

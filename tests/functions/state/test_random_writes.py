@@ -28,7 +28,7 @@ def sharing(arrays):
     return [[np.shares_memory(a, b) for a in arrays] for b in arrays]
 
 
-@pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), 2795, 4567}))  # which ravel a new axis in "K" order
 def test_views_and_writes(seed):
     module = load(source_of(seed))
     traced = tracer.function(module.program, engine=engine_for(seed))
@@ -47,7 +47,7 @@ def test_views_and_writes(seed):
 
 
 @pytest.mark.filterwarnings("ignore:(?s).*keeps needing new traces")
-@pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), 3310, 4768}))  # which write into a view of a view
 def test_state_and_effects(seed):
     source, calls = source_of(seed, stateful=True), 14
 
