@@ -19,7 +19,7 @@ from tracer.settings import config
 from tracer.spec import Array, Shaped, shape_of, shaped
 from tracer.tensor import is_traced
 from tracer.values import trees
-from tracer.values.sizes import Size, evaluate, mentions_size
+from tracer.values.sizes import Size, bound_on, evaluate, mentions_size, names_in
 from tracer.values.strictness import lenient
 
 T = TypeVar("T")
@@ -87,6 +87,17 @@ class Node:
     @property
     def traps_floats(self) -> bool:
         return self.errstate is not None and "raise" in self.errstate.values()
+
+    @property
+    def size_names(self) -> set[str]:
+        values = (*self.inputs, *self.outputs)
+        if not self.attrs and not any([Size in map(type, (*x.shape, getattr(x, "data", 0))) for x in values]):
+            return set()
+        mentions = (*self.attrs.values(), *(x.shape for x in values), *(x.data for x in values if type(x) is Constant))
+        names = names_in(mentions) if mentions_size(mentions) else set()
+        for inner in (attr for attr in self.attrs.values() if type(attr) is Graph):
+            names |= inner.size_names - names_in(tuple(x.attrs["size"] for x in inner.nodes if x.op.name == "measure"))
+        return names
 
     def asked(self, trait: T | Callable[..., T]) -> T:
         """A trait of the op, as it is for this node."""
@@ -185,8 +196,22 @@ class Graph:
     @property
     def is_symbolic(self) -> bool:
         """Whether the graph needs the length of some symbolic size to run."""
-        values = (*self.parameters, *self.results, *(value for node in self.nodes for value in node.inputs))
-        return bool(self._sized_nodes()) or any(mentions_size((v.shape, getattr(v, "data", 0))) for v in values)
+        return any(bound_on(name) is None for name in self.size_names)
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether some of its own values have a measured size, which changes from trip to trip."""
+        return any(bound_on(name) is not None for name in self.size_names)
+
+    @property
+    def size_names(self) -> set[str]:
+        """The symbolic sizes that it mentions at any depth, less those that are measured within its subgraphs."""
+
+        def find() -> set[str]:
+            names = names_in(tuple((x.shape, getattr(x, "data", 0)) for x in (*self.parameters, *self.results)))
+            return names.union(*(node.size_names for node in self.nodes))
+
+        return self.derived("size names", find)
 
     def _sized_nodes(self) -> set[Node]:
         return self.derived("sized", lambda: {node for node in self.nodes if _is_sized(node, node.attrs, {})})

@@ -30,8 +30,6 @@ class Capture(Tracing):
         """The same for lists that they only read."""
         self.logs: dict[int, Any] = {}
         """By the id of the list in which the open loops note its values, each message that they give."""
-        self.is_careful = False
-        """Whether no array may be spoilt, since an earlier trace has used one that was."""
         self.ending: Any = None
         """What the loop that has just ended leaves for the code after it."""
         self.whiles: dict[Any, Any] = {}
@@ -146,6 +144,12 @@ def capture_of(journal: Journal) -> Capture:
     if journal.watcher is None:
         journal.watch(Capture(journal))
     return journal.watcher  # type: ignore[return-value]
+
+
+def with_traced_lengths(value: Any) -> Any:
+    """A length or a shape as the user's code is to get it, since a symbolic size could not tell if it equals an int."""
+    region = floor.get()
+    return region.slicer.length(value) if isinstance(region, Region) else value
 
 
 def open_capture() -> Capture | None:

@@ -21,6 +21,7 @@ from tracer.ops.primitives.shapes import filled as filled_array
 from tracer.ops.primitives.subgraphs import cast_like
 from tracer.spec import Array, Shaped, Spec, result_type, shaped
 from tracer.tensor import Tensor, detach, is_scalar
+from tracer.values.sizes import bound_on, names_in
 from tracer.values.snapshots import same_bytes
 
 _LONGEST, _DEEPEST = 256, 6
@@ -161,7 +162,7 @@ def join(sides: Sequence[Picture], label: str) -> Joint:
 def _common(specs: Sequence[Shaped]) -> Spec | None:
     """Python's own numbers give way to NumPy's, and ints to floats."""
     dtype, firm = result_type(*specs), {spec.dtype for spec in specs if not spec.weak and (spec.shape or spec.dtype != int)}
-    if len({(spec.shape, spec.dtype == bool) for spec in specs}) > 1 or firm - {dtype}:
+    if len({(spec.shape, spec.dtype == bool) for spec in specs}) > 1 or firm - {dtype} or any(map(bound_on, names_in(specs[0].shape))):
         return None
     return Spec(specs[0].shape, dtype, all(spec.weak for spec in specs))
 

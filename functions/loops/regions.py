@@ -15,6 +15,7 @@ import numpy as np
 from tracer.context import Attrs, active, floor, next_level
 from tracer.functions.loops.obstacles import Mismatch, Unrollable
 from tracer.functions.loops.ranges import Ranges
+from tracer.functions.loops.slices import Slicer
 from tracer.functions.state.accesses import ATTRIBUTE, CELL, MISSING, STORED, Access
 from tracer.functions.state.atoms import NUMBERS, is_atom
 from tracer.functions.state.journal import Journal
@@ -144,6 +145,8 @@ class Tracing:
     """The NumPy scalars that, on some path, stand for Python's own numbers."""
     helpers: dict[int, Any] = field(default_factory=dict)
     """Objects of our own that any region may change, by their ids."""
+    is_careful: bool = False
+    """Whether an earlier trace of this loop has not held. Then no array is spoilt, and slices are clipped."""
     site: str = ""
     """The line of the outermost loop that is being traced, which answers for what is assumed within it."""
 
@@ -164,6 +167,8 @@ class Region(BodyContext):
         self.new: State = {}
         self.appends: dict[Any, tuple[float, bool]] = {}
         """For each list, a bound on the elements that it gains here, and whether it surely gains that many."""
+        self.slicer = Slicer(tracing, tracing.open[-1].slicer if tracing.open else None, name == "loop_body")
+        self.sizer = self.slicer.size
         self.draws: Any = None
         """For a trip whose random draws can be made beforehand, what collects them."""
         self._memory: dict[int, tuple[Tensor, Array, Array]] = {}  # a root, its real memory, and a copy of that

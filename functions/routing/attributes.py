@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import active
+from tracer.functions.loops.capture import with_traced_lengths
 from tracer.functions.routing.calls import Callee, question
 from tracer.functions.routing.routing import is_users_method, read, route, special
 from tracer.functions.state.accesses import ATTRIBUTE, MISSING, OF_CLASS, STORED, VARIABLE
@@ -36,6 +37,8 @@ def attribute(owner: Any, name: str) -> Any:
             scopes.get().tells_floats_apart |= owner.weak
         elif name in _OF_MEMMAPS and scopes.get().memory.is_outer(owner):
             owner = scopes.get().memory.real_array(owner)
+        elif name in ("shape", "size", "nbytes"):
+            return with_traced_lengths(getattr(owner, name))
         return getattr(owner, name)
     if kind is types.ModuleType:
         return _of_module(owner, name)

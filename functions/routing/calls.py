@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.functions.loops.capture import open_capture
+from tracer.functions.loops.capture import open_capture, with_traced_lengths
 from tracer.functions.loops.draws import drawn, is_pythons_draw
 from tracer.functions.loops.messages import formatted, show
 from tracer.functions.loops.obstacles import Unrollable
@@ -28,6 +28,7 @@ from tracer.functions.state.purity import has_form
 from tracer.functions.state.scope import IDLE, Scope, scopes
 from tracer.interop.overrides import dotted_name
 from tracer.tensor import Tensor, is_plain, peek
+from tracer.values.sizes import Size
 from tracer.values.text import Text, parsed_back
 
 _BARE = frozenset({Tensor, np.ndarray, float, int, bool, np.float64, str, type(None)})
@@ -66,6 +67,8 @@ class Callee:
             result = self._record(scope, args, kwargs)
         else:
             result = self._unrecorded(scope, args, kwargs)
+        if scope.watcher is not None and type(result) in (Size, tuple):
+            result = with_traced_lengths(result)
         if scope.remakes_constants and self._has_made_constant(args, kwargs, result):
             result = made_again(scope, self._site(), (self.function, args, kwargs), result)
         return _after_text(scope, self.function, (*args, *kwargs.values()), result) if scope.has_text else result

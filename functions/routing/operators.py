@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import TracerError
+from tracer.functions.loops.capture import with_traced_lengths
 from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.containers import container_length, container_method, has_any, inspected, iterated, operation
 from tracer.functions.routing.routing import as_integer, route, special
@@ -147,7 +148,7 @@ def contains(part: Any, whole: Any) -> Any:
 def length(value: Any, /) -> Any:
     kind = type(value)
     if kind is Tensor or kind is np.ndarray:
-        return value.shape[0] if value.shape else len(value)
+        return len(value) if not value.shape else n if type(n := value.shape[0]) is int else with_traced_lengths(n)
     if custom := special(value, "__len__"):
         if type(size := as_integer(custom())) is int and size < 0:
             raise ValueError("__len__() should return >= 0")

@@ -23,6 +23,7 @@ from tracer.ops.primitives.casts import item_op, strong
 from tracer.ops.primitives.control.loops import COUNTER
 from tracer.ops.primitives.subgraphs import cast_like
 from tracer.tensor import Tensor, is_traced
+from tracer.values.sizes import Size
 
 
 def as_items(value: Any) -> Items | None:
@@ -31,11 +32,12 @@ def as_items(value: Any) -> Items | None:
         return value  # type: ignore[no-any-return]
     if kind is range:
         return _range(value.start, value.stop, value.step) if max(abs(value.start), abs(value.stop)) < 2**61 else None
-    is_array = (kind is Tensor or is_numeric_array(value)) and bool(value.shape) and type(value.shape[0]) is int
+    is_array = (kind is Tensor or is_numeric_array(value)) and bool(value.shape)
     if not (is_array or kind is list or kind is tuple):
         return None
     is_rolling = bool(getattr(scopes.get().watcher, "open", None))
-    count = len(value) if is_array or not is_rolling else length(value)
+    if type(count := length(value) if is_array or is_rolling else len(value)) is Size:
+        return None
     return Items(count, functools.partial(item, value), lambda: iterated(value), is_array, (value,))
 
 

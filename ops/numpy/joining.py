@@ -12,7 +12,7 @@ import numpy as np
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import any_traced, implements
 from tracer.ops.numpy.creation import converted
-from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.casts import asarray, cast, stacked_rows
 from tracer.ops.primitives.indexing import iota
 from tracer.ops.primitives.shapes import broadcast, filled, move_axis, one_axis, reshape
 from tracer.ops.primitives.validity import as_indices, insist
@@ -71,12 +71,16 @@ def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
 
 @implements("numpy.hstack")
 def _hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
-    parts = [leading_ones(asarray(part), 1) for part in tup]
+    if (rows := stacked_rows(tup)) is not None and rows.ndim == 1:
+        return np.stack(tup, dtype=dtype, casting=casting)
+    parts = tup if rows is not None else [leading_ones(asarray(part), 1) for part in tup]
     return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements("numpy.vstack")
 def _vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    if (rows := stacked_rows(tup)) is not None:
+        return np.concatenate([np.reshape(rows, (len(rows), -1))] if rows.ndim < 3 else tup, dtype=dtype, casting=casting)
     return np.concatenate([leading_ones(asarray(part), 2) for part in tup], dtype=dtype, casting=casting)
 
 
@@ -87,6 +91,8 @@ def _dstack(tup: Any) -> Array:
 
 @implements("numpy.column_stack")
 def _column_stack(tup: Any) -> Array:
+    if (rows := stacked_rows(tup)) is not None and rows.ndim == 2:
+        return rows.T
     return np.concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in map(asarray, tup)], 1)
 
 

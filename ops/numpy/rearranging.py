@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.handles.layouts import consulted, order_of, with_layout
+from tracer.handles.layouts import consulted, repeats, order_of, with_layout
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives import shapes
-from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op
+from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op, stacked_rows
 from tracer.ops.tensor.views import broadcast_view, in_order, linked, reshaped_view, transposed_view
 from tracer.spec import Array, Shape, is_weak, shape_of
 from tracer.tensor import Tensor, detach, is_scalar, peek
@@ -39,7 +39,7 @@ def _axes_in(order: Any, x: Array) -> Sequence[int]:
     if order in "CF" or x.ndim < 2:
         return axes[::-1] if order == "F" else axes
     example = consulted(x)
-    if example is None or (order == "K" and 0 in example.strides):
+    if example is None or (order == "K" and repeats(example)):
         raise Unsupported(f"order={order!r} depends on a layout in memory that is not known here.", "Use 'C' or 'F'.")
     if order == "A":
         return axes[::-1] if example.flags.fnc else axes
@@ -134,6 +134,9 @@ def _joined(arrays: Any, dtype: Any, casting: Any) -> list[Array]:
 
 @implements("numpy.concatenate")
 def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    if (rows := stacked_rows(arrays)) is not None and axis is not None and rows.ndim > 1:
+        rows = shapes.move_axis(_joined([rows], dtype, casting)[0], 0, axis := shapes.one_axis(axis, rows.ndim - 1))
+        return shapes.reshape(rows, (*rows.shape[:axis], math.prod(rows.shape[axis : axis + 2]), *rows.shape[axis + 2 :]))
     parts = _joined(arrays, dtype, casting)
     if axis is None:
         return shapes.concatenate_op(*(shapes.reshape(part, (part.size,)) for part in parts), axis=0)
@@ -144,6 +147,8 @@ def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: A
 
 @implements("numpy.stack")
 def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    if (rows := stacked_rows(arrays)) is not None:
+        return shapes.move_axis(_joined([rows], dtype, casting)[0], 0, axis)
     parts = _joined(arrays, dtype, casting)
     return shapes.stack_op(*parts, axis=shapes.one_axis(axis, parts[0].ndim + 1))
 

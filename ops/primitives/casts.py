@@ -10,7 +10,7 @@ import numpy as np
 from tracer.context import floor
 from tracer.errors import TracerTypeError, UntraceableError
 from tracer.handles.plain import adopt, outer_memory
-from tracer.handles.views import runs_of_rows
+from tracer.handles.views import Row, runs_of_rows
 from tracer.interop.lazy import jnp
 from tracer.interop.overrides import Unsupported, any_traced
 from tracer.op import Checked
@@ -129,11 +129,17 @@ def operand(x: Any) -> Array:
     if kind is Size:
         return x.as_tensor()
     if issubclass(kind, list | tuple) and any_traced(x):
-        if len(runs := runs_of_rows(x)) == len(x):
-            return stack_op(*promoted([asarray(part) for part in x]), axis=0)
-        blocks = [detach(x[start]._view.step.block(x[start], stop - start)) if stop > start + 1 else stack_op(asarray(x[start]), axis=0) for start, stop in runs]
-        return concatenate_op(*promoted(blocks), axis=0)
+        rows = stacked_rows(x)
+        return stack_op(*promoted([asarray(part) for part in x]), axis=0) if rows is None else rows
     return as_operand(x)
+
+
+def stacked_rows(parts: Any) -> Array:
+    """A list that a rolled loop has filled as one array, without an op for each element. For anything else, `None`."""
+    if not isinstance(parts, list | tuple) or len(runs := runs_of_rows(parts)) == len(parts):
+        return None
+    blocks = [Row.block(parts[i], j - i) if j > i + 1 else stack_op(asarray(parts[i]), axis=0) for i, j in runs]
+    return concatenate_op(*promoted(blocks), axis=0) if len({x.shape[1:] for x in blocks}) == 1 else None
 
 
 def asarray(x: Any) -> Array:

@@ -10,23 +10,54 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.graph import Constant
-from tracer.interop.lazy import jnp
+from tracer.handles.layouts import repeats
+from tracer.interop.lazy import jnp, lax
 from tracer.op import Checked, Op
 from tracer.ops.primitives import primitive
+from tracer.ops.primitives.families import batch_by_loop
 from tracer.ops.primitives.shapes import Batched, all_batched, broadcast, move_axis, reshape, with_rank
 from tracer.spec import Array, Shape, Shaped, Spec, broadcast_shapes, shape_of
 from tracer.tensor import Tensor
-from tracer.values.sizes import Size, is_symbolic
+from tracer.values.sizes import Size, at_most, is_symbolic
 
 ARRAY = "array"
 
 Index = tuple[Any, ...]
 
 
-def filled_in(index: Index, arrays: Sequence[Array]) -> Index:
-    """The index as NumPy takes it."""
-    remaining = iter(arrays)
-    return tuple([next(remaining) if type(part) is str else part for part in index])
+def window(length: Any, step: int) -> slice:
+    """The part of an index that selects `length` elements, from a start that is the op's next operand."""
+    return slice(ARRAY, length, step)
+
+
+def is_window(part: Any) -> bool:
+    return type(part) is slice and type(part.start) is str
+
+
+def filled_in(shape: Shape, index: Index, arrays: Sequence[Array]) -> Index:
+    """The index as NumPy takes it, for an array of this shape."""
+    remaining, parts = iter(arrays), []
+    for place, part in enumerate(index):
+        if type(part) is str:
+            part = next(remaining)
+        elif type(part) is slice and type(part.start) is str:
+            part = _as_slice(int(next(remaining)), part.stop, part.step, shape[axis_of(index, place, len(shape))])
+        parts.append(part)
+    return tuple(parts)
+
+
+def axis_of(index: Sequence[Any], place: int, rank: int) -> int:
+    if any(part is ... for part in index[:place]):
+        return rank - sum(part is not None for part in index[place:])
+    return sum(part is not None for part in index[:place])
+
+
+def _as_slice(start: int, count: int, step: int, length: int) -> slice:
+    if not count:
+        return slice(0)
+    if not (0 <= start < length and 0 <= start + (count - 1) * step < length):
+        raise IndexError(f"{count} elements from {start} on do not lie in an axis of size {length}")
+    return slice(start, stop if (stop := start + count * step) >= 0 else None, step)
 
 
 class Selection(NamedTuple):
@@ -36,7 +67,7 @@ class Selection(NamedTuple):
     gathered: Shape
     position: int
     bounds: Shape
-    """The length of the axis that each index array reads."""
+    """The length of the axis that each index array reads, or `None` for the start of a window."""
 
     @property
     def shape(self) -> Shape:
@@ -61,7 +92,10 @@ def selection(shape: Shape, index: Index, array_shapes: Sequence[Shape]) -> Sele
             kept += shape[axis : (axis := axis + len(shape) - consumed)]
             continue
         length = shape[axis]
-        if type(part) is slice:
+        if is_window(part):
+            kept.append(part.stop)
+            bounds.append(None)
+        elif type(part) is slice:
             kept.append(_slice_length(part, length))
         else:
             position = position if picks else len(kept)
@@ -116,19 +150,19 @@ def iota(size: Any) -> Array:
 
 
 def _getitem(x: Array, *arrays: Array, index: Index) -> Array:
-    return x[filled_in(index, arrays) if arrays else index]
+    return x[filled_in(x.shape, index, arrays) if arrays else index]
 
 
 def _set(x: Array, value: Array, *arrays: Array, index: Index) -> Array:
-    x[filled_in(index, arrays) if arrays else index] = value
+    x[filled_in(x.shape, index, arrays) if arrays else index] = value
     return x
 
 
 def _add(x: Array, value: Array, *arrays: Array, index: Index) -> Array:
     if any(map(shape_of, arrays)):
-        np.add.at(x, filled_in(index, arrays), value)
+        np.add.at(x, filled_in(x.shape, index, arrays), value)
     else:
-        x[filled_in(index, arrays) if arrays else index] += value
+        x[filled_in(x.shape, index, arrays) if arrays else index] += value
     return x
 
 
@@ -152,18 +186,23 @@ def _on_a_copy(update: Callable[..., Array]) -> Callable[..., Array]:
         if x is _given_up.get():
             return update(x, *rest, index=index)
         # A copy keeps the layout, on which later reshapes depend; a broadcast has none to keep.
-        return update(np.array(x, order="C" if 0 in x.strides else "K"), *rest, index=index)
+        return update(np.array(x, order="C" if repeats(x) else "K"), *rest, index=index)
 
     return kernel
 
 
 def _infer_getitem(x: Shaped, *arrays: Shaped, index: Index) -> Spec:
     selected = selection(x.shape, index, [array.shape for array in arrays])
+    if any(is_window(p) and (type(p.step) is not int or not p.step or at_most(p.stop) < 0) for p in index):
+        raise IndexError("a window needs a length and a step")
     for array, length in zip(arrays, selected.bounds, strict=True):
         if array.dtype.kind not in "iu":
             raise IndexError("arrays used as indices must be of integer (or boolean) type")
+        if length is None and array.shape:
+            raise IndexError("the start of a window must be a scalar")
         if (
             isinstance(array, Constant)
+            and length is not None
             and Size not in (type(length), type(array.data))
             and math.prod(selected.gathered) != 0
         ):
@@ -199,12 +238,16 @@ def _picks_alike(arrays: Sequence[Array], batched: Batched) -> bool:
 def _batch_getitem(op: Op, batched: Batched, x: Array, *arrays: Array, index: Index) -> Array:
     if _picks_alike(arrays, batched[1:]):
         return op(x, *arrays, index=(_EVERYTHING, *index))
+    if any(map(is_window, index)):
+        return batch_by_loop(op, batched, x, *arrays, index=index)
     x = all_batched(batched, (x, *arrays))[0]
     aligned, index, (found, wanted) = _with_batch_index(x, arrays, batched[1:], index)
     return move_axis(op(x, *aligned, index=index), found, wanted)
 
 
 def _batch_update(op: Op, batched: Batched, x: Array, value: Array, *arrays: Array, index: Index) -> Array:
+    if any(map(is_window, index)) and not _picks_alike(arrays, batched[2:]):
+        return batch_by_loop(op, batched, x, value, *arrays, index=index)
     x, value, *_ = all_batched(batched, (x, value, *arrays))
     shapes = [shape_of(array)[has:] for array, has in zip(arrays, batched[2:], strict=True)]
     value = with_rank(value, len(selection(x.shape[1:], index, shapes).shape))
@@ -219,16 +262,36 @@ def _in_bounds(lowering: Callable[..., Array], operands: int) -> Callable[..., A
 
     def lower(*args: Array, index: Index) -> Any:
         arrays = [array.astype(np.int64) for array in args[operands:]]
+        if any(map(is_window, index)):
+            return through_windows(args[0], args[1:operands], arrays, index)
         bounds = selection(args[0].shape, index, [array.shape for array in arrays]).bounds
         if 0 in bounds:
             return NotImplemented
-        x, at = jnp.asarray(args[0]), filled_in(index, arrays)
+        x = jnp.asarray(args[0])
+        at = filled_in(x.shape, index, arrays)
         if operands > 1 and not x.ndim:  # a scatter into a 0-d array crashes XLA's compiler
             return lowering(x[None], args[1], (0, *at))[0]
         result = lowering(x, *args[1:operands], at)
         outside = [((i < -n) | (i >= n)).any() for i, n in zip(arrays, bounds, strict=True)]
         outside = [flag for flag in outside if flag is not np.False_]
         return Checked(result, jnp.stack(outside)) if outside else result
+
+    def through_windows(x: Array, value: Sequence[Array], arrays: Sequence[Array], index: Index) -> Any:
+        """Cut out the block that the windows span, and index that."""
+        starts, sizes, rest, others, remaining = [np.int64(0)] * x.ndim, list(x.shape), list(index), [], iter(arrays)
+        for place, part in enumerate(index):
+            if is_window(part):
+                axis, reach = axis_of(index, place, x.ndim), (part.stop - 1) * part.step
+                starts[axis], sizes[axis], rest[place] = next(remaining) + min(reach, 0), abs(reach) + 1, slice(None, None, part.step)
+                if not part.stop or sizes[axis] > x.shape[axis]:
+                    return NotImplemented
+            elif type(part) is str:
+                others.append(next(remaining))
+        if (found := lower(lax.dynamic_slice(x, starts, sizes), *value, *others, index=tuple(rest))) is NotImplemented:
+            return found
+        part, failed = found if isinstance(found, Checked) else (found, False)
+        outside = [(start < 0) | (start > n - size) for start, size, n in zip(starts, sizes, x.shape, strict=True)]
+        return Checked(lax.dynamic_update_slice(x, part, starts) if value else part, jnp.any(jnp.array(outside)) | jnp.any(failed))
 
     return lower
 
@@ -277,7 +340,7 @@ def _gives_a_copy(x: Shaped, *arrays: Shaped, index: Index) -> bool:
 def _subscript(x: Shaped, *arrays: Shaped, index: Index) -> str | None:
     if not arrays:
         return "{0}[{index}]"
-    return "{0}[" + ", ".join(f"{{{i + 1}}}" for i in range(len(index))) + "]" if len(arrays) == len(index) else None
+    return "{0}[" + ", ".join(f"{{{i + 1}}}" for i in range(len(index))) + "]" if all(type(x) is str for x in index) else None
 
 
 getitem_op = primitive(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tracer.context import floor
 from tracer.interop.lazy import jnp
 from tracer.op import Op
 from tracer.ops.primitives import primitive
@@ -36,7 +37,12 @@ def all_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 def as_shape(shape: Any) -> Shape:
     """A `shape` argument as a tuple of ints and symbolic sizes."""
     lengths = shape if isinstance(shape, tuple | list) or getattr(shape, "shape", None) else (shape,)
-    return tuple([n if type(n) is int or type(n) is Size else operator.index(n) for n in lengths])
+    return tuple([n if type(n) is int or type(n) is Size else as_length(n) for n in lengths])
+
+
+def as_length(n: Any) -> Any:
+    """An int, or within a rolled loop the size that a traced one measures."""
+    return getattr(floor.get(), "sizer", operator.index)(n)
 
 
 def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:

@@ -24,7 +24,7 @@ def _unbroadcast(rewriter: Rewriter, value: Value) -> Value:
 
 
 def _sink(rewriter: Rewriter, node: Node) -> Any:
-    if node.op.batch is not batch_elementwise or node.op.multiple or not node.outputs[0].size:
+    if node.op.batch is not batch_elementwise or node.op.multiple or node.outputs[0].size == 0:
         return None
     inputs = tuple([_unbroadcast(rewriter, value) for value in node.inputs])
     if inputs == node.inputs:

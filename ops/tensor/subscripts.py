@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.context import dispatch
+from tracer.context import dispatch, floor
 from tracer.handles.plain import borrow, call_on_values
 from tracer.handles.views import assign
 from tracer.interop.overrides import any_traced
@@ -29,10 +29,16 @@ def parse(shape: Shape, index: Any) -> tuple[Index, list[Array]]:
     """Split what stood between the brackets into an op's static index and its array operands."""
     if type(index) is int:
         return (index,), []
-    parts = [_part(part) for part in (index if isinstance(index, tuple) else (index,))]
+    given = index if isinstance(index, tuple) else (index,)
+    slicer = getattr(floor.get(), "slicer", None)
+    parts = [part if slicer and type(part) is slice else _part(part) for part in given]
     static: list[Any] = []
     arrays: list[Array] = []
     for place, part in enumerate(parts):
+        if slicer and type(part) is slice:
+            axis = _axis_at(shape, parts[:place], parts[place:])
+            part, *start = (axis < len(shape) and slicer(part, shape[axis])) or [_part(part)]
+            arrays += start
         if not hasattr(part, "dtype"):
             static.append(part)
             continue
@@ -64,8 +70,12 @@ def _axes_taken(parts: Sequence[Any]) -> int:
     return sum(p.ndim if getattr(p, "dtype", None) == np.dtype(bool) else p is not None and p is not ... for p in parts)
 
 
+def _axis_at(shape: Shape, before: Sequence[Any], rest: Sequence[Any]) -> int:
+    return len(shape) - _axes_taken(rest) if any(part is ... for part in before) else _axes_taken(before)
+
+
 def _mask_indices(mask: Array, shape: Shape, before: Sequence[Any], rest: Sequence[Any]) -> list[Array]:
-    first = len(shape) - _axes_taken(rest) if any(part is ... for part in before) else _axes_taken(before)
+    first = _axis_at(shape, before, rest)
     covered = shape[first : first + mask.ndim]
     if len(covered) != mask.ndim or not all(map(unify, covered, mask.shape)):
         raise IndexError(f"boolean index of shape {mask.shape} did not match indexed array of shape {shape}")
@@ -91,8 +101,10 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 class _Indexed:
     """A view through a basic index."""
 
-    def __init__(self, index: Index, arrays: list[Array]) -> None:
+    def __init__(self, index: Index, arrays: list[Array], key: Any) -> None:
         self.index, self.arrays = index, arrays
+        self.key = key if arrays else None
+        """What stood between the brackets, if that was traced."""
 
     def read(self, base: Array) -> Array:
         return getitem_op(base, *self.arrays, index=self.index)
@@ -121,7 +133,7 @@ def getitem(x: Array, index: Any) -> Array:
     if type(result) is not Tensor or any(map(shape_of, arrays)) or not (result.shape or ... in static):
         return result
     result._view = None
-    return linked(result, x, _Indexed(static, list(map(detach, arrays))))
+    return linked(result, x, _Indexed(static, list(map(detach, arrays)), index))
 
 
 def _is_basic(index: Any) -> bool:
@@ -141,7 +153,7 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
         assign(x, select(mask, reshape(value, ()), x))
         return
     static, arrays = parse(x.shape, index)
-    if not arrays and _is_view_at(value, x, static):  # the second half of `x[i] += y`
+    if _is_view_at(value, x, static, index if arrays else None):  # the second half of `x[i] += y`
         return
     assign(x, setitem_op(x, _without_leading_ones(value), *arrays, index=static))
 
@@ -170,8 +182,8 @@ def _without_leading_ones(value: Array) -> Array:
     return reshape(value, value.shape[extra:])
 
 
-def _is_view_at(value: Array, base: Tensor, index: Index) -> bool:
+def _is_view_at(value: Array, base: Tensor, index: Index, key: Any) -> bool:
     view = value._view if type(value) is Tensor else None
-    if view is None or not isinstance(view.step, _Indexed) or view.step.arrays or view.step.index != index:
+    if view is None or not isinstance(view.step, _Indexed) or view.step.key is not key or view.step.index != index:
         return False
     return view.parent is base._view and (base._view is not None or view.root is base)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tracer.context import Alias, Handle, floor
 from tracer.errors import TracerError
-from tracer.handles.layouts import layout_of, with_layout
+from tracer.handles.layouts import layout_of, repeats, with_layout
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import Tensor, peek
 from tracer.values.strictness import is_strict, leniently
@@ -102,7 +102,7 @@ def assign(tensor: Handle, value: Handle) -> None:
     if root._view is not None:
         return assign(root, value)
     old, new = peek(root), peek(value)
-    if old is not None and new is not None and old.strides != new.strides and 0 not in old.strides:
+    if old is not None and new is not None and old.strides != new.strides and not repeats(old):
         value = with_layout(value, layout_of(old))  # a write leaves an array where it lies
     return rebind(root, value)
 
@@ -123,8 +123,10 @@ class Row(NamedTuple):
             view.seen = None
         return rows
 
-    def block(self, row: Handle, count: int) -> Array:
-        return root_of(row)[self.position : self.position + count]  # type: ignore[index]
+    @staticmethod
+    def block(first: Any, count: int) -> Array:
+        """So many rows, from this one on."""
+        return first._view.root[(start := first._view.step.position) : start + count]
 
     def read(self, base: Array) -> Array:
         return base[self.position].item() if self.weak else base[self.position]
@@ -150,7 +152,7 @@ class Window:
 
     def __init__(self, base: Array, view: Array) -> None:
         self.base, self.view = geometry(base, base), geometry(view, base)
-        self.writeable, self.layout = view.flags.writeable, None if 0 in view.strides else layout_of(view)
+        self.writeable, self.layout = view.flags.writeable, None if repeats(view) else layout_of(view)
 
     def positions(self) -> Array:
         """The index into the flattened base of each element of the view."""

@@ -110,6 +110,8 @@ def any_traced(args: Sequence[Any]) -> bool:
                 return True
         elif type(arg) is Size or (isinstance(arg, list | tuple) and _any_nested(arg)):
             return True
+        elif type(arg) is slice and any(map(is_traced, arrays_in(arg))):
+            return True
     return False
 
 

@@ -22,6 +22,9 @@ class Pass(NamedTuple):
 
 PASSES: dict[str, Pass] = {}
 
+_FOR_ANY_SIZE = ("broadcasts", "identities", "common_subexpressions", "dead_code")
+"""The passes that also run on a body whose shapes change from trip to trip. The others may count on static ones."""
+
 
 def register_pass(
     name: str,
@@ -67,8 +70,9 @@ def _enabled() -> list[tuple[str, Pass]]:
 
 
 def _stages(graph: Graph, engine: str, passes: list[tuple[str, Pass]]) -> Iterator[tuple[str, Graph]]:
+    is_ragged = graph.is_ragged
     for name, (run, _, engines) in passes:
-        if engines is None or engine in engines:
+        if (engines is None or engine in engines) and (name in _FOR_ANY_SIZE or not is_ragged):
             graph = run(graph)
             if not isinstance(graph, Graph):
                 raise TypeError(f"the pass {name!r} returned {type(graph).__name__}, not a Graph")

@@ -37,7 +37,7 @@ class BodyContext(TracingContext):
         nodes, sources = self._behind(tensor._spec, known)
         outer = dict(self.captures.values())
         part = Graph(sources, nodes, (*(value for node in nodes for value in node.outputs), tensor._spec))
-        if part.is_symbolic or not all(value in known or value in outer for value in sources):
+        if part.size_names or not all(value in known or value in outer for value in sources):
             return super().reveal(tensor, escape)
         body = floor.set(self._outer)
         try:

@@ -243,3 +243,32 @@ def unify(a: Any, b: Any) -> bool:
             symbol.equals = other
             return True
     return False
+
+
+# A size may also be *measured*: the length of a slice within one trip of a loop, which an op of that trip gives.
+# Its name holds a bound on it.
+
+
+def measured(most: int) -> Size:
+    return Size.unknown(f"#{next(_anonymous)}:{most}")
+
+
+def bound_on(name: str) -> int | None:
+    """For the name of a measured size, its bound."""
+    return int(name.partition(":")[2]) if name.startswith("#") else None
+
+
+def names_in(value: Any) -> set[str]:
+    """The symbols in `value`, looking into tuples and slices."""
+    if type(value) is Size:
+        factors = (factor for term in _terms(value.evaluate({})) for factor in term)
+        return set().union(*({x.name} if isinstance(x, Symbol) else names_in((x.dividend, x.divisor)) for x in factors))
+    parts = (value.start, value.stop, value.step) if type(value) is slice else value
+    return set().union(*map(names_in, parts)) if type(parts) is tuple else set()
+
+
+def at_most(length: Any) -> Any:
+    """`length` with the bound of each measured size in its place."""
+    if type(length) is int:
+        return length
+    return evaluate(length, {name: most for name in names_in(length) if (most := bound_on(name)) is not None})

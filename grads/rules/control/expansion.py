@@ -159,6 +159,11 @@ def _planned(attrs: Attrs, caution: Caution) -> _Reversal:
         replacements.reset(outer)
 
 
+def _measures(body: Graph) -> bool:
+    """Whether its records would change their shape from trip to trip."""
+    return any(node.op.name == "measure" for node in body.walk())
+
+
 def _with_masks(graph: Graph) -> set[Value]:
     """The masks that `rewind` gives, and those that are made from them."""
     masks: set[Value] = set()
@@ -174,7 +179,7 @@ def _expand(graph: Graph, caution: Caution) -> Graph:
     for node in graph.nodes:
         if node.op is loop_op and node.outputs:
             loops.append(node)
-        elif node.op is rewind_op:
+        elif node.op is rewind_op and (caution.stacks or not _measures(node.attrs["body"])):
             plans[node.outputs[0]] = plan = _planned(node.attrs, caution)
             for loop in loops:
                 if loop.attrs["body"] is node.attrs["body"] and all(map(_is_same, loop.inputs, node.inputs)):
@@ -199,7 +204,7 @@ def _expand(graph: Graph, caution: Caution) -> Graph:
 
     def within(node: Node) -> Node:
         inner = {key: expanded(attr, caution) for key, attr in node.attrs.items() if isinstance(attr, Graph)}
-        return node.replace(attrs=node.attrs | inner) if inner else node
+        return node.replace(attrs=node.attrs | inner) if inner and node.op is not rewind_op else node
 
     graph = rewrite(graph, replace)
     return graph.replace(nodes=tuple(map(within, graph.nodes)))

@@ -22,6 +22,7 @@ from tracer.passes import optimise
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import detach
 from tracer.values import trees
+from tracer.values.sizes import at_most
 
 _SMALL = 256  # bytes
 _CHEAP = frozenset(
@@ -31,7 +32,7 @@ _CHEAP = frozenset(
     invert getitem reshape transpose broadcast_to stack concatenate iota stop_gradient real imag conjugate
     """.split()
 )
-_NEVER_AGAIN = frozenset({"loop", "cond", "call", "rewind", push_op.name, pop_op.name})
+_NEVER_AGAIN = frozenset({"loop", "cond", "call", "rewind", "measure", push_op.name, pop_op.name})
 
 
 class Style(NamedTuple):
@@ -85,7 +86,7 @@ def uniform(cotangent: Any, like: Shaped, masks: bool) -> Any:
 
 
 def nbytes(values: Collection[Shaped]) -> int:
-    return sum(value.size * value.dtype.itemsize for value in values)
+    return sum(at_most(value.size) * value.dtype.itemsize for value in values)
 
 
 class Wanted(NamedTuple):
@@ -154,6 +155,7 @@ def _split(joint: Graph, parameters: int, results: int, wanted: Wanted) -> Halve
     primal, cotangents = joint.results[:results], joint.results[results:]
     late_nodes = _needed(late_nodes, cotangents)
     read = [x for x in (*(x for node in late_nodes for x in node.inputs), *cotangents) if x not in late]
+    read += [node.inputs[0] for node in early_nodes if node.op.name == "measure"]
     again, needed = _to_compute_again(early_nodes, read, given, primal, wanted)
     # A capture that would be recorded whole is better kept once.
     kept = tuple(i for i, x in enumerate(given) if x in needed and (i not in wanted.carried or i in wanted.fixed))
@@ -186,14 +188,16 @@ def _to_compute_again(
     for node in nodes:
         if node.op.name not in _NEVER_AGAIN:
             inputs = {x for x in node.inputs if type(x) is not Constant}
-            is_fixed = bool(wanted.fixed) and inputs <= fixed
+            is_fixed = bool(wanted.fixed) and inputs <= fixed and not node.size_names
             fixed.update(node.outputs if is_fixed else ())
             if is_fixed or node.op.name in _CHEAP or node not in of_body:
                 cheap.add(node)
                 free.update(node.outputs if inputs <= free else ())
     needed, again = {x: None for x in read if type(x) is not Constant}, []
     for node in reversed(nodes):
-        if node in cheap and (outputs := [x for x in node.outputs if x in needed]):
+        if node.op.name == "measure":
+            again.append(node)
+        elif node in cheap and (outputs := [x for x in node.outputs if x in needed]):
             sources = dict.fromkeys(x for x in node.inputs if type(x) is not Constant)
             if nbytes([x for x in sources if x not in needed and x not in free]) <= nbytes(outputs):
                 again.append(node)

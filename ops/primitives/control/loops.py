@@ -98,6 +98,8 @@ def _infer(*specs: Shaped, body: Graph, most: Any, **options: Any) -> tuple[Spec
 
 
 def _lower(*args: Array, body: Graph, most: int | None, unroll: int = 1, **_: Any) -> Any:
+    if any(node.op.name == "measure" for node in body.walk()):
+        return NotImplemented
     n, lowering = carry_count(body), BodyLowering()
     carry, count, captures = list(map(jnp.asarray, args[:n])), args[n], args[n + 1 :]
     count = count if most is None else np.minimum(count, most) if type(count) is np.ndarray else count.clip(max=most)

@@ -92,6 +92,11 @@ class Index:
         return self.offset + sum(min(s, 0) for s in spans), self.offset + sum(max(s, 0) for s in spans)
 
     @property
+    def is_checked(self) -> bool:
+        """Whether it is part of a view that was found, as a whole, to lie within its buffer."""
+        return any(type(term) is Computed and term.size == 1 for term, _ in self.terms)
+
+    @property
     def varies_with(self) -> frozenset[Var]:
         return frozenset().union(*([t] if isinstance(t, Var) else t.varies_with for t, _ in self.terms))
 
@@ -308,6 +313,11 @@ class For(Compound):
     @property
     def is_plain(self) -> bool:
         return self.kind == "for" and self.start is None and self.stop is None
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether it stops at a measured size. That is in its counter's name, so loops with equal counters stop alike."""
+        return "#" in self.var.name and self.kind == "for" and self.start is None
 
 
 @dataclass(eq=False)

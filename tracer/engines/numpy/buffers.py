@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracer.graph import Node, Value
+from tracer.values.sizes import at_most
 
 
 class Buffers:
@@ -45,7 +46,7 @@ class Buffers:
     def small_views(self, value: Value) -> list[Value]:
         """The live views of an array that was allocated here, if copying them all costs less than copying it."""
         views = [view for view in self._holders.get(value, ()) if view is not value]
-        return views if sum(view.size for view in views) < value.size else []
+        return views if sum(at_most(view.size) for view in views) < at_most(value.size) else []
 
     def give_away(self, value: Value) -> bool:
         """Whether the caller can have `value` without a copy. True at most once for each."""

@@ -18,8 +18,10 @@ import numpy as np
 
 from tracer.engines.interface import Engine, Executable
 from tracer.engines.numpy.buffers import Buffers
+from tracer.engines.numpy.lengths import with_lengths
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.passes import optimise
+from tracer.values.sizes import at_most
 
 _WORTH_REUSING = 4096  # bytes; NumPy allocates smaller arrays faster than it parses `out=`
 _PART = 1000  # ops; Python takes time in proportion to a function's length to find a line in it
@@ -48,6 +50,7 @@ class Program:
     """The source and the namespace of one generated function."""
 
     def __init__(self, graph: Graph, donated: Sequence[int] = ()) -> None:
+        graph = with_lengths(graph)
         self.namespace: dict[str, Any] = {"errstate": np.errstate, "copy": np.array}
         self._bound: dict[int, str] = {}
         self._variables: dict[Value, str] = {value: f"x{i}" for i, value in enumerate(graph.parameters)}
@@ -194,7 +197,7 @@ def keep_freed_memory() -> None:
 
 
 def _is_large(value: Value) -> bool:
-    return bool(value.shape) and value.size * value.dtype.itemsize >= _WORTH_REUSING
+    return bool(value.shape) and at_most(value.size) * value.dtype.itemsize >= _WORTH_REUSING
 
 
 @functools.lru_cache(maxsize=1024)

@@ -92,7 +92,7 @@ class Stores(Instructions):
 
     def _address(self, index: Index, buffer: Buffer | None = None) -> Address:
         low, high = index.bounds if index.terms else (index.offset, index.offset)
-        if buffer is not None and not 0 <= low <= high < buffer.size:  # every access passes here
+        if buffer is not None and not (0 <= low <= high < buffer.size or index.is_checked):  # every access passes here
             raise AssertionError(f"an index from {low} to {high} into a buffer of {buffer.size}")
         base, stride = _ZERO, 0
         for term, factor in index.terms:

@@ -9,6 +9,8 @@ from tracer.engines.native.ir import BOOL, INT, If, Index, Position, Repeat, Sto
 from tracer.engines.native.lowering.arrays import Counted, Elements, Filled, Stored, as_index
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.products import laid_for_reuse
+from tracer.engines.native.lowering.ragged import extents_in, with_extents
+from tracer.engines.native.lowering.scalars import checked
 from tracer.engines.native.lowering.scope import Scope, can_hold, is_lowered, lowers
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.passes import optimise
@@ -16,7 +18,7 @@ from tracer.passes.expansion import Caution, expanded
 
 
 def _optimised(graph: Graph) -> Graph:
-    return graph.derived("for native", lambda: optimise(graph, "native"))
+    return graph.derived("for native", lambda: with_extents(optimise(graph, "native")))
 
 
 def _all_lowered(node: Node) -> bool:
@@ -43,7 +45,7 @@ def _hoisted(scope: Scope, body: Graph, captures: list[Elements]) -> tuple[Graph
     once: list[Node] = []
     rest: list[Node] = []
     for node in body.nodes:
-        is_fixed = not node.may_raise and all(x in known or type(x) is Constant for x in node.inputs)
+        is_fixed = not (node.may_raise or extents_in(node) or node.size_names) and all(x in known or type(x) is Constant for x in node.inputs)
         (once if is_fixed else rest).append(node)
         known.update(node.outputs if is_fixed else ())
     used = dict.fromkeys([*(x for node in rest for x in node.inputs), *body.results])
@@ -82,7 +84,7 @@ def _call(scope: Scope, node: Node) -> list[Elements]:
     return _run(scope, _optimised(node.attrs["graph"]), list(map(scope.settled, node.inputs)))
 
 
-@lowers("cond", _all_lowered)
+@lowers("cond", _all_lowered, ragged=True)
 def _cond(scope: Scope, node: Node) -> list[Stored]:
     """An array that dies here is the arms' to update, and then holds a result if either leaves one in it."""
     kinds = {(x.shape, x.dtype) for x in node.outputs if x.shape}
@@ -106,7 +108,7 @@ def _cond(scope: Scope, node: Node) -> list[Stored]:
     return places
 
 
-@lowers("loop", _all_lowered)
+@lowers("loop", _all_lowered, ragged=True)
 def _loop(scope: Scope, node: Node) -> list[Stored]:
     n, graph = len(node.outputs), _optimised(node.attrs["body"])
     carries = [_taken_over(scope, node, value) for value in node.inputs[:n]]
@@ -140,6 +142,16 @@ def _loop(scope: Scope, node: Node) -> list[Stored]:
         scope.block += goes_on.stores([], goes_on.at([]) & (number.at([]) < Position(stop).min(most)))
     scope.block.append(If([Repeat(trips, goes_on.buffer)], goes_on.buffer))
     return carries
+
+
+@lowers("measure")
+def _measure(scope: Scope, node: Node) -> tuple[()]:
+    size, length = node.attrs["size"], as_index(given := scope[node.inputs[0]])
+    if length is None or not 0 <= length.bounds[0] <= length.bounds[1] <= int(size):
+        valid = mapped(lambda n: checked((n >= 0) & (n <= int(size)), n), [given], INT)
+        length = computed(scope.copy(valid).at([]), size + 1)
+    scope.shared.lengths[size.name] = length
+    return ()
 
 
 def _can_rewind(node: Node) -> bool:

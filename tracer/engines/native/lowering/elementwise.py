@@ -174,7 +174,7 @@ def _affine(name: str, operands: Sequence[Elements]) -> Counted | None:
     return Counted((), INT, result) if max(map(abs, result.bounds)) < 2**63 - 1 else None
 
 
-@lowers(_NAMES, lambda node: plan_for(node) is not None)
+@lowers(_NAMES, lambda node: plan_for(node) is not None, ragged=True)
 def _elementwise(scope: Scope, node: Node) -> Elements:
     plan, (result,) = plan_for(node), node.outputs
     assert plan is not None

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.engines.native.ir import BOOL, INT, Expr, Index, computed
+from tracer.engines.native.ir import BOOL, INT, Expr, Index, Position, computed
 from tracer.engines.native.lowering.arrays import Counted, Elements, Formula, Point, Shape, Stored, as_index, is_below, known
 from tracer.engines.native.lowering.elementwise import mapped
+from tracer.engines.native.lowering.ragged import Extent, extents_in
 from tracer.engines.native.lowering.scalars import Scalar, checked, select
 from tracer.engines.native.lowering.scope import CHEAP, Scope, lowers
 from tracer.engines.native.lowering.views import PIECE_COST, with_unit_axes
@@ -34,19 +35,35 @@ def _spelled_out(index: Sequence[Any], rank: int) -> list[Any]:
 
 def _positions(scope: Scope, value: Value, length: int) -> Elements:
     """An index array, checked and made non-negative, in memory that no other thread can change."""
-    if type(value) is Constant and np.all((-length <= value.data) & (value.data < length)):
+    if type(length) is int and type(value) is Constant and np.all((-length <= value.data) & (value.data < length)):
         return known(np.asarray(value.data, INT) % max(length, 1), INT)
-    if isinstance(counted := scope[value], Counted):
+    if type(length) is int and isinstance(counted := scope[value], Counted):
         for index in (counted.index, counted.index + length):
             if 0 <= index.bounds[0] <= index.bounds[1] < length:
                 return Counted(value.shape, INT, index)
+    limit = Position(scope.length(length))
 
     def wrapped(i: Expr) -> Scalar:
         wide = i.to(INT)
-        wide = select(wide < 0, wide + length, wide) if i.dtype.kind == "i" else wide
-        return checked((wide >= 0) & (wide < length), wide)
+        wide = select(wide < 0, wide + limit, wide) if i.dtype.kind == "i" else wide
+        return checked((wide >= 0) & (wide < limit), wide)
 
     return scope.copy(mapped(wrapped, [scope[value]], INT))
+
+
+def _window_start(scope: Scope, value: Value, count: int, step: int, length: int) -> Index:
+    """Where a window starts, checked so that all of it lies in the axis."""
+    start, reach = as_index(scope[value]), (scope.length(count) + -1) * step
+    if start is not None and type(length) is int and type(count) is int:
+        if all(0 <= end.bounds[0] <= end.bounds[1] < length for end in (start, start + reach)):
+            return start
+    limit, is_empty = Position(scope.length(length)), Position(scope.length(count)).eq(0)
+
+    def inside(first: Expr) -> Scalar:
+        last = (first := first.to(INT)) + Position(reach)
+        return checked(is_empty | ((first >= 0) & (first < limit) & (last >= 0) & (last < limit)), first)
+
+    return computed(scope.copy(mapped(inside, [scope[value]], INT)).at([]), 1)
 
 
 def _select(scope: Scope, shape: Shape, index: Sequence[Any], arrays: Sequence[Value]) -> Selection:
@@ -58,8 +75,8 @@ def _select(scope: Scope, shape: Shape, index: Sequence[Any], arrays: Sequence[V
     kept: list[int] = []
     axes: list[Callable[[Point, Point], Index]] = []
 
-    def along(span: range, place: int) -> Callable[[Point, Point], Index]:
-        return lambda others, _: others[place] * span.step + span.start
+    def along(start: Index | int, step: int, place: int) -> Callable[[Point, Point], Index]:
+        return lambda others, _: others[place] * step + start
 
     def picked(positions: Elements, length: int) -> Callable[[Point, Point], Index]:
         if (index := as_index(positions)) is not None:
@@ -69,10 +86,14 @@ def _select(scope: Scope, shape: Shape, index: Sequence[Any], arrays: Sequence[V
     for part in parts:
         if part is None:
             kept.append(1)
+        elif _is_window(part):
+            start = _window_start(scope, next(remaining), part.stop, part.step, shape[len(axes)])
+            axes.append(along(start, part.step, len(kept)))
+            kept.append(part.stop)
         elif isinstance(part, slice):
-            span = range(*part.indices(shape[len(axes)]))
-            axes.append(along(span, len(kept)))
-            kept.append(len(span))
+            span = range(*part.indices(length := shape[len(axes)]))
+            axes.append(along(span.start, span.step, len(kept)))
+            kept.append(length if part == slice(None) else len(span))
         elif part is not ...:
             length = shape[len(axes)]
             positions = _positions(scope, next(remaining) if isinstance(part, str) else Constant(part), length)
@@ -85,16 +106,25 @@ def _select(scope: Scope, shape: Shape, index: Sequence[Any], arrays: Sequence[V
     return Selection((*kept[:first], *gathered, *kept[first:]), source, not gathered)
 
 
+def _is_window(part: Any) -> bool:
+    return isinstance(part, slice) and isinstance(part.start, str)
+
+
 def _can_index(node: Node) -> bool:
-    return node.inputs[0].size > 0 or all(not isinstance(part, str) for part in node.attrs["index"])
+    shape, index = node.inputs[0].shape, node.attrs["index"]
+    parts = (part for part in _spelled_out(index, len(shape)) if part is not None and part is not ...)
+    for part, length in zip(parts, shape, strict=True):
+        if isinstance(length, Extent) and isinstance(part, slice) and part != slice(None) and not _is_window(part):
+            return False
+    return node.inputs[0].size > 0 or len(node.inputs) == 1 + (node.op.name != "getitem")
 
 
-@lowers("getitem", _can_index)
+@lowers("getitem", _can_index, ragged=True)
 def _getitem(scope: Scope, node: Node) -> Elements:
     x, *arrays = node.inputs
     shape, source, is_view = _select(scope, x.shape, node.attrs["index"], arrays)
     # What is cut off might have raised a flag.
-    array = scope.settled(x) if arrays or (scope[x].cost > CHEAP and math.prod(shape) < x.size) else scope[x]
+    array = scope.settled(x) if arrays or extents_in(node) or (scope[x].cost > CHEAP and math.prod(shape) < x.size) else scope[x]
     if is_view:
         return array.viewed(shape, source)
     return Formula(shape, x.dtype, lambda point: array.at(source(point)), array.reads, CHEAP + 1)
@@ -126,11 +156,11 @@ def _block_of(shape: Shape, index: Sequence[Any]) -> list[range] | None:
     return spans if 2 * math.prod(map(len, spans)) >= math.prod(shape) > 64 else None
 
 
-@lowers("setitem add_at", lambda node: _can_index(node) and node.inputs[0].dtype == node.inputs[1].dtype)
+@lowers("setitem add_at", lambda node: _can_index(node) and node.inputs[0].dtype == node.inputs[1].dtype, ragged=True)
 def _update(scope: Scope, node: Node) -> Elements:
     (x, value, *arrays), adds = node.inputs, node.op.name == "add_at"
     shape, source, is_view = _select(scope, x.shape, node.attrs["index"], arrays)
-    if x.dtype != BOOL and (spans := _block_of(x.shape, node.attrs["index"])) is not None:
+    if x.dtype != BOOL and not (arrays or extents_in(node)) and (spans := _block_of(x.shape, node.attrs["index"])) is not None:
         return _patched(scope[x], with_unit_axes(scope.broadcast(value, shape), tuple(map(len, spans))), spans, adds)
     target = scope.copy(scope[x]) if value is x else scope.writable(x)
     new, fold = scope.broadcast(value, shape), ("or" if x.dtype == BOOL else "add") if adds else None

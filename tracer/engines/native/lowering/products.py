@@ -10,6 +10,7 @@ from tracer.engines.native.ir import BOOL, Const, Index, Position, computed
 from tracer.engines.native.lowering.arrays import Elements, Shape, Stored
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.formulas import FORMULAS
+from tracer.engines.native.lowering.ragged import Extent, extents_in
 from tracer.engines.native.lowering.reductions import as_dtype, folded
 from tracer.engines.native.lowering.scalars import applied
 from tracer.engines.native.lowering.scope import Scope, lowers
@@ -29,15 +30,15 @@ def _lengths(node: Node) -> tuple[int, int, int]:
 
 def _is_tiled(node: Node) -> bool:
     m, k, n = _lengths(node)
-    return node.outputs[0].dtype.kind == "f" and min(m, n) >= 2 and n >= 4 and m * k * n >= 256 and k <= _LONGEST_SUM
+    return node.outputs[0].dtype.kind == "f" and not extents_in(node) and min(m, n) >= 2 and n >= 4 and m * k * n >= 256 and k <= _LONGEST_SUM
 
 
 def _is_small_or_thin(node: Node) -> bool:
     m, k, n = _lengths(node)
-    return m * k * n <= (_MOST_PRODUCTS if _is_tiled(node) else _MOST_UNTILED) or min(m, k, n) <= 3
+    return m * k * n <= (_MOST_PRODUCTS if _is_tiled(node) else _MOST_UNTILED) or min(m, k, n) <= 3 or bool(extents_in(node))
 
 
-@lowers("matmul", _is_small_or_thin)
+@lowers("matmul", _is_small_or_thin, ragged=True)
 def _matmul(scope: Scope, node: Node) -> Elements:
     (x, y), (result,), (m, k, n) = node.inputs, node.outputs, _lengths(node)
     batch = result.shape[: result.ndim - (x.ndim > 1) - (y.ndim > 1)]
@@ -56,7 +57,7 @@ def _matmul(scope: Scope, node: Node) -> Elements:
 
 def laid_for_reuse(scope: Scope, array: Elements, value: Value, product: Node) -> Elements:
     """A matrix that a loop multiplies by again and again, in the layout in which vectors run across the totals."""
-    if len(array.shape) != 2 or not 16 < array.size <= _MOST_RELAID:
+    if len(array.shape) != 2 or Extent in map(type, array.shape) or not 16 < array.size <= _MOST_RELAID:
         return array
     axes = [0, 1] if product.inputs[1] is value or product.inputs[1].ndim > 1 else [1, 0]
     if isinstance(array, Stored) and array.strides[axes[1]] == 1:

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tracer.engines.native.ir import BOOL, INT, Const, DType, Index, Position, identity
+from tracer.engines.native.ir import BOOL, INT, Const, DType, Index, Position, Status, identity
 from tracer.engines.native.lowering.arrays import Elements, Formula, Point, Stored
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.formulas import FORMULAS
+from tracer.engines.native.lowering.ragged import Extent
 from tracer.engines.native.lowering.scalars import Complex, Scalar, checked, converted, is_nan, real_dtype, select
 from tracer.engines.native.lowering.scope import Scope, lowers
 from tracer.engines.native.lowering.views import part_of, with_unit_axes
@@ -55,9 +56,12 @@ def _is_real(node: Node) -> bool:
     return node.inputs[0].dtype.kind != "c"
 
 
-@lowers(_FOLDS, lambda node: _is_real(node) or node.op.name in ("sum", "any", "all"))
+@lowers(_FOLDS, lambda node: _is_real(node) or node.op.name in ("sum", "any", "all"), ragged=True)
 def _reduce(scope: Scope, node: Node) -> Elements:
     (x,), (result,) = node.inputs, node.outputs
+    for length in (x.shape[axis] for axis in node.attrs["axis"] if node.op.name in ("max", "min")):
+        if isinstance(length, Extent):
+            scope.require(Position(scope.length(length)) > 0, Status.FAILED)
     total = folded(scope, as_dtype(scope[x], result.dtype), node.attrs["axis"], _FOLDS[node.op.name])
     return with_unit_axes(total, result.shape)
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.engines.native.ir import BOOL, INT, Buffer, Const, Expr, For, Index, Load, Statement, Store, Var
-from tracer.engines.native.lowering.arrays import Elements, Point, Shape, Stored, Straddles, known
+from tracer.engines.native.lowering.arrays import Counted, Elements, Point, Shape, Stored, Straddles, known
+from tracer.engines.native.lowering.ragged import Extent, extents_in
 from tracer.engines.native.lowering.scalars import checked, parts
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import OPS, Op
@@ -31,14 +32,17 @@ class Lowering(NamedTuple):
 
     lower: Callable[[Scope, Node], Any]
     accepts: Callable[[Node], bool]
+    takes_ragged: bool
 
 
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(names: str | Iterable[str], accepts: Callable[[Node], bool] = lambda _: True) -> Callable[[Any], Any]:
+def lowers(names: str | Iterable[str], accepts: Callable[[Node], bool] = lambda _: True, ragged: bool = False) -> Callable[[Any], Any]:
+    """`ragged` says that it works on arrays of measured lengths too."""
+
     def register(lower: Callable[[Scope, Node], Any]) -> Any:
-        LOWERINGS.update(dict.fromkeys(names.split() if isinstance(names, str) else names, Lowering(lower, accepts)))
+        LOWERINGS.update(dict.fromkeys(names.split() if isinstance(names, str) else names, Lowering(lower, accepts, ragged)))
         return lower
 
     return register
@@ -48,6 +52,8 @@ def is_lowered(node: Node) -> bool:
     is_built_in = type(node.op) is Op and OPS.get(node.op.name, node.op) is node.op
     if not is_built_in or node.op.name not in LOWERINGS or node.traps_floats:
         return False
+    if (extents := extents_in(node)) and not (LOWERINGS[node.op.name].takes_ragged and all(n.name for n in extents)):
+        return False
     return all(map(can_hold, (*node.inputs, *node.outputs))) and LOWERINGS[node.op.name].accepts(node)
 
 
@@ -55,7 +61,7 @@ def can_hold(value: Value) -> bool:
     if not value.weak:
         return value.dtype in DTYPES
     if type(value) is Constant and value.dtype.kind == "i":
-        return type(value.data) is int and -(2**63) <= value.data < 2**63
+        return type(value.data) in (int, Extent) and -(2**63) <= value.data < 2**63
     return value.dtype in PYTHON_DTYPES.values()  # the only ones that a Python number's memory has
 
 
@@ -73,6 +79,8 @@ class Shared:
     """The offset of the first free word of the stack."""
     room: Buffer = field(default_factory=lambda: Buffer(INT, 1))
     """A copy of the stack's length, which can stay in a register."""
+    lengths: dict[str | None, Index] = field(default_factory=dict)
+    """By name, the latest value of each measured size."""
     rooms: list[int | None] = field(default_factory=list)
     """For each push, the bytes that the stack may grow to, if there is a limit."""
 
@@ -109,6 +117,8 @@ class Scope:
 
     def __getitem__(self, value: Value) -> Elements:
         if type(value) is Constant and value not in self._values:
+            if type(value.data) is Extent:
+                return Counted((), INT, self.shared.lengths[value.data.name])
             self._values[value] = known(value.data, value.dtype)
         return self._values[value]
 
@@ -171,6 +181,9 @@ class Scope:
         order = self.best_order(target.shape, target, array)
         self.each(target.shape, lambda point: self.block.extend(target.stores(point, array.at(point), fold)), order)
 
+    def length(self, size: int) -> Index:
+        return self.shared.lengths[size.name] if isinstance(size, Extent) else Index(size)
+
     def require(self, holds: Expr, status: int) -> None:
         self.block.append(Store(self.shared.guards, Index(), checked(holds, Const(True, BOOL), status)))
 
@@ -188,6 +201,8 @@ class Scope:
     @contextlib.contextmanager
     def loop(self, size: int, **options: Any) -> Iterator[Index]:
         var = Var(f"i{self.depth}", size)
+        if isinstance(size, Extent):
+            var, options = Var(f"{var.name}{size.name}", int(size)), {"stop": self.shared.lengths[size.name]}
         with self.gathering() as body:
             yield Index.of(var)
         if body and (size > 1 or (size and options)):
@@ -203,6 +218,9 @@ class Scope:
                 visit(point)
                 return
             axis, spans = axes[0], [(0, shape[axes[0]])]
+            if type(shape[axis]) is Extent:
+                with self.loop(shape[axis]) as i:
+                    return nest(axes[1:], [*point[:axis], i, *point[axis + 1 :]])
             while spans:
                 start, stop = spans.pop()
                 try:

@@ -5,16 +5,18 @@ All stacks of a kernel take their records from one block of memory, in the order
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from tracer.engines.native.ir import INT, Buffer, Index, Position, Status, Store, computed, load
+from tracer.engines.native.ir import INT, Buffer, Const, Expr, Index, Position, Status, Store, computed, load
 from tracer.engines.native.lowering.arrays import Elements, Stored, dense_strides
+from tracer.engines.native.lowering.ragged import Extent
 from tracer.engines.native.lowering.scalars import checked, real_dtype
 from tracer.engines.native.lowering.scope import Scope, lowers
-from tracer.graph import Node
+from tracer.graph import Node, Value
 from tracer.spec import Shaped
 
-_WORD = INT.itemsize
+_WORD, _OFFSET = INT.itemsize, Shaped((), INT)
 _LINE = 8  # words, to which a long record is aligned
 
 
@@ -23,32 +25,55 @@ def _words(spec: Shaped) -> int:
     return words + -words % _LINE * (words >= 4 * _LINE)
 
 
+def _is_ragged(spec: Shaped) -> bool:
+    return Extent in map(type, spec.shape)
+
+
+def _at(scope: Scope, word: Expr, spec: Shaped) -> Stored:
+    dtype, width = real_dtype(spec.dtype), 1 + (spec.dtype.kind == "c")
+    buffer = Buffer(dtype, max(spec.size * width, 1), "stack", home=scope.shared.stack)
+    return Stored(spec.shape, spec.dtype, buffer, computed(word * (_WORD // dtype.itemsize), 1), dense_strides(spec.shape, width))
+
+
 def _record(scope: Scope, start: Stored, specs: Sequence[Shaped]) -> list[Stored]:
-    """The parts of the record at an offset. The long ones come first, and so are aligned if it is."""
-    base, offset, parts = computed(start.at([]), 1), 0, {}
+    """The parts of the record at an offset. The long ones come first, and so are aligned if it is.
+    A ragged array lies elsewhere, and its part is its offset."""
+    specs, offset, parts = [_OFFSET if _is_ragged(spec) else spec for spec in specs], 0, {}
     for position, spec in sorted(enumerate(specs), key=lambda item: -_words(item[1])):
-        dtype, width = real_dtype(spec.dtype), 1 + (spec.dtype.kind == "c")
-        per_word = _WORD // dtype.itemsize
-        buffer = Buffer(dtype, max(spec.size * width, 1), "stack", home=scope.shared.stack)
-        place = computed((Position(base) + offset) * per_word, 1)
-        parts[position] = Stored(spec.shape, spec.dtype, buffer, place, dense_strides(spec.shape, width))
+        parts[position] = _at(scope, start.at([]) + offset, spec)
         offset += _words(spec)
     return [parts[position] for position in range(len(specs))]
 
 
-@lowers("stack.push")
-def _push(scope: Scope, node: Node) -> Elements:
-    shared, words, start = scope.shared, list(map(_words, node.inputs)), scope.new((), INT)
-    shared.rooms.append(node.attrs["room"])
-    first = (load(shared.top) + (_LINE - 1)) & -_LINE if max(words) >= 4 * _LINE else load(shared.top)
-    end = first + sum(words)
-    scope.block += start.stores([], checked(end <= load(shared.room), first, Status.OUT_OF_ROOM))
-    scope.block.append(Store(shared.top, Index(), start.at([]) + sum(words)))
-    for part, value in zip(_record(scope, start, node.inputs), node.inputs, strict=True):
-        scope.assign(part, scope[value])
+def _allocated(scope: Scope, words: Expr, is_aligned: bool) -> Stored:
+    shared, start = scope.shared, scope.new((), INT)
+    first = (load(shared.top) + (_LINE - 1)) & -_LINE if is_aligned else load(shared.top)
+    scope.block += start.stores([], checked(first + words <= load(shared.room), first, Status.OUT_OF_ROOM))
+    scope.block.append(Store(shared.top, Index(), start.at([]) + words))
     return start
 
 
-@lowers("stack.pop")
+def _spilled(scope: Scope, value: Value) -> Stored:
+    """The offset of a copy of a ragged array, of which only the rows that it has take room."""
+    row = math.prod(value.shape[1:]) * value.dtype.itemsize
+    start = _allocated(scope, (Position(scope.length(value.shape[0]) * row) + (_WORD - 1)) >> 3, is_aligned=False)
+    scope.assign(_at(scope, start.at([]), value), scope[value])
+    return start
+
+
+@lowers("stack.push", ragged=True)
+def _push(scope: Scope, node: Node) -> Elements:
+    scope.shared.rooms.append(node.attrs["room"])
+    arrays = [_spilled(scope, x) if _is_ragged(x) else scope[x] for x in node.inputs]
+    words = [1 if _is_ragged(x) else _words(x) for x in node.inputs]
+    start = _allocated(scope, Const(sum(words), INT), max(words) >= 4 * _LINE)
+    for part, array in zip(_record(scope, start, node.inputs), arrays, strict=True):
+        scope.assign(part, array)
+    return start
+
+
+@lowers("stack.pop", ragged=True)
 def _pop(scope: Scope, node: Node) -> list[Stored]:
-    return _record(scope, scope.copy(scope[node.inputs[0]]), node.outputs)
+    parts = _record(scope, scope.copy(scope[node.inputs[0]]), node.outputs)
+    pairs = zip(parts, node.outputs, strict=True)
+    return [_at(scope, scope.copy(part).at([]), x) if _is_ragged(x) else part for part, x in pairs]

@@ -18,6 +18,7 @@ from tracer.engines.native.lowering.arrays import (
     is_below,
 )
 from tracer.engines.native.lowering.elementwise import mapped
+from tracer.engines.native.lowering.ragged import extents_in
 from tracer.engines.native.lowering.scalars import Scalar, converted
 from tracer.engines.native.lowering.scope import LARGE, Scope, lowers
 from tracer.graph import Node
@@ -46,7 +47,12 @@ def with_unit_axes(array: Elements, shape: Shape) -> Elements:
     return array.viewed(shape, source)
 
 
-@lowers("reshape")
+def _keeps_long_axes(node: Node) -> bool:
+    before, after = ([getattr(n, "name", n) for n in x.shape if n != 1] for x in (*node.inputs, *node.outputs))
+    return before == after
+
+
+@lowers("reshape", lambda node: not extents_in(node) or _keeps_long_axes(node), ragged=True)
 def _reshape(scope: Scope, node: Node) -> Elements:
     array, shape = scope[node.inputs[0]], node.outputs[0].shape
     if isinstance(array, Filled) or [n for n in shape if n != 1] == [n for n in array.shape if n != 1]:
@@ -56,11 +62,11 @@ def _reshape(scope: Scope, node: Node) -> Elements:
     return Stored(shape, array.dtype, array.buffer, array.offset, dense_strides(shape, array.width))
 
 
-lowers("transpose")(lambda scope, node: transposed(scope[node.inputs[0]], node.attrs["axes"]))
-lowers("broadcast_to")(lambda scope, node: scope.broadcast(node.inputs[0], node.outputs[0].shape))
-lowers("copy stop_gradient")(lambda scope, node: scope[node.inputs[0]])
+lowers("transpose", ragged=True)(lambda scope, node: transposed(scope[node.inputs[0]], node.attrs["axes"]))
+lowers("broadcast_to", ragged=True)(lambda scope, node: scope.broadcast(node.inputs[0], node.outputs[0].shape))
+lowers("copy stop_gradient", ragged=True)(lambda scope, node: scope[node.inputs[0]])
 lowers("custom_vjp")(lambda scope, node: [scope[value] for value in node.inputs[: node.attrs["results"]]])
-lowers("iota")(lambda _, node: Formula(node.outputs[0].shape, INT, lambda point: Position(point[0]), frozenset(), 1))
+lowers("iota", ragged=True)(lambda _, node: Formula(node.outputs[0].shape, INT, lambda point: Position(point[0]), frozenset(), 1))
 
 
 @lowers("item", lambda node: node.inputs[0].dtype != "u8")

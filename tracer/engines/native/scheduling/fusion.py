@@ -83,7 +83,7 @@ class _Levels:
         return group
 
     def _key(self, statement: Statement) -> Hashable:
-        if isinstance(statement, For) and statement.is_plain and not statement.private:
+        if isinstance(statement, For) and (statement.is_plain or statement.is_ragged) and not statement.private:
             folds = totals(statement, self._outer)
             scatters = folds and any(
                 a.buffer in folds and statement.var in a.index.varies_with for a in statement.accesses

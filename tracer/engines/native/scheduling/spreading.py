@@ -17,9 +17,11 @@ from tracer.engines.native.ir import (
     Computed,
     For,
     Index,
+    Position,
     Statement,
     Store,
     Var,
+    computed,
     identity,
     load,
     statements_in,
@@ -46,6 +48,8 @@ def spread(block: Block, outer: Outer = frozenset(), threads: bool = True) -> Bl
             result.append(replace(statement, body=spread(statement.body, outer, threads)))
         elif statement.is_plain and (folds := totals(statement, outer)) is not None:
             result += _spread_loop(statement, folds, outer, threads)
+        elif statement.is_ragged and (folds := totals(statement, outer)) is not None and _lanes_for(statement, folds):
+            result += _in_lanes(statement, min(_per_register(statement), statement.var.size), folds)
         else:
             result.append(_spread_within(statement, outer, threads))
     return result
@@ -114,8 +118,8 @@ def _redirected(block: Block, folds: set[Buffer], redirect: Callable[[Store], St
 
 
 def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
-    loop = replace(loop, kind="lanes")
-    if loop.var.size < (4 * lanes + 1 if loop.length < 24 else 2 * lanes):  # totals can then stay in registers
+    whole, loop = loop, replace(loop, kind="lanes", stop=None)
+    if whole.stop is None and loop.var.size < (4 * lanes + 1 if loop.length < 24 else 2 * lanes):  # totals can then stay in registers
         return _in_registers(loop)
     strip, vector, rest = strips(loop, lanes, "vec")
     lane, before, after = Index.of(vector.var), [], []
@@ -128,10 +132,14 @@ def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
         return Store(total, lane, store.value, store.fold)
 
     main = For([replace(vector, body=_redirected(vector.body, folds, redirect))], strip)
+    rest = [s for part in rest for s in _in_registers(part)]
+    if whole.stop is not None:  # whole vectors as far as they fit, and then single trips
+        filled = computed(Position(whole.stop) / lanes, strip.size + 1)
+        main, rest = replace(main, stop=filled), [replace(whole, start=filled * lanes)]
     if folds:
         body = [replace(vector, body=before), main, replace(vector, body=after)]
         main = For(body, Var(f"{loop.var.name}_once", 1), private=frozenset(store.buffer for store in before))
-    return [main, *(s for part in rest for s in _in_registers(part))]
+    return [main, *rest]
 
 
 def _in_pieces(loop: For, folds: set[Buffer], outer: Outer, is_parallel: bool) -> Block | None:
