@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,8 @@ class Flow(NamedTuple):
     value: Any = ANYTHING
     dead: frozenset[str] | None = None
     """The variables that nothing reads where it has jumped to."""
+    parting: Mapping[str, tuple[Any, Any]] = {}
+    """For a variable that `break` leaves with another type than later trips have: whether it has, and that value."""
 
     def unread(self, otherwise: frozenset[str]) -> frozenset[str]:
         """The variables that nothing reads, given those if it has not jumped."""
@@ -67,7 +69,9 @@ def forgetting_refusals() -> Iterator[None]:
 
 
 def cause_of(error: Exception) -> str:
-    return error.cause.removesuffix(".") if isinstance(error, TracerError) else f"it raises {type(error).__name__} ({error})"
+    if isinstance(error, TracerError):
+        return error.cause.removesuffix(".")
+    return f"it raises {type(error).__name__}" + "".join(f" ({x})" for x in error.args[:1] if type(x) is str)
 
 
 def branch(condition: Any, yes: Arm, no: Arm, dead: frozenset[str], cells: Cells | None = None, *others: Any) -> Flow:
@@ -94,24 +98,55 @@ def branch(condition: Any, yes: Arm, no: Arm, dead: frozenset[str], cells: Cells
 def _merged(capture: Capture, condition: Tensor, regions: list[Region], flows: list[Flow], dead: frozenset[str]) -> Flow:
     around, locations = regions[0].around, list(changed_in(regions).values())
     sides: list[list[Picture]] = []
+    endings: list[Picture] = []
     for region, flow in zip(regions, flows, strict=True):
         with region.running():
             sides.append([ANYTHING if x.name in flow.unread(dead) else picture_at(x, around) for x in locations])
-            sides[-1].append(flow_picture(flow, around))
+            endings.append(flow_picture(flow, around))
+    if sum(breaks := [flow.left is True and flow.returned is False for flow in flows]) == 1:
+        leaving = breaks.index(True)
+        for k, location in enumerate(locations):
+            if location.name and not _can_join([side[k] for side in sides]):
+                parts = {0: picture(True, around), 1: sides[leaving][k]}
+                endings[leaving].parts[location.name] = Picture((), False, parts=parts)  # type: ignore[index]
+                sides[leaving][k] = ANYTHING
+    for side, ending in zip(sides, alike(endings, around), strict=True):
+        side.append(ending)
     places: list[Location | None] = [*locations, None]
     joints = {x: join(pair, x.label if x else "the result") for x, *pair in zip(places, *sides, strict=True)}
     leaves = [leaf for joint in joints.values() for leaf in joint.leaves()]
     results = dict(zip(leaves, _chosen(condition, regions, leaves), strict=True))
     for region in regions:
         capture.open[-1].count_appends(region.appends, 1, surely=False)
-    jumped, left, returned, value = capture.enter(joints, results.__getitem__, around)
     deads = [flow.dead for flow in flows if flow.dead is not None]
-    return Flow(jumped, left, returned, ANYTHING if value is MISSING else value, frozenset.intersection(*deads) if deads else None)
+    merged = flow_from(capture.enter(joints, results.__getitem__, around))
+    return merged._replace(dead=frozenset.intersection(*deads) if deads else None)
+
+
+def _can_join(sides: Sequence[Picture]) -> bool:
+    try:
+        join(sides, "")
+    except Mismatch as mismatch:
+        mismatch.withdraw()
+        return False
+    return True
 
 
 def flow_picture(flow: Flow, around: Surroundings) -> Picture:
-    parts = [picture(flag, around) for flag in flow[:3]] + [ANYTHING if flow.value is ANYTHING else picture(flow.value, around)]
-    return Picture((), False, parts=dict(enumerate(parts)))
+    parts = {k: ANYTHING if x is ANYTHING else picture(x, around) for k, x in enumerate(flow[:4])}
+    return Picture({}, False, parts=parts | {name: picture(pair, around) for name, pair in flow.parting.items()})
+
+
+def alike(endings: Sequence[Picture], around: Surroundings) -> list[Picture]:
+    """Pictures of flows, each with every variable that any parts with."""
+    keys = {key: None for ending in endings for key in ending.parts or ()}
+    unset = Picture((), False, parts={0: picture(False, around), 1: ANYTHING})
+    return [Picture({}, False, parts={key: (x.parts or {}).get(key, unset) for key in keys}) for x in endings]
+
+
+def flow_from(parts: dict[Any, Any]) -> Flow:
+    jumped, left, returned, value = (parts.pop(k) for k in range(4))
+    return Flow(jumped, left, returned, ANYTHING if value is MISSING else value, None, parts)
 
 
 def _chosen(condition: Tensor, regions: Sequence[Region], leaves: Sequence[Joint]) -> list[Array]:
@@ -146,7 +181,7 @@ def then(flow: Flow | None, rest: Arm, dead: frozenset[str], cells: Cells | None
     if flow is None or type(flow.jumped) is not Tensor:
         return flow if flow is not None and flow.jumped else rest() or Flow()
     taken = flow._replace(**{name: True for name in Flow._fields[:3] if _is_same_flag(getattr(flow, name), flow.jumped)})
-    return branch(condition_of(flow.jumped), lambda: taken, rest, dead, cells_of(rest) if cells is None else cells, flow.value)
+    return branch(condition_of(flow.jumped), lambda: taken, rest, dead, cells_of(rest) if cells is None else cells, flow.value, flow.parting)
 
 
 def _is_same_flag(a: Any, b: Tensor) -> bool:

@@ -30,6 +30,7 @@ class Capture(Tracing):
         """The same for lists that they only read."""
         self.logs: dict[int, Any] = {}
         """By the id of the list in which the open loops note its values, each message that they give."""
+        self.may_spoil = True
         self.ending: Any = None
         """What the loop that has just ended leaves for the code after it."""
         self.whiles: dict[Any, Any] = {}
@@ -57,7 +58,7 @@ class Capture(Tracing):
     def before_write(self, root: Handle) -> None:
         for twin in list(self.aliases.twins(root).values()):
             if not (twin._context.closed and isinstance(twin._context, Spoilt | Region)):
-                if self.is_careful or self.journal.memory.region(twin) is not None:
+                if not self.may_spoil or self.journal.memory.region(twin) is not None:
                     self._complain(root)
                 self.rebind(twin, Spoilt(lambda twin=twin: self._complain(twin)).like(twin))  # type: ignore[misc]
         if self.open:
@@ -107,8 +108,8 @@ class Capture(Tracing):
             if isinstance(location, Contents):
                 self.rebind(location.root, value)
             elif location is not None:
-                if self.open and not location.name:
-                    self.open[-1].note(location)
+                if self.open:
+                    self.open[-1].note(Slot(location.owner, location.access, location.key))
                 location.put(self.journal, value)
         return made.get(None)
 

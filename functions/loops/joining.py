@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -77,15 +79,15 @@ def _private(value: Array) -> Array:
     if type(value) is not np.ndarray:
         return value
     uniform = np.broadcast_to(value.flat[0], value.shape) if value.size else value
-    return uniform if same_bytes(uniform, value) else value.copy()
+    return uniform if not value.flags.fnc and same_bytes(uniform, value) else value.copy("K")
 
 
 def _parts(thing: Any) -> dict[Any, Any] | None:
     kind = type(thing)
     if kind is dict or kind is list or container_type(thing) is tuple:
         return dict(thing) if kind is dict else dict(enumerate(accesses.members(thing)))
-    is_plain = compiled_base(kind) is object or kind.__name__ == "SimpleNamespace"
-    if not is_plain or thing is MISSING or is_fixed(thing) or is_own(thing) or (is_librarys_class(kind) and kind.__name__ != "SimpleNamespace"):
+    is_users = compiled_base(kind) is object and (dataclasses.is_dataclass(kind) or not is_librarys_class(kind))
+    if not (is_users or kind is SimpleNamespace) or thing is MISSING or is_fixed(thing) or is_own(thing):
         return None
     names = (*getattr(thing, "__dict__", ()), *slots_of(thing))
     return {name: part for name in names if (part := accesses.STORED.get(thing, name)) is not MISSING}

@@ -77,6 +77,7 @@ class Runner:
         if self.items is not None and self.items.count is None:
             self._is_hopeless, self.obstacle = True, "it goes over something other than ranges, arrays and lists"
         self._error: Exception | None = None
+        self._tries = 0
 
     def _wants(self, done: int, count: Array) -> bool:
         capture, is_within = self.capture, bool(self.capture.open)
@@ -89,7 +90,7 @@ class Runner:
         if done < 2 * self._caution and not is_within:
             return False
         if self.items is None:
-            return bool(guards or loops) or (done >= long and bool(ops or is_within))
+            return bool(guards or loops) or (done >= _LONG_WITHIN and bool(ops or is_within)) or (done > 2 and ops > _MANY_OPS_WITHIN)
         if not done:
             return left >= long and self.items.is_regular and self.site not in capture.failures
         is_costly = left >= 4 and left * ops / done > (_MANY_OPS_WITHIN if is_within else _MANY_OPS)
@@ -130,6 +131,7 @@ class Runner:
         capture, is_outermost = self.capture, not self.capture.open
         if is_outermost:
             capture.site, capture.is_careful = self.site, self._caution > 0
+            capture.may_spoil = not self._caution or self._tries >= max(_PERIODS)
         fitting = [p for p in _PERIODS if self.items and type(count) is int and (count - done) % p == 0]
         for period in (1, *fitting):
             try:
@@ -147,6 +149,7 @@ class Runner:
                 capture.journal.loops[self.source] = f"rolled{f', after {done} trip' * bool(done)}{'s' * (done > 1)}"
                 return flow
         capture.failures[self.site] = capture.failures.get(self.site, 0) + 1
+        self._tries += 1
         self._is_hopeless = not isinstance(self._error, Mismatch | Untraced)
         return None
 
@@ -196,6 +199,8 @@ class Runner:
             if (item := items and items.at(done)) is MISSING:
                 return Flow()
             flow, done = _unless_left(staged.trip(item) or Flow()), done + 1
+            if flow.parting:
+                raise Mismatch(f"`{next(iter(flow.parting))}` has another type if it breaks")
             if flow.left is not False:
                 return then(flow, lambda done=done: self.within(done), staged.dead, staged.cells)  # type: ignore[misc]
 

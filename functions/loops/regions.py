@@ -146,7 +146,7 @@ class Tracing:
     helpers: dict[int, Any] = field(default_factory=dict)
     """Objects of our own that any region may change, by their ids."""
     is_careful: bool = False
-    """Whether an earlier trace of this loop has not held. Then no array is spoilt, and slices are clipped."""
+    """Whether an earlier trace of this loop has not held. Then slices are clipped."""
     site: str = ""
     """The line of the outermost loop that is being traced, which answers for what is assumed within it."""
 
@@ -171,11 +171,12 @@ class Region(BodyContext):
         self.sizer = self.slicer.size
         self.draws: Any = None
         """For a trip whose random draws can be made beforehand, what collects them."""
+        self._variables = {id(slot.owner) for slot in around.variables}  # which are compared at the end
         self._memory: dict[int, tuple[Tensor, Array, Array]] = {}  # a root, its real memory, and a copy of that
 
     def process(self, op: Op, args: Sequence[Array], attrs: Attrs) -> Any:
         result = super().process(op, args, attrs)
-        self.tracing.ranges.note(op, args, result)
+        self.tracing.ranges.note(op, args, attrs, result)
         if any(type(x) is Tensor and x._spec in self.tracing.blurred for x in args) and not op.multiple:
             self._tell_apart(op, args, result)
         return result
@@ -199,9 +200,9 @@ class Region(BodyContext):
     def note(self, location: Location) -> None:
         """Learn that something is about to change."""
         owner = location.root if isinstance(location, Contents) else location.owner
-        if location.identity not in self.old and owner in self.around:
+        if location.identity not in self.old and owner in self.around and id(owner) not in self._variables:
             old = location.get(self.tracing.journal)
-            if old is MISSING and not location.name:
+            if old is MISSING:
                 raise Mismatch(f"it adds `{location.label}`")
             self.old[location.identity] = location, old
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import active, floor
-from tracer.functions.loops.branching import Flow, condition_of, flow_picture, forgetting_refusals
+from tracer.functions.loops.branching import Flow, alike, condition_of, flow_from, flow_picture, forgetting_refusals
 from tracer.functions.loops.capture import Capture
 from tracer.functions.loops.draws import Draws
 from tracer.functions.loops.joining import ANYTHING, Joint, Picture, join, picture_at
@@ -58,7 +58,6 @@ class _Attempt:
         self.locations: dict[Hashable, Location] = {}
         self.history: dict[Hashable, list[Picture]] = {}
         """For each location, what it holds before the loop and after each trace of the body."""
-        self.flow = flow_picture(Flow(), self.around)
 
     def _start_at(self, location: Location) -> None:
         if location.identity not in self.locations:
@@ -132,7 +131,10 @@ class _Attempt:
             unread = loop.dead if flow.left is False else loop.dead & flow.unread(loop.dead)
             for key, location in self.locations.items():
                 self.history[key].append(ANYTHING if location.name in unread else picture_at(location, self.around))
-            self.ending = join([self.flow, flow_picture(flow._replace(jumped=False), self.around)], "the result")
+            endings = [flow_picture(x, self.around) for x in (Flow(), flow._replace(jumped=False))]
+            self.ending = join(alike(endings, self.around), "the result")
+        if flow.parting and floor.get() is not None:
+            raise Mismatch(f"`{next(iter(flow.parting))}` has another type if it breaks")
 
     def record(self) -> Flow:
         capture, loop, region = self.capture, self.loop, self.region
@@ -161,10 +163,13 @@ class _Attempt:
             count = first.constant(count)
         most = None if self.most is None else max(self.most, 0)
         results = dict(zip((leaf for *_, leaf in leaves), loop_op(*starts, count, *tables, *captures, body=body, most=most), strict=True))
-        _, left, returned, value = capture.enter(joints, results.__getitem__, self.around, self._possible(is_sure))
+        flow = flow_from(capture.enter(joints, results.__getitem__, self.around, self._possible(is_sure)))
         self.lists.finish(region.appends, math.inf if most is None else most, runs_whole)
         deliver(capture, self.lists.shadows)
-        return Flow(left, left, returned, ANYTHING if value is MISSING else value)
+        for name, (is_set, value) in flow.parting.items():
+            if is_set:
+                loop.cells[name].cell_contents = value
+        return flow._replace(jumped=flow.left, parting={})
 
     def _possible(self, is_sure: bool) -> slice:
         """The sides that may be the last. The latest trace stands for every trip."""

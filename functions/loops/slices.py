@@ -20,6 +20,7 @@ from tracer.ops.primitives.indexing import window
 from tracer.ops.primitives.subgraphs import cast_like
 from tracer.spec import Array
 from tracer.tensor import Tensor, peek
+from tracer.tracing import traced_constant
 from tracer.values.sizes import at_most, bound_on, evaluate, measured, names_in
 
 _ZERO = Linear(0)
@@ -63,7 +64,7 @@ class Slicer:
         start = first if start is None else self._placed(start, length, step, clips)
         stop = last if stop is None else self._placed(stop, length, step, clips)
         count = self._measure(stop - start if step > 0 else start - stop, abs(step), at_most(size))
-        return window(count, step), strong(start)
+        return window(count, step), strong(start) if type(start) is Tensor else traced_constant(np.int64(start))
 
     def _surely_clips(self, start: Any, stop: Any, length: Array) -> bool:
         """An arm may be taken only where it does not."""
@@ -78,18 +79,21 @@ class Slicer:
         if type(bound) is int and type(length) is int:
             return min(max(bound + length * (bound < 0), low), high)
         is_negative = self._ranges.is_at_most(self._ranges.linear(bound), Linear(-1))
-        if clips:
+        placed = bound + length if is_negative else bound
+        if clips and not (self._is_known(0, placed) and self._is_known(placed, high)):
             if (key := (self._ranges.linear(bound), self._ranges.linear(length), step > 0)) not in self._known:
                 placed = select(np.less(bound, 0), bound + length, bound)
                 self._known[key] = item_op(np.minimum(np.maximum(placed, low), high))
             return self._known[key]
-        placed = bound + length if is_negative else bound
         self._require(0, placed, "a slice starts or stops before the start of its axis")
         self._require(placed, high, "a slice reaches past the end of its axis")
         return placed
 
+    def _is_known(self, low: Array, high: Array) -> bool:
+        return self._ranges.is_at_most(self._ranges.linear(low), self._ranges.linear(high))
+
     def _require(self, low: Array, high: Array, otherwise: str) -> None:
-        if not self._ranges.is_at_most(self._ranges.linear(low), self._ranges.linear(high)):
+        if not self._is_known(low, high):
             self._tracing.assume(low <= high, otherwise)
 
     def _measure(self, span: Array, step: int, most: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType, SimpleNamespace
@@ -52,12 +53,9 @@ class Comprehension:
     def __init__(self, position: Position, variables: FunctionType, items: Any) -> None:
         self.position, self.variables, self.items = position, variables, items
         self.rest: list[Any] = []
-        self.emit: Callable[[Any], None] | None = self._append if position[2] == "list" else None
+        self.emit: Callable[[Any], None] | None = functools.partial(append, self.rest) if position[2] == "list" else None
         self.holder: Any = self.rest
         self._items: Any = None
-
-    def _append(self, element: Any) -> None:
-        append(self.rest, element)
 
     def __iter__(self) -> Comprehension:
         return self
@@ -77,8 +75,8 @@ class Comprehension:
             return iter(self.items.real())
 
         def stage() -> Staged:
-            trip = staged(self.variables, self.position)
-            return Staged(lambda item: trip(item, self.emit), None, others=(self.variables, self.holder))
+            trip, emit = staged(self.variables, self.position), self.emit
+            return Staged(lambda item: trip(item, emit), None, others=(self.variables, self.holder))
 
         runner = _runner(self.position, self.variables, self.items, stage)
         if open_capture() is None or self.items.count is None:

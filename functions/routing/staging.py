@@ -178,6 +178,8 @@ class Stager(Router):
         return node if node.id.startswith("<") else super().visit_Name(node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        if getattr(node.func, "id", "") == "<emit>":
+            return self.generic_visit(node)  # type: ignore[return-value]
         if self._is_own and (name := getattr(node.func, "id", None)) in LOOK_AT_FRAMES and (name != "vars" or not node.args):
             raise SyntaxError(f"it calls `{name}`")
         if self._is_own and getattr(node.func, "id", None) == "super" and not node.args and self._instance:

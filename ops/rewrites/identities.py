@@ -13,12 +13,13 @@ from tracer.ops.primitives.indexing import add_at_op, getitem_op
 from tracer.ops.primitives.shapes import reshape_op, transpose_op
 from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
+from tracer.values.sizes import Size
 from tracer.values.snapshots import compact
 
 
 def uniform_value(value: Value) -> Any:
     """The one number that a constant consists of, if it does."""
-    if not isinstance(value, Constant):
+    if not isinstance(value, Constant) or type(value.data) is Size:
         return None
     core = compact(value.data) if isinstance(value.data, np.ndarray) else np.asarray(value.data)
     return core.item() if core.size == 1 else None

@@ -15,6 +15,11 @@ from tracer.spec import is_inexact
 
 def varying(graph: Graph, sources: Sequence[bool]) -> list[bool]:
     """Which results have a derivative with respect to the flagged parameters."""
+    found = varying_values(graph, sources)
+    return [value in found for value in graph.results]
+
+
+def varying_values(graph: Graph, sources: Sequence[bool]) -> set[Value]:
     found = {value for value, flag in zip(graph.parameters, sources, strict=True) if flag}
     for node in graph.nodes:
         if not found.isdisjoint(node.inputs):
@@ -24,7 +29,7 @@ def varying(graph: Graph, sources: Sequence[bool]) -> list[bool]:
             flags = gradient.reaches(node.attrs, moving) if gradient and gradient.reaches else None
             outputs = zip(node.outputs, flags or [bool(moving)] * len(node.outputs), strict=True)
             found.update(value for value, flag in outputs if flag and is_inexact(value.dtype))
-    return [value in found for value in graph.results]
+    return found
 
 
 def flagged(graph: Graph, positions: Collection[int]) -> list[bool]:

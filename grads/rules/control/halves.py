@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from tracer.grads.cotangents import Masked, split
-from tracer.grads.rules.control.activity import origins
+from tracer.grads.rules.control.activity import flagged, origins, varying_values
 from tracer.grads.rules.subgraphs import with_mask
 from tracer.grads.tape import TapeContext
 from tracer.graph import Constant, Graph, Node, Value
@@ -108,7 +108,7 @@ def halves(body: Graph, wanted: Wanted, style: Style) -> Halves:
 
 
 def _halves(body: Graph, wanted: Wanted, style: Style) -> Halves:
-    told = _with_nesting(body, wanted.carried, style) if style.nests else body
+    told = _with_nesting(body, wanted, style) if style.nests else body
 
     def both(args: Sequence[Array], seeds: Sequence[Any], totals: Sequence[Any]) -> Any:
         with TapeContext(masks=style.masks) as tape:
@@ -131,13 +131,13 @@ def _halves(body: Graph, wanted: Wanted, style: Style) -> Halves:
 _BOOL = shaped(True).dtype
 
 
-def _with_nesting(body: Graph, carried: Collection[int], style: Style) -> Graph:
-    sources = origins(body, through_views=True)
+def _with_nesting(body: Graph, wanted: Wanted, style: Style) -> Graph:
+    sources, followed = origins(body, through_views=True), varying_values(body, flagged(body, wanted.cotangents))
 
     def told(node: Node) -> Node:
-        if node.op.name not in ("loop", "cond") or node.attrs.get("checkpoint"):
+        if node.op.name not in ("loop", "cond") or node.attrs.get("checkpoint") or followed.isdisjoint(node.inputs):
             return node
-        changing = (i for i, x in enumerate(node.inputs) if not sources.get(x, frozenset()).isdisjoint(carried))
+        changing = (i for i, x in enumerate(node.inputs) if not sources.get(x, frozenset()).isdisjoint(wanted.carried))
         large = frozenset(i for i in changing if nbytes([node.inputs[i]]) > _SMALL)
         return node.replace(attrs=node.attrs | {"nested": Nested(style, large)})
 
