@@ -27,6 +27,8 @@ class Buffer:
     data: np.ndarray | None = None
     home: Buffer | None = None
     """The buffer whose memory this one lies in, where its maker knows that it meets no other that does."""
+    slot: Buffer | None = None
+    """For one that changes places with others, what holds its present offset within their home."""
 
     @property
     def nbytes(self) -> int:
@@ -239,7 +241,8 @@ class Store:
     @cached_property
     def accesses(self) -> frozenset[Access]:
         reads = (Access(part.buffer, part.index, "read") for part in self.parts if type(part) is Load)
-        return frozenset([Access(self.buffer, self.index, self.fold or "write"), *reads])
+        own = [Access(self.buffer, self.index, self.fold or "write"), *reads]
+        return frozenset([*own, *(Access(x.buffer.slot, Index(), "read") for x in own if x.buffer.slot)])
 
     @cached_property
     def work(self) -> float:

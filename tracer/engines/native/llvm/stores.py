@@ -22,6 +22,8 @@ class Address(NamedTuple):
     offset: int
 
 
+_START = Address(_ZERO, 0, 0, 0)
+
 Remembered: TypeAlias = dict[Buffer, dict[tuple[Register, int, int], dict[int, Register]]]
 
 
@@ -94,7 +96,7 @@ class Stores(Instructions):
         low, high = index.bounds if index.terms else (index.offset, index.offset)
         if buffer is not None and not (0 <= low <= high < buffer.size or index.is_checked):  # every access passes here
             raise AssertionError(f"an index from {low} to {high} into a buffer of {buffer.size}")
-        base, stride = _ZERO, 0
+        base, stride = self._load(buffer.slot, _START) if buffer and buffer.slot else _ZERO, 0
         for term, factor in index.terms:
             if term == self.lanes:
                 stride = factor
@@ -119,7 +121,7 @@ class Stores(Instructions):
     def _load(self, buffer: Buffer, address: Address) -> Register:
         if buffer.data is not None and address.base is _ZERO and not address.lanes:
             return literal(buffer.data[address.offset], buffer.dtype)
-        values = self.remembered.setdefault(buffer, {}).setdefault(address[:3], {})
+        values = {} if buffer.slot else self.remembered.setdefault(buffer, {}).setdefault(address[:3], {})
         if address.offset not in values:
             self.loaded.add(buffer.home or buffer)
             value = self._read(buffer, address)

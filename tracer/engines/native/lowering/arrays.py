@@ -132,8 +132,7 @@ class Stored(Elements):
 
     @property
     def is_whole_buffer(self) -> bool:
-        is_at_start = self.offset == Index() or (self.buffer.home is not None and self.buffer.kind == "temporary")
-        return is_at_start and self.size * self.width == self.buffer.size and self.is_dense
+        return self.offset == Index() and self.size * self.width == self.buffer.size and self.is_dense
 
     @property
     def reads(self) -> frozenset[Buffer]:

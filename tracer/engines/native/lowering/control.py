@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from tracer.engines.native.ir import BOOL, INT, If, Index, Position, Repeat, Store, computed, load
+from tracer.engines.native.ir import BOOL, INT, Buffer, If, Index, Position, Repeat, Store, computed, load
 from tracer.engines.native.lowering.arrays import Counted, Elements, Filled, Stored, as_index
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.products import laid_for_reuse
-from tracer.engines.native.lowering.ragged import extents_in, with_extents
+from tracer.engines.native.lowering.ragged import Extent, extents_in, with_extents
 from tracer.engines.native.lowering.scalars import checked
 from tracer.engines.native.lowering.scope import Scope, can_hold, is_lowered, lowers
+from tracer.engines.native.lowering.swaps import WORTH_SWAPPING
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.passes import optimise
 from tracer.passes.expansion import Caution, expanded
@@ -29,13 +30,16 @@ def _all_lowered(node: Node) -> bool:
     return all(body.derived("is lowered", functools.partial(is_whole, body)) for body in bodies)
 
 
-def _run(scope: Scope, graph: Graph, arguments: Sequence[Elements], donated: Sequence[Stored] = ()) -> list[Elements]:
-    """Lower a body where the scope stands. It overwrites nothing outside it but what is donated."""
+def _run(
+    scope: Scope, graph: Graph, arguments: Sequence[Elements], donated: Sequence[Stored] = ()
+) -> tuple[list[Elements], set[Buffer]]:
+    """Lower a body where the scope stands. It overwrites nothing outside it but what is donated.
+    Gives its results, and the buffers that are its own."""
     inner = Scope(scope.shared, scope.depth)
     inner.owned.update(array.buffer for array in donated)
     results = inner.run(graph, arguments)
     scope.block += inner.block
-    return results
+    return results, inner.owned
 
 
 def _hoisted(scope: Scope, body: Graph, captures: list[Elements]) -> tuple[Graph, list[Elements]]:
@@ -50,7 +54,7 @@ def _hoisted(scope: Scope, body: Graph, captures: list[Elements]) -> tuple[Graph
         known.update(node.outputs if is_fixed else ())
     used = dict.fromkeys([*(x for node in rest for x in node.inputs), *body.results])
     needed = tuple(value for node in once for value in node.outputs if value in used)
-    values = [scope.copy(x) if x.cost else x for x in _run(scope, Graph(fixed, tuple(once), needed), captures)]
+    values = [scope.copy(x) if x.cost else x for x in _run(scope, Graph(fixed, tuple(once), needed), captures)[0]]
     products = {x: node for node in rest if node.op.name == "matmul" for x in node.inputs}
     arrays = [
         laid_for_reuse(scope, array, value, products[value]) if value in products else array
@@ -67,21 +71,38 @@ def _is_in(result: Elements, place: Stored) -> bool:
     return isinstance(result, Stored) and result.buffer is place.buffer and result.is_whole_buffer
 
 
-def _replace(scope: Scope, places: Sequence[Stored], results: Sequence[Elements]) -> None:
-    """Overwrite all the places at once. Where it is safe, fusion removes the copies that this takes."""
-    buffers = {place.buffer for place in places}
-    changes = [
-        (place, scope.copy(result) if result.reads & buffers else result)
-        for place, result in zip(places, results, strict=True)
-        if not _is_in(result, place)
-    ]
+def _replace(scope: Scope, places: Sequence[Stored], results: Sequence[Elements], spare: Collection[Buffer]) -> None:
+    """Overwrite all the places at once. `spare` buffers are not needed afterwards. Where it is safe, fusion removes
+    the copies that this takes."""
+    buffers, moves, changes = {place.buffer for place in places}, {}, []
+    taken = {place.buffer for place, result in zip(places, results, strict=True) if _is_in(result, place)}
+    for place, result in zip(places, results, strict=True):
+        is_large = place.size >= WORTH_SWAPPING and Extent not in map(type, place.shape)
+        source = result.buffer if isinstance(result, Stored) and result.is_whole_buffer else None
+        if source is place.buffer:
+            continue
+        if is_large and source is not None and source not in taken and (source in spare or source in buffers):
+            moves[place.buffer] = source
+            taken.add(source)
+        elif result.reads.isdisjoint(buffers):
+            changes.append((place, result))
+        elif is_large:
+            moves[place.buffer] = scope.copy(result).buffer
+        else:
+            changes.append((place, scope.copy(result)))
+    # A place whose memory moves to another gets new memory, which is filled once it has that.
+    late = [(x, scope.copy(y) if y.reads else y) for x, y in changes if x.buffer in moves.values()]
     for place, result in changes:
+        if place.buffer not in moves.values():
+            scope.assign(place, result)
+    scope.block += scope.shared.swaps.moving(moves)
+    for place, result in late:
         scope.assign(place, result)
 
 
 @lowers("call", _all_lowered)
 def _call(scope: Scope, node: Node) -> list[Elements]:
-    return _run(scope, _optimised(node.attrs["graph"]), list(map(scope.settled, node.inputs)))
+    return _run(scope, _optimised(node.attrs["graph"]), list(map(scope.settled, node.inputs)))[0]
 
 
 @lowers("cond", _all_lowered, ragged=True)
@@ -95,15 +116,15 @@ def _cond(scope: Scope, node: Node) -> list[Stored]:
     arms = []
     for name in taken:
         with scope.gathering() as arm:
-            arms.append((arm, _run(scope, _optimised(node.attrs[name]), arguments, list(donated.values()))))
+            arms.append((arm, *_run(scope, _optimised(node.attrs[name]), arguments, list(donated.values()))))
     places, free = [], list(donated.values())
-    for value, *results in zip(node.outputs, *(results for _, results in arms), strict=True):
+    for value, *results in zip(node.outputs, *(results for _, results, _ in arms), strict=True):
         fitting = (x for x in free if x.shape == value.shape and any(_is_in(result, x) for result in results))
         places.append(next(fitting, None) or scope.new(value.shape, value.dtype))
         free = [x for x in free if x is not places[-1]]
-    for (arm, results), is_taken in zip(arms, taken.values(), strict=True):
+    for (arm, results, spare), is_taken in zip(arms, taken.values(), strict=True):
         with scope.gathering() as ending:
-            _replace(scope, places, results)
+            _replace(scope, places, results, spare)
         scope.block += [If([*arm, *ending], is_taken.buffer)] if arm or ending else []
     return places
 
@@ -121,10 +142,10 @@ def _loop(scope: Scope, node: Node) -> list[Stored]:
 
     def trip(number: Index, goes_on: Stored | None = None) -> None:
         start, pushes = len(scope.block), len(scope.shared.rooms)
-        *results, flag = _run(scope, body, [*carries, Counted((), INT, number), *captures], carries)
+        (*results, flag), spare = _run(scope, body, [*carries, Counted((), INT, number), *captures], carries)
         if goes_on is not None:
             scope.assign(goes_on, flag)
-        _replace(scope, carries, results)
+        _replace(scope, carries, results, spare)
         if len(scope.shared.rooms) > pushes and not node.attrs.get("stacks"):  # what a trip has pushed dies with it
             top = scope.new((), INT)
             scope.block[start:start] = top.stores([], load(scope.shared.top))

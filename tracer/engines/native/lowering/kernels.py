@@ -35,7 +35,7 @@ def lower(graph: Graph, vectorised: frozenset[str]) -> Kernel:
         if not array.shape:
             scalars[array.dtype].append(position)
             continue
-        if not (isinstance(array, Stored) and array.is_whole_buffer and array.buffer.kind == "temporary") or array.buffer.home:
+        if not (isinstance(array, Stored) and array.is_whole_buffer and array.buffer.kind == "temporary") or array.buffer.slot:
             array = scope.copy(array)
         array.buffer.kind = "result"
         results[position] = len(outputs), None
@@ -47,6 +47,7 @@ def lower(graph: Graph, vectorised: frozenset[str]) -> Kernel:
             results[position] = len(outputs), place
         outputs.append(together)
     shared, placed = scope.shared, [results[position] for position in range(len(arrays))]
+    scope.block[:0] = shared.swaps.housed()
     if not shared.rooms:
         return Kernel(scope.block, arguments, outputs, placed, None, None)
     start = [Store(shared.room, Index(), load(shared.stack)), Store(shared.top, Index(), Const(1, INT))]

@@ -15,6 +15,7 @@ from tracer.engines.native.ir import BOOL, INT, Buffer, Const, Expr, For, Index,
 from tracer.engines.native.lowering.arrays import Counted, Elements, Point, Shape, Stored, Straddles, known
 from tracer.engines.native.lowering.ragged import Extent, extents_in
 from tracer.engines.native.lowering.scalars import checked, parts
+from tracer.engines.native.lowering.swaps import Swaps
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import OPS, Op
 from tracer.spec import PYTHON_DTYPES
@@ -79,6 +80,7 @@ class Shared:
     """The offset of the first free word of the stack."""
     room: Buffer = field(default_factory=lambda: Buffer(INT, 1))
     """A copy of the stack's length, which can stay in a register."""
+    swaps: Swaps = field(default_factory=Swaps)
     lengths: dict[str | None, Index] = field(default_factory=dict)
     """By name, the latest value of each measured size."""
     rooms: list[int | None] = field(default_factory=list)
