@@ -18,7 +18,7 @@ from tracer.engines import engine_named
 from tracer.errors import NonFiniteError, Source, user_source
 from tracer.functions.boundary import name_of
 from tracer.functions.calling.callbacks import route_strictly
-from tracer.functions.calling.instrumenting import has_subgraphs, probed, with_subgraphs
+from tracer.functions.calling.instrumenting import has_subgraphs, probed, run_with_subgraphs
 from tracer.functions.state.log import Log
 from tracer.functions.state.places import Habits
 from tracer.functions.state.recording import CallContext, Recording
@@ -79,12 +79,12 @@ class _Checker:
     def run(self, op: Op, values: Sequence[Array], attrs: Attrs, source: Source | None) -> Any:
         escaped: list[NonFiniteError] = []
         if compound := has_subgraphs(attrs):
-            result = op.kernel(*values, **with_subgraphs(attrs, functools.partial(self._checked, escaped)))
+            result = run_with_subgraphs(op, values, attrs, functools.partial(self._checked, escaped))
         else:
             with _errstate_replacing("warn", "ignore"):
                 result = op.kernel(*values, **attrs)
         for output in result if op.multiple else (result,):
-            if np.all(np.isfinite(output)):
+            if type(output) in (tuple, int) or np.all(np.isfinite(output)):  # a tuple is a stack
                 continue
             origin = self.origin_of(values) or next(iter(escaped), None)
             if origin is None and not compound:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tracer.display.tables import Table, Tabular, duration
 from tracer.engines import executable
 from tracer.errors import Source
-from tracer.functions.calling.instrumenting import has_subgraphs, probed, with_subgraphs
+from tracer.functions.calling.instrumenting import has_subgraphs, probed, run_with_subgraphs
 from tracer.functions.debugging.measuring import check_call, graph_and_inputs
 from tracer.graph import Node
 from tracer.passes import optimise
@@ -112,7 +112,7 @@ class _Stopwatch:
 
     def _run(self, node: Node, *values: Array) -> Any:
         if has_subgraphs(node.attrs):
-            return node.op.kernel(*values, **with_subgraphs(node.attrs, self.timed))
+            return run_with_subgraphs(node.op, values, node.attrs, self.timed)
         start = time.perf_counter()
         result = node.op.kernel(*values, **node.attrs)
         self.seconds[node.source] += time.perf_counter() - start

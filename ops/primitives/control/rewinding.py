@@ -61,11 +61,14 @@ def alone(specs: Sequence[Shaped], attrs: dict[str, Any]) -> Graph:
     return Graph(inputs, (Node("rewind", rewind_op, inputs, attrs, outputs),), outputs)
 
 
-def _kernel(*args: Array, **attrs: Any) -> Sequence[Array]:
-    def attempt(caution: Caution) -> Any:
-        return compile_for_numpy(expanded(alone(list(map(shaped, args)), attrs), caution))
+def _kernel(*args: Array, through: Callable[[Graph], Graph] | None = None, **attrs: Any) -> Sequence[Array]:
+    """`through` is for tools that look into the loops that this comes to."""
 
-    key = tuple(item for item in attrs.items() if item[0] != "body")
+    def attempt(caution: Caution) -> Any:
+        graph = expanded(alone(list(map(shaped, args)), attrs), caution)
+        return compile_for_numpy(through(graph) if through else graph)
+
+    key = through, *(item for item in attrs.items() if item[0] != "body")
     latest = attrs["body"].derived(("caution", key), lambda: [Caution()])
     while True:
         try:

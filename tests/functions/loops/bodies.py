@@ -182,6 +182,20 @@ ROLLED = {
         y = 0.0
         for x in (DATA + 0 * p[0]).astype("f4"): y = y * 0.5 + x
         return p[0] * p[1] * y if y.dtype == "f4" else None""",
+    "ops that stay on NumPy": """
+        y, a = TABLE[:8, 0] * p[0], np.ones((20, 20))
+        for x in DATA:
+            y = np.sort(np.fft.ifft(np.fft.fft(y[::-1]) * 0.9).real + np.interp(y * p[1], DATA.cumsum() - 9, DATA) * x)
+            if x > 1: a, y = a.T * 0.9, y + np.linalg.eigvalsh(np.outer(y, y)[:2, :2] / 99 + np.diag([1, 2]))[0] / 9
+        return y.sum() + a.sum()""",
+    "large arrays that change places": """
+        a, b, c = np.outer(DATA, DATA[:9]) * p[0], np.zeros((N, 9)), np.ones((N, 9))
+        for x in DATA:
+            b[1:] = np.sin(a[:-1] + c[1:] * p[1])
+            if x > 1: a, b = b, a
+            elif x > 0.8: a, b, c = c * 0.5, a, b
+            for _ in range(10): c = c[::-1] * 0.99
+        return a.sum() + b[3].sum() * c[7, 1]""",
     # Slices
     "a window": "y, x = 0, DATA * p[0]\nfor i in range(N - 2): y += np.tanh(x[i : i + 3] @ TABLE[0] * p[1])\nreturn y",
     "a growing slice": """

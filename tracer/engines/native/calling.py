@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from tracer.engines.interface import Executable
-from tracer.engines.native.ir import INT, For, Status, statements_in
+from tracer.engines.native.ir import INT, Callback, For, Status, statements_in
 from tracer.engines.native.llvm import jit
 from tracer.engines.native.llvm.modules import emit
 from tracer.engines.native.llvm.runtime import FLAGS, plan, runtime
 from tracer.engines.native.lowering import is_lowered, lower
+from tracer.engines.native.lowering.callbacks import interruptions
 from tracer.engines.native.scheduling import schedule
 from tracer.engines.numpy.generated import Program, keep_freed_memory
 from tracer.graph import Graph, Value
@@ -41,6 +42,7 @@ class CompiledKernel:
         self._kernel = kernel = lower(graph if plain is graph else optimise(plain, "native"), vectorised)
         self.block = schedule(kernel.block)
         given = [array.buffer for array in (*kernel.arguments, *kernel.outputs)]
+        self.called_back = [s.name for s in statements_in(self.block) if isinstance(s, Callback)]
         self.modules = emit(self.block, [*given, *filter(None, [kernel.stack])])
 
     def after(self, setback: Setback) -> Executable:
@@ -73,7 +75,7 @@ class CompiledKernel:
             "bool_": np.bool_,
             "take_arena": functools.partial(_take_arena, modules.arena_bytes, arena_size),
             "spare": _spare_arenas if arena_size <= _KEPT_BYTES else None,
-            "alive": (library, table, modules.constants),
+            "alive": (library, table, modules.alive),
             **{f"dtype{i}": _canonical(array.dtype) for i, array in enumerate(kernel.outputs)},
         }
         exec(compile(self._source(namespace["spare"] is not None), "<tracer kernel>", "exec"), namespace)
@@ -166,6 +168,8 @@ class Recovery:
 
     def __call__(self, status: int, run: Callable[..., Sequence[Array]], *args: Array) -> Sequence[Array] | None:
         reason, flags = divmod(status, 1 << len(FLAGS))
+        if reason == Status.INTERRUPTED:
+            raise vars(interruptions).pop("error")
         if reason == Status.IRREGULAR:
             return run(*map(_regular, args, self._graph.parameters))
         if reason == Status.OUT_OF_ROOM and self._stack.grows():

@@ -61,7 +61,8 @@ class NativeProgram:
 
         def compile_kernel(part: Graph) -> Executable:
             self._sizes.append(sum(1 for _ in part.walk()))
-            return CompiledKernel(part, vectorised).load()
+            self._on_numpy.update((kernel := CompiledKernel(part, vectorised)).called_back)
+            return kernel.load()
 
         def settling_guards(*args: Array) -> Sequence[Array]:
             try:

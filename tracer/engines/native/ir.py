@@ -6,7 +6,7 @@ are known, which is what lets loops be fused and split, and lets every access be
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -341,6 +341,27 @@ class Repeat(If):
     @property
     def work(self) -> float:
         return float("inf")
+
+
+@dataclass(eq=False)
+class Callback(Compound):
+    """A call of Python, which is given the address of each place. Its body is empty."""
+
+    name: str
+    function: Callable[[Sequence[int]], int]
+    places: Sequence[Access]
+    """The first element of each array."""
+
+    @cached_property
+    def accesses(self) -> frozenset[Access]:
+        whole = (Access(x.buffer, Index.of(Var("any", x.buffer.size)), x.mode) for x in self.places)
+        offsets = (part for x in self.places for part in Position(x.index).parts() if type(part) is Load)
+        slots = (x.buffer.slot for x in self.places if x.buffer.slot)
+        return frozenset([*whole, *(Access(x, Index(), "read") for x in (*slots, *(part.buffer for part in offsets)))])
+
+    @property
+    def work(self) -> float:
+        return 20_000
 
 
 Statement: TypeAlias = Store | Compound

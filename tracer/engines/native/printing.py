@@ -9,6 +9,7 @@ from tracer.engines.native.ir import (
     Apply,
     Block,
     Buffer,
+    Callback,
     Check,
     Const,
     Expr,
@@ -85,6 +86,9 @@ class _Printer:
                     self._shared = {x: None for x, count in uses.items() if count > 1 and isinstance(x, Apply)}
                     operator = _SYMBOLS.get(fold, fold) if fold else ""
                     yield f"{indent}{self.element(buffer, index)} {operator}= {self.expression(value)}"
+                    continue
+                case Callback(_, name, _, places):
+                    yield f"{indent}call {name}({', '.join(self.element(x.buffer, x.index) for x in places)})"
                     continue
                 case For(_, var, kind, start, stop):
                     limits = f"{self.index(start or Index())}..{self.index(stop) if stop else var.size}"

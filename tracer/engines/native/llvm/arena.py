@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection
 
-from tracer.engines.native.ir import Block, Buffer, For, If, Statement, Store, statements_in
+from tracer.engines.native.ir import Block, Buffer, Callback, For, If, Statement, Store, statements_in
 
 ALIGNMENT = 64
 
@@ -43,7 +43,7 @@ def _lifetimes(block: Block, wanted: Collection[Buffer]) -> dict[Buffer, list[in
 
 def _buffers(statement: Statement) -> list[Buffer]:
     """Those that the statement touches itself, not in its body."""
-    if isinstance(statement, Store):
+    if isinstance(statement, Store | Callback):
         return [access.buffer for access in statement.accesses]
     if isinstance(statement, For):
         return [access.buffer for access in statement.limit_reads]

@@ -6,12 +6,14 @@ Every function takes the call's frame, the counters of the loops around it and a
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tracer.engines.native.ir import INT, Block, Buffer, Compound, For, If, Position, Repeat, Store, Var, load
+from tracer.engines.native.host import address_of
+from tracer.engines.native.ir import INT, Block, Buffer, Callback, Compound, For, If, Position, Repeat, Store, Var, load
 from tracer.engines.native.llvm.instructions import Register, literal
 from tracer.engines.native.llvm.stores import Stores
 
@@ -27,6 +29,7 @@ class Unit:
 
     functions: list[Function] = field(default_factory=list)
     symbols: dict[str, int] = field(default_factory=dict)
+    callbacks: list[Any] = field(default_factory=list)
     numbers: dict[Buffer, int] = field(default_factory=dict)
 
 
@@ -56,6 +59,8 @@ class Function(Stores):
             match statement:
                 case Store():
                     self.store(statement)
+                case Callback():
+                    self._call_back(statement)
                 case Repeat():
                     self._repeat(statement)
                 case If():
@@ -70,6 +75,19 @@ class Function(Stores):
                     self._mark_lifetimes(statement, "start")
                     self._loop(statement)
                     self._mark_lifetimes(statement, "end")
+
+    def _call_back(self, call: Callback) -> None:
+        addresses, symbol = f"%{self.name('addresses')}", f"callback{len(self.unit.callbacks)}"
+        self.allocations.append(f"  {addresses} = alloca [{len(call.places)} x ptr]")
+        for position, (buffer, index, _) in enumerate(call.places):
+            place = self.fresh(f"getelementptr ptr, ptr {addresses}, i64 {position}")
+            self.write(f"  store ptr {self.address_of(buffer, index)}, ptr {place}")
+        entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p * len(call.places)))
+        self.unit.callbacks.append(entry(lambda found, run=call.function: run(found.contents[:])))
+        self.unit.symbols[symbol] = address_of(self.unit.callbacks[-1])
+        self.declarations[f"declare i64 @{symbol}(ptr)"] = None
+        self._pass_on(f"call i64 @call_back(ptr @{symbol}, ptr %frame, ptr {addresses})")
+        self._forget([call])
 
     def _in_lanes(self, loop: For) -> None:
         self.lanes = loop.var if loop.var.size > 1 else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tracer.engines.native.ir import Block, Buffer
 from tracer.engines.native.llvm import arena
@@ -25,7 +26,8 @@ class Modules:
 
     texts: list[str]
     symbols: dict[str, int]
-    constants: list[Buffer]
+    alive: list[Any]
+    """The constants and callbacks that the code has the addresses of."""
     arena_bytes: int
 
 
@@ -56,7 +58,7 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
     ]
     texts[0] += _entry(len(given), arena_bytes)
     return Modules(
-        texts, unit.symbols, list(constants), arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0
+        texts, unit.symbols, [*constants, *unit.callbacks], arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0
     )
 
 

@@ -147,6 +147,15 @@ done:
   ret void
 }
 
+; NumPy clears the floating-point flags, and deals with those that it raises itself.
+define i64 @call_back(ptr %callback, ptr %frame, ptr %addresses) {
+entry:
+  call void @keep_flags(ptr %frame)
+  %status = call i64 %callback(ptr %addresses)
+  call i32 @take_flags()
+  ret i64 %status
+}
+
 ; Lets Python run its signal handlers, if this is the thread that called.
 define i64 @poll(ptr %frame) {
 entry:

@@ -24,9 +24,13 @@ from tracer.settings import config
 
 FRAME_HEAD = 4
 FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
-DECLARATIONS = (
-    "declare i64 @poll(ptr)\ndeclare i64 @share(ptr, ptr, ptr, i64)\ndeclare i64 @enter(ptr, ptr, ptr, ptr, ptr)"
-)
+DECLARATIONS = """
+declare i64 @enter(ptr, ptr, ptr, ptr, ptr)
+declare i64 @poll(ptr)
+declare i64 @share(ptr, ptr, ptr, i64)
+declare i64 @call_back(ptr, ptr, ptr)
+"""
+_SHARED = ("enter", "poll", "share", "call_back")
 
 _MOST_HELPERS = 63  # a loop has few more pieces than that
 _GET_FLAGS = 28  # the place of `PyUFunc_getfperr` in NumPy's table of C functions
@@ -64,8 +68,8 @@ class Runtime:
             irregular=Status.IRREGULAR << len(FLAGS),
             interrupted=Status.INTERRUPTED,
         )
-        self._library = jit.link([text], symbols, ("enter", "poll", "share", "help"))
-        self.symbols = {name: self._library[name] for name in ("enter", "poll", "share")}
+        self._library = jit.link([text], symbols, (*_SHARED, "help"))
+        self.symbols = {name: self._library[name] for name in _SHARED}
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # helpers run its code until the process ends
         if not is_windows:
             os.register_at_fork(after_in_child=self._forget_helpers)

@@ -106,6 +106,12 @@ class Stores(Instructions):
             base = part if base is _ZERO else self.apply("add", [base, part], INT)
         return Address(base, stride, self.lanes.size if self.lanes and (stride or base.lanes) else 0, index.offset)
 
+    def address_of(self, buffer: Buffer, index: Index) -> str:
+        """For code that is out of sight, and may read any of the buffer."""
+        self._evaluated = {}
+        self.loaded.add(buffer.home or buffer)
+        return self._pointer(buffer, self._address(index, buffer if buffer.size else None))
+
     def name_of(self, buffer: Buffer) -> str:
         if buffer not in self.touched:
             self.touched[buffer] = f"%b{self._numbers.setdefault(buffer, len(self._numbers))}"

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 from tracer.engines.native.ir import BOOL, INT, Buffer, If, Index, Position, Repeat, Store, computed, load
 from tracer.engines.native.lowering.arrays import Counted, Elements, Filled, Stored, as_index
+from tracer.engines.native.lowering.callbacks import can_call_back
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.products import laid_for_reuse
 from tracer.engines.native.lowering.ragged import Extent, extents_in, with_extents
@@ -22,11 +23,18 @@ def _optimised(graph: Graph) -> Graph:
     return graph.derived("for native", lambda: with_extents(optimise(graph, "native")))
 
 
-def _all_lowered(node: Node) -> bool:
-    def is_whole(graph: Graph) -> bool:
-        return all(map(is_lowered, graph.nodes)) and all(map(can_hold, graph.results))
+def _on_numpy(body: Graph) -> frozenset[Node]:
+    return body.derived("on numpy", lambda: frozenset(node for node in body.nodes if not is_lowered(node)))
 
-    bodies = (_optimised(attr) for attr in node.attrs.values() if isinstance(attr, Graph))
+
+def _all_lowered(node: Node) -> bool:
+    """Or called back."""
+
+    def is_whole(graph: Graph) -> bool:
+        values = (*graph.results, *(x for node in _on_numpy(graph) for x in (*node.inputs, *node.outputs)))
+        return all(map(can_call_back, _on_numpy(graph))) and all(map(can_hold, values))
+
+    bodies = [_optimised(attr) for attr in node.attrs.values() if isinstance(attr, Graph)]
     return all(body.derived("is lowered", functools.partial(is_whole, body)) for body in bodies)
 
 
@@ -37,7 +45,7 @@ def _run(
     Gives its results, and the buffers that are its own."""
     inner = Scope(scope.shared, scope.depth)
     inner.owned.update(array.buffer for array in donated)
-    results = inner.run(graph, arguments)
+    results = inner.run(graph, arguments, _on_numpy(graph))
     scope.block += inner.block
     return results, inner.owned
 
@@ -55,7 +63,7 @@ def _hoisted(scope: Scope, body: Graph, captures: list[Elements]) -> tuple[Graph
     used = dict.fromkeys([*(x for node in rest for x in node.inputs), *body.results])
     needed = tuple(value for node in once for value in node.outputs if value in used)
     values = [scope.copy(x) if x.cost else x for x in _run(scope, Graph(fixed, tuple(once), needed), captures)[0]]
-    products = {x: node for node in rest if node.op.name == "matmul" for x in node.inputs}
+    products = {x: node for node in rest if node.op.name == "matmul" and is_lowered(node) for x in node.inputs}
     arrays = [
         laid_for_reuse(scope, array, value, products[value]) if value in products else array
         for value, array in zip((*fixed, *needed), (*captures, *values), strict=True)

@@ -11,6 +11,9 @@ from tracer.engines.native.lowering.scope import Scope, Shared
 from tracer.graph import Graph
 
 
+_IN_REGISTERS = 16  # elements
+
+
 @dataclass
 class Kernel:
     block: Block
@@ -35,7 +38,8 @@ def lower(graph: Graph, vectorised: frozenset[str]) -> Kernel:
         if not array.shape:
             scalars[array.dtype].append(position)
             continue
-        if not (isinstance(array, Stored) and array.is_whole_buffer and array.buffer.kind == "temporary") or array.buffer.slot:
+        # A small array stays in registers until the end.
+        if array.size <= _IN_REGISTERS or not (isinstance(array, Stored) and array.is_whole_buffer and array.buffer.kind == "temporary") or array.buffer.slot:
             array = scope.copy(array)
         array.buffer.kind = "result"
         results[position] = len(outputs), None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from tracer.engines.native.ir import BOOL, INT, Buffer, Const, Expr, For, Index, Load, Statement, Store, Var
 from tracer.engines.native.lowering.arrays import Counted, Elements, Point, Shape, Stored, Straddles, known
+from tracer.engines.native.lowering.callbacks import callback
 from tracer.engines.native.lowering.ragged import Extent, extents_in
 from tracer.engines.native.lowering.scalars import checked, parts
 from tracer.engines.native.lowering.swaps import Swaps
@@ -100,7 +101,7 @@ class Scope:
         self._uses: Counter[Value] = Counter()
         self._dying: Sequence[Value] = ()
 
-    def run(self, graph: Graph, arguments: Sequence[Elements]) -> list[Elements]:
+    def run(self, graph: Graph, arguments: Sequence[Elements], on_numpy: Container[Node] = ()) -> list[Elements]:
         self._uses.update(value for node in graph.nodes for value in dict.fromkeys(node.inputs))
         self._uses.update(graph.results)
         results = set(graph.results)
@@ -108,7 +109,7 @@ class Scope:
             if self._uses[parameter]:
                 self._bind(parameter, argument)
         for node, self._dying in zip(graph.nodes, graph.last_uses(), strict=True):
-            made = LOWERINGS[node.op.name].lower(self, node)
+            made = self._call_back(node) if node in on_numpy else LOWERINGS[node.op.name].lower(self, node)
             for value, array in zip(node.outputs, made if node.op.multiple else [made], strict=True):
                 assert (array.shape, array.dtype) == (value.shape, value.dtype), node.op
                 uses = self._uses[value] - (value in results)
@@ -116,6 +117,12 @@ class Scope:
             for value in self._dying:
                 self._unbind(value)
         return list(map(self.__getitem__, graph.results))
+
+    def _call_back(self, node: Node) -> Any:
+        inputs = [self.stored(value) for value in node.inputs if type(value) is not Constant]
+        outputs = [self.new(value.shape, value.dtype) for value in node.outputs]
+        self.block.append(callback(node, inputs, outputs))
+        return outputs if node.op.multiple else outputs[0]
 
     def __getitem__(self, value: Value) -> Elements:
         if type(value) is Constant and value not in self._values:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from tracer.engines.native.ir import (
     Apply,
     Block,
     Buffer,
+    Callback,
     Extern,
     For,
     If,
@@ -103,6 +105,8 @@ def _uses(block: Block) -> Counter[Buffer]:
     for statement in statements_in(block):
         if isinstance(statement, Store):
             uses.update(access.buffer for access in statement.accesses)
+        elif isinstance(statement, Callback):
+            uses.update({access.buffer: math.nan for access in statement.accesses})  # so never all within one loop
         elif isinstance(statement, If):
             uses[statement.condition] += 1
         elif isinstance(statement, For):
