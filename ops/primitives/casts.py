@@ -17,7 +17,7 @@ from tracer.op import Checked
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.families import elementwise
 from tracer.ops.primitives.shapes import concatenate_op, stack_op
-from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Spec, is_weak, result_type, shaped
+from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Shaped, Spec, is_weak, result_type, shaped
 from tracer.tensor import Tensor, detach, is_plain, peek
 from tracer.tracing import as_operand
 from tracer.values.sizes import Size
@@ -87,11 +87,17 @@ def _whole(x: Array) -> int:
     return int(x)
 
 
+def _infer_int(x: Shaped) -> Spec:
+    if x.shape or x.dtype.kind == "c":
+        raise TypeError(f"int takes a real scalar, not {x}")
+    return Spec((), int, weak=True)
+
+
 # Python's `int`, which raises for what is not finite, and has no bound.
 int_op = primitive(
     "int",
     _whole,
-    infer=lambda _: Spec((), int, weak=True),
+    infer=_infer_int,
     batch=lambda _op, _, x: cast(x, int),
     xla=lambda x: Checked(x.astype(int), ~(abs(x.astype(float)) < 2.0**62)),
     raises=True,

@@ -13,7 +13,7 @@ from tracer.ops.primitives import primitive
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.families import elementwise
 from tracer.passes.expansion import NO_MASKS, NeedsMasks
-from tracer.spec import Array
+from tracer.spec import Array, Shaped
 
 _ERRORS = {
     error.__name__: error
@@ -63,10 +63,16 @@ def _assume(holds: Array, *, reason: str) -> tuple[()]:
     raise AssumptionFailed(reason)
 
 
+def _infer_assume(holds: Shaped, *, reason: str) -> tuple[()]:
+    if holds.shape or holds.dtype != bool or type(reason) is not str:
+        raise TypeError("an assumption takes one bool, and text for its reason")
+    return ()
+
+
 assume_op = primitive(
     "assume",
     _assume,
-    infer=lambda holds, *, reason: (),
+    infer=_infer_assume,
     batch=lambda op, _, holds, *, reason: op(np.all(holds), reason=reason),
     xla=lambda holds, *, reason: Checked((), ~holds),
     multiple=True,

@@ -20,7 +20,9 @@ from tracer.ops.primitives.casts import cast, exported, number
 from tracer.ops.primitives.control import bodies
 from tracer.ops.primitives.shapes import Batched, filled, reshape
 from tracer.ops.primitives.subgraphs import any_may_raise, result_specs, run
-from tracer.spec import Array, shaped
+from tracer.spec import Array, Shaped, Spec, shaped
+
+CONDITION = Spec((), bool)
 
 
 def as_condition(value: Any, what: str) -> Array:
@@ -66,6 +68,19 @@ def _kernel(pred: Array, *args: Array, on_true: Graph, on_false: Graph, given: S
     return bodies.stepper(on_true if pred else on_false, tuple([i - 1 for i in given]))(*args)
 
 
+def check_fit(what: str, found: Sequence[Shaped], expected: Sequence[Shaped]) -> None:
+    """Raise unless the shapes and the dtypes agree, as they may not in a graph from a file."""
+    if [(x.shape, x.dtype) for x in found] != [(x.shape, x.dtype) for x in expected]:
+        raise TypeError(f"{what} should be ({', '.join(map(str, expected))}), not ({', '.join(map(str, found))})")
+
+
+def _infer(*specs: Shaped, on_true: Graph, on_false: Graph) -> tuple[Spec, ...]:
+    for graph in (on_true, on_false):
+        check_fit("the inputs of a cond", specs, [CONDITION, *graph.parameters])
+    check_fit("the results of the false branch", on_false.results, on_true.results)
+    return result_specs(on_true)
+
+
 def _lower(pred: Array, *args: Array, on_true: Graph, on_false: Graph) -> Any:
     lowering = BodyLowering()
     return lowering.checked(
@@ -76,7 +91,7 @@ def _lower(pred: Array, *args: Array, on_true: Graph, on_false: Graph) -> Any:
 cond_op = primitive(
     "cond",
     _kernel,
-    infer=lambda *_, on_true, on_false: result_specs(on_true),
+    infer=_infer,
     batch=_batch,
     xla=_lower,
     multiple=True,

@@ -17,12 +17,13 @@ from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported, item_op, known
 from tracer.ops.primitives.collectives import failed_together
 from tracer.ops.primitives.control import bodies
-from tracer.ops.primitives.control.branching import as_condition
+from tracer.ops.primitives.control.branching import CONDITION, as_condition, check_fit
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.shapes import Batched
 from tracer.ops.primitives.subgraphs import any_may_raise, cast_like, run
 from tracer.spec import Array, Shaped, Spec, shape_of
 from tracer.values import trees
+from tracer.values.sizes import Size
 
 COUNTER = Spec((), int, weak=True)
 ENDLESS = 2**62
@@ -85,15 +86,21 @@ def _kernel(*args: Array, body: Graph, most: int | None, given: Sequence[int] = 
     return tuple(carry)
 
 
+def is_count(attr: Any) -> bool:
+    return isinstance(attr, int | np.integer) and not isinstance(attr, bool) and bool(0 <= attr <= ENDLESS)
+
+
 def _infer(*specs: Shaped, body: Graph, most: Any, **options: Any) -> tuple[Spec, ...]:
     n, expected = carry_count(body), [value.spec for value in body.parameters]
-    given, goes_on = [spec.spec for spec in specs], body.results[-1]
-    fits = [(x.shape, x.dtype) for x in given] == [(x.shape, x.dtype) for x in expected]
-    keeps_types = [(x.shape, x.dtype) for x in body.results[:n]] == [(x.shape, x.dtype) for x in expected[:n]]
-    if not (fits and keeps_types and expected[n] == COUNTER and (goes_on.shape, goes_on.dtype) == ((), bool)):
-        raise TypeError(f"a loop's body takes {expected} and gives {list(body.results)}, but is given {given}")
-    if options.keys() - OPTIONS or (isinstance(most, int) and not 0 <= most <= ENDLESS):
-        raise TypeError(f"a loop cannot have the bound {most!r} and the options {options}")
+    if not 0 <= n < len(expected) or expected[n] != COUNTER:
+        raise TypeError("a loop's body must take the number of the trip after its carries")
+    check_fit("the inputs of a loop", specs, expected)
+    check_fit("the results of a loop's body", body.results, [*expected[:n], CONDITION])
+    if not (most is None or type(most) is Size or is_count(most)):
+        raise TypeError(f"a loop cannot have the bound {most!r}")
+    for key, option in options.items():
+        if key not in OPTIONS or not (option is None or isinstance(option, bool | np.bool_) or is_count(option)):
+            raise TypeError(f"a loop cannot have the option {key}={option!r}")
     return tuple(expected[:n])
 
 

@@ -7,7 +7,7 @@ that pops them (`tracer/passes/expansion.py`). So no transform and no file ever 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from tracer.engines.numpy.generated import compile_for_numpy
 from tracer.graph import Graph, Node, Value
 from tracer.op import Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.control.loops import COUNTER, OPTIONS, carry_count, loop_op
+from tracer.ops.primitives.control.branching import check_fit
+from tracer.ops.primitives.control.loops import COUNTER, carry_count, is_count, loop_op
 from tracer.passes.expansion import Caution, OutOfRoom, Setback, expanded
 from tracer.spec import Array, Shaped, Spec, is_inexact, shaped
 
@@ -79,13 +80,20 @@ def _infer(
     *specs: Shaped, seeded: Sequence[int], asked: Sequence[int], fragile: Sequence[int], **attrs: Any
 ) -> tuple[Spec, ...]:
     parameters, n = attrs["body"].parameters, carry_count(attrs["body"])
-    loop_op.infer(*specs[: len(parameters)], **{key: attrs[key] for key in attrs.keys() & {*OPTIONS, "body"}})
-    seeds = [(x.shape, x.dtype if kind is None else kind) for kind in (None, bool) for x in (parameters[i] for i in seeded)]
-    is_valid = all(0 <= i < n for i in seeded) and all(i >= 0 and is_inexact(parameters[i].dtype) for i in asked)
-    if not is_valid or not {*fragile} <= {*asked} or seeds != [(x.shape, x.dtype) for x in specs[len(parameters) :]]:
-        raise TypeError("these cotangents do not fit the loop")
+    loop_op.infer(*specs[: len(parameters)], **{key: attr for key, attr in attrs.items() if key != "gradients"})
+    inexact = [i for i, x in enumerate(parameters) if is_inexact(x.dtype)]
+    if not (asked and _is_among(asked, inexact) and _is_among(seeded, range(n)) and _is_among(fragile, asked)):
+        raise TypeError(f"this loop cannot have the positions {seeded=}, {asked=} and {fragile=}")
+    seeds = [parameters[i] for i in seeded]
+    check_fit("the cotangents and masks", specs[len(parameters) :], [*seeds, *(Spec(x.shape, bool) for x in seeds)])
     masks = (Spec(parameters[i].shape, bool) for i in fragile)
     return *(Spec(parameters[i].shape, parameters[i].dtype) for i in asked), *masks
+
+
+def _is_among(positions: Any, allowed: Iterable[int]) -> bool:
+    """Whether these are distinct positions, and all are allowed."""
+    is_distinct = type(positions) is tuple and all(map(is_count, positions)) and len({*positions}) == len(positions)
+    return is_distinct and {*positions} <= {*allowed}
 
 
 rewind_op = primitive(
