@@ -39,4 +39,6 @@ def attr_text(attr: Any) -> str:
         return ":".join("" if part is None else str(part) for part in parts)
     if isinstance(attr, tuple):
         return f"({', '.join(map(attr_text, attr))}{',' * (len(attr) == 1)})"
+    if isinstance(attr, str) and not attr.isidentifier():
+        return repr(attr)
     return "..." if attr is ... else str(attr)

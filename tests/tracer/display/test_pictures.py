@@ -44,7 +44,7 @@ def test_a_picture_has_ops_shapes_dtypes_and_lines():
         (lambda x: x[1:], (tracer.Spec((None,)),), ["x", "getitem", "result"]),
         (lambda x: x / x.shape[0], (tracer.Spec(("n",)),), ["x", "divide(·, n)", "result"]),
         (lambda xs: xs, ([X] * 30,), ["30 parameters", "30 results"]),
-        (looping, (X,), ["x", "scan: 5 ops", "result"]),
+        (looping, (X,), ["x", "loop: 5 ops", "result"]),
     ],
 )
 def test_unusual_graphs(f, args, titles):
@@ -57,6 +57,49 @@ def test_subgraphs_open_beneath_the_picture():
     assert [name.text for name in page.findall("details/summary/b")] == ["scan_body"]
     assert [name.text for name in page.findall("details/details/summary/b")] == ["true_branch", "false_branch"]
     assert graph.to_dot().count("subgraph cluster_") == 3
+
+
+def rolled(x):
+    total = x[0]
+    for i in range(len(x)):
+        if x[i] < 0:
+            raise ValueError("negative")
+        if x[i] > 0.5:
+            total = total * x[int(x[i])]
+    return total
+
+
+def test_pythons_loops_and_their_gradients_are_shown():
+    f = tracer.function(tracer.grad(rolled), engine="graph")
+    f(np.ones(60))
+    graph, first = f.explain().graph, rolled.__code__.co_firstlineno
+    assert re.search(rf"= rewind\(.*body=loop_body, most=60, .*# test_pictures.py:{first + 2}, backward\n", str(graph))
+    assert f"reason='test_pictures.py:{first + 2}: it takes a branch in which" in str(graph)
+    page = ElementTree.fromstring(graph._repr_html_())
+    sections = ["".join(summary.itertext()) for summary in page.iter("summary")]
+    assert [re.search(r"in (\w+)", section)[1] for section in sections] == [
+        "loop",
+        *["cond"] * 2,
+        "rewind",
+        *["cond"] * 2,
+    ]
+    titles = {box.find("{*}text").text.split(":")[0] for box in page.findall(".//{*}g")}
+    assert titles >= {"loop", "rewind", "cond", "assume", "int"}
+    assert graph.to_dot().count("subgraph cluster_") == 6
+
+
+def test_a_reason_stays_text():
+    reason = '<b>"&\\\x00\n.py:1: it divides by zero'
+    with tracer.TracingContext() as context:
+        graph = context.finalize(
+            context.apply("assume", context.add_parameter(tracer.Spec((), bool), "x"), reason=reason)
+        )
+    line = f"assume(x, reason={reason!r})"
+    assert str(graph).splitlines()[1].startswith(f"  {line}")
+    page = ElementTree.fromstring(graph._repr_html_())
+    assert page.findall(".//{*}title")[1].text.startswith(line)
+    assert [bold.text for bold in page.findall(".//{*}b")] == ["graph"]
+    assert "<b>" not in re.sub(r'"(\\.|[^"\\])*"', "", graph.to_dot())
 
 
 def test_a_large_graph_folds_by_line_and_then_by_stretch():
