@@ -21,7 +21,7 @@ from tracer.storage.header import Entry, Unreadable, encode_header, from_json, r
 from tracer.storage.locations import Options, Url
 from tracer.storage.replacing import replacing
 
-VERSIONS = {"checkpoint": 1, "graph": 1}
+VERSIONS = {"checkpoint": 1, "graph": 2}
 """The version that is written, and the newest that is read, of each kind of archive."""
 
 _WRITE_BYTES, _READ_BYTES = 1 << 20, 16 << 20
@@ -107,6 +107,7 @@ class Archive:
         self._reader = Reader(url, options)
         self.name = self._reader.name
         self.kind: str | None = None
+        self.version = 0
         self.document: Any = None
         self._checksums: dict[str, Any] = {}
         try:
@@ -133,7 +134,7 @@ class Archive:
             )
         if not fields.keys() >= set(_FIELDS) or fields["header_crc32"] != _header_checksum(self._entries, fields):
             raise Malformed("its header is corrupt: the checksum does not match")
-        self.kind, self.document = kind, from_json(fields["document"], f"the {kind}")
+        self.kind, self.version, self.document = kind, int(version), from_json(fields["document"], f"the {kind}")
         self._checksums = expect(from_json(fields["array_crc32"], "its header"), dict, "its header")
         if self._checksums.keys() != self._entries.keys():
             raise Malformed("its header is corrupt: the checksums are not those of its arrays")

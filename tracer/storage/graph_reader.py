@@ -1,7 +1,7 @@
 """A graph from its JSON document, which is not trusted.
 
 Each node must name a built-in op, and that op's own shape rule must accept its inputs and
-attributes and arrive at the recorded results.
+attributes and arrive at the recorded results. Only then are an older version's ops replaced.
 """
 
 from __future__ import annotations
@@ -21,11 +21,13 @@ from tracer.errors import Source
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.interop.guard import guard
 from tracer.op import OPS, Op
+from tracer.passes.expansion import NO_MASKS
 from tracer.settings import config
 from tracer.spec import PYTHON_DTYPES, Array, Shaped
 from tracer.storage.errors import Malformed, brief, expect
 from tracer.storage.graph_writer import tame
 from tracer.storage.header import dtype_named
+from tracer.storage.migrations import migrated, retired_ops
 from tracer.storage.structures import count_leaves, rebuild
 from tracer.storage.values import decode_value
 from tracer.values import trees
@@ -37,12 +39,15 @@ MAX_SUBGRAPH_DEPTH = 32
 MAX_DIVISIONS = 8  # nested within one symbolic size
 _FLOAT_ERRORS = ("divide", "over", "under", "invalid")
 _REACTIONS = ("ignore", "warn", "raise", "print", "call", "log")
+_INTERNAL_ATTRS = {"loop": {"stacks"}, "rewind": {"stacks", "gradients"}}  # for engines, and for users' Python
 
 
-def decode_graph(document: Any, arrays: Mapping[str, Array], like: Any = None, like_result: Any = None) -> Graph:
+def decode_graph(
+    document: Any, arrays: Mapping[str, Array], version: int, like: Any = None, like_result: Any = None
+) -> Graph:
     match document:
         case {"graphs": [_, *_] as graphs, "constants": list(constants), "statics": list(statics)}:
-            graph = _Reader([_constant(constant, arrays) for constant in constants]).read(graphs)
+            graph = _Reader([_constant(constant, arrays) for constant in constants], version).read(graphs)
             fixed = dict(map(_static, statics))
             count = len(graph.parameters) + len(fixed)
             if any(position >= count for position in fixed):
@@ -109,8 +114,9 @@ def _constant(encoded: Any, arrays: Mapping[str, Array]) -> Constant:
 
 
 class _Reader:
-    def __init__(self, constants: list[Constant]) -> None:
+    def __init__(self, constants: list[Constant], version: int) -> None:
         self._constants = constants
+        self._retired = retired_ops(version)
         self._graphs: list[Graph] = []
         self._extents: dict[Graph, tuple[int, int]] = {}  # the depth and the number of nodes, with subgraphs
         self._symbols: dict[str, Size] = {}
@@ -125,6 +131,8 @@ class _Reader:
         for name, size in self._symbols.items():
             if size.symbol not in given:
                 raise Malformed(f"it uses the size {name}, which is not the length of any parameter")
+        if self._retired:
+            self._measure(graph := migrated(graph))
         return graph
 
     def _graph(self, encoded: Any) -> Graph:
@@ -138,24 +146,27 @@ class _Reader:
                 return graph
         raise _corrupt(encoded, "a graph")
 
-    def _measure(self, graph: Graph) -> None:
+    def _measure(self, graph: Graph) -> tuple[int, int]:
         """A subgraph counts at each use, since a short file could otherwise stand for an endless program."""
-        inner = [self._extents[attr] for node in graph.nodes for attr in node.attrs.values() if type(attr) is Graph]
+        if graph in self._extents:
+            return self._extents[graph]
+        inner = [self._measure(attr) for node in graph.nodes for attr in node.attrs.values() if type(attr) is Graph]
         depth, nodes = 1 + max((d for d, _ in inner), default=0), len(graph.nodes) + sum(n for _, n in inner)
         if depth > MAX_SUBGRAPH_DEPTH:
             raise Malformed(f"its subgraphs are past the limit on nesting, which is {MAX_SUBGRAPH_DEPTH} deep")
         if nodes > config.max_graph_nodes:
             raise Malformed(f"it is past the limit of {config.max_graph_nodes:,} ops, config.max_graph_nodes")
         self._extents[graph] = depth, nodes
+        return depth, nodes
 
     def _node(self, encoded: Any, values: list[Value]) -> Node:
         match encoded:
             case {"name": name, "op": str(op), "inputs": list(inputs), "attrs": dict(attrs), "outputs": list(outputs)}:
-                if op not in OPS:
+                if (known := self._retired.get(op, OPS.get(op))) is None:
                     raise Malformed(f"it uses the op {brief(op)}, which this release does not have")
                 node = Node(
                     _name(name),
-                    OPS[op],
+                    known,
                     tuple(self._use(value, values) for value in inputs),
                     {_name(key): self._attr(attr) for key, attr in attrs.items()},
                     tuple(map(self._definition, outputs)),
@@ -267,3 +278,7 @@ def _check_call(op: Op, inputs: Sequence[Value], attrs: Attrs) -> None:
         inspect.signature(op.kernel).bind(*inputs, **attrs)
     if op is guard and not (_is_count(attrs["number"]) and attrs["number"] < 2**30):
         raise ValueError("its number is out of range")
+    if internal := attrs.keys() & _INTERNAL_ATTRS.get(op.name, ()):
+        raise ValueError(f"a file cannot have the attribute {min(internal)}")
+    if op.name == "assume" and (attrs["reason"] == NO_MASKS or not str(attrs["reason"]).isprintable()):
+        raise ValueError(f"a file cannot have the reason {brief(attrs['reason'])}")

@@ -66,6 +66,12 @@ class _Writer:
         return self._graph_numbers[graph]
 
     def _node(self, node: Node, numbers: dict[Value, int]) -> Any:
+        if "gradients" in node.attrs:
+            raise TracerTypeError(
+                "the gradient of this loop uses a rule that a block has replaced, which a graph file cannot hold.",
+                "Trace the gradient outside the block of register_gradient.",
+                node.source,
+            )
         is_code = (callable(attr) and not isinstance(attr, Graph) for attr in node.attrs.values())
         if OPS.get(node.op.name) is not node.op or any(is_code):
             raise TracerTypeError(
@@ -80,6 +86,8 @@ class _Writer:
             "attrs": {key: self._data(attr, f"`{key}` of the op `{node.op.name}`") for key, attr in node.attrs.items()},
             "outputs": list(map(self._definition, node.outputs)),
         }
+        if node.op.name == "assume":  # its reason holds the name of a file, in which any character may stand
+            encoded["attrs"] = {"reason": "".join(c if c.isprintable() else "?" for c in node.attrs["reason"])}
         if node.source:
             encoded["source"] = _source(node.source)
         if node.errstate:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracer.errors import TracerValueError
 from tracer.graph import Graph
-from tracer.storage.archive import Archive, write_archive
+from tracer.storage.archive import VERSIONS, Archive, write_archive
 from tracer.storage.errors import BadFile, Malformed, naming
 from tracer.storage.graph_reader import decode_graph
 from tracer.storage.graph_writer import encode_graph
@@ -17,7 +17,7 @@ from tracer.storage.locations import Options, Url
 def save_graph(graph: Graph, url: Url, storage_options: Options) -> None:
     document, arrays = encode_graph(graph)
     try:
-        decode_graph(document, arrays)
+        decode_graph(document, arrays, VERSIONS["graph"])
     except Malformed as error:
         raise TracerValueError(f"`{graph.name}` is not saved, because its file would not load: {error}.") from None
     write_archive(url, storage_options, "graph", document, arrays)
@@ -43,4 +43,4 @@ def load_graph(url: Url, *, like: Any = None, like_result: Any = None, storage_o
     with contextlib.closing(Archive(url, storage_options)) as archive, naming(archive.name):
         if archive.kind != "graph":
             raise BadFile(f"{archive.name} holds a checkpoint, not a graph.", "Read it with tracer.load.")
-        return decode_graph(archive.document, archive.read(archive.specs), like, like_result)
+        return decode_graph(archive.document, archive.read(archive.specs), archive.version, like, like_result)

@@ -3,9 +3,13 @@
 import json
 import pickle
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import optree
+
+import tracer
+from tracer.storage.archive import VERSIONS, write_archive
 
 SAMPLES = Path(__file__).with_name("samples")
 
@@ -26,6 +30,17 @@ def split(path):
     data = path.read_bytes()
     end = 8 + int.from_bytes(data[:8], "little")
     return json.loads(data[8:end]), data[end:]
+
+
+def document_of(path):
+    return json.loads(split(path)[0]["__metadata__"]["tracer.document"])
+
+
+def load(document, arrays=None, version=VERSIONS["graph"]):
+    """Load a graph's document, from a file whose checksums are right."""
+    with mock.patch.dict(VERSIONS, graph=version):
+        write_archive("memory://tests/untrusted", None, "graph", document, arrays or {})
+    return tracer.load_graph("memory://tests/untrusted")
 
 
 def joined(header, data=b""):

@@ -19,7 +19,7 @@ MIXING = np.arange(9.0).reshape(3, 3).T / 10
 
 
 def model(params, x, mode):
-    """Has subgraphs, constants, a fixed argument and arithmetic on sizes. It is in samples/graph-v1.safetensors."""
+    """Has subgraphs, constants, a fixed argument and arithmetic on sizes. It is in samples/graph-v*.safetensors."""
     h = np.tanh(x @ MIXING * params["gain"]) + np.broadcast_to(np.float32(0.5), (3,))
     with np.errstate(divide="ignore"):
         total, trail = tracer.scan(lambda c, row: (0.5 * c + row, np.log(c @ c)), params["start"], h)
@@ -51,8 +51,9 @@ def reloaded(graph, path, **options):
     return tracer.load_graph(path, **options)
 
 
-def test_version_1_still_runs_and_differentiates(engine):
-    graph = tracer.load_graph(SAMPLES / "graph-v1.safetensors")
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_version_still_runs_and_differentiates(version, engine):
+    graph = tracer.load_graph(SAMPLES / f"graph-v{version}.safetensors")
     x = X[:3] if engine == "xla" else X
     assert_same(graph(PARAMS, x, "even"), model_in_numpy(PARAMS, x, "even"))
     gradient = tracer.grad(lambda x: graph(PARAMS, x, "even")["loss"])(x)
