@@ -59,6 +59,7 @@ class Gradient:
     fragile = False
     """Whether a zero cotangent can become NaN here, so that masks should be built for this op."""
     passes_masks = False
+    is_built_in = True
     run: Any = None
     """Optionally `(op, inputs, attrs, parents) -> (out, saved)`, which the tape calls in place of the op,
     to pass `saved` to the rules in place of `out`."""

@@ -91,7 +91,7 @@ class Node:
     @property
     def size_names(self) -> set[str]:
         values = (*self.inputs, *self.outputs)
-        if not self.attrs and not any([Size in map(type, (*x.shape, getattr(x, "data", 0))) for x in values]):
+        if not self.attrs and not any(Size in map(type, (*x.shape, getattr(x, "data", 0))) for x in values):
             return set()
         mentions = (*self.attrs.values(), *(x.shape for x in values), *(x.data for x in values if type(x) is Constant))
         names = names_in(mentions) if mentions_size(mentions) else set()

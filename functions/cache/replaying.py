@@ -24,7 +24,18 @@ MISS: Any = object()
 class Call:
     """One call of a `function`, and what has been learnt from the traces that could not answer it."""
 
-    __slots__ = ("args", "engine", "failure", "kwargs", "log", "needs_python", "obstacle", "reason", "signature", "trace")
+    __slots__ = (
+        "args",
+        "engine",
+        "failure",
+        "kwargs",
+        "log",
+        "needs_python",
+        "obstacle",
+        "reason",
+        "signature",
+        "trace",
+    )
 
     def __init__(self, args: tuple[Any, ...], kwargs: Attrs, signature: Signature, engine: Engine, log: Log) -> None:
         self.args, self.kwargs, self.signature, self.engine, self.log = args, kwargs, signature, engine, log

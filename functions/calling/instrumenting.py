@@ -28,7 +28,9 @@ def probed(graph: Graph, probe: Probe) -> Graph:
         op = Op(node.op.name, taking_over, infer=node.op.infer, multiple=node.op.multiple, raises=True)
         op.fresh, op.takes_over = node.asked(node.op.fresh), node.op.takes_over
         if node.op.in_place:  # or each trip of a loop would copy the arrays that it updates
-            op.in_place = functools.partial(probe, node.replace(op=dataclasses.replace(node.op, kernel=node.op.in_place)))
+            op.in_place = functools.partial(
+                probe, node.replace(op=dataclasses.replace(node.op, kernel=node.op.in_place))
+            )
         return node.replace(op=op, attrs={})
 
     graph = with_lengths(graph)

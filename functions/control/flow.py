@@ -144,7 +144,9 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
     else:
         count = (upper := _integer(upper)) - (lower := _integer(lower))
         most = max(count, 0) if type(count) is int else count if count.symbol else None  # `n - 1` may be negative
-    leaves, structure = trees.flatten(loop(lambda state, trip: (step(lower + trip, state), True), init_val, count, most))
+    leaves, structure = trees.flatten(
+        loop(lambda state, trip: (step(lower + trip, state), True), init_val, count, most)
+    )
     return structure.unflatten(exported(leaves))
 
 

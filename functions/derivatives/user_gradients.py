@@ -26,6 +26,9 @@ from tracer.ops.primitives.casts import number, operand
 from tracer.ops.primitives.control.branching import cond_op
 from tracer.ops.primitives.control.loops import loop_op
 from tracer.ops.primitives.control.rewinding import rewind_op
+from tracer.ops.primitives.families import batch_elementwise
+from tracer.ops.primitives.reductions import reduce_to
+from tracer.ops.primitives.shapes import zeros_for
 from tracer.ops.primitives.subgraphs import call_op, replacements
 from tracer.settings import config
 from tracer.spec import Array, Shaped, shaped
@@ -52,6 +55,8 @@ def lent(values: Sequence[Array]) -> list[Array]:
 
 @dataclasses.dataclass(unsafe_hash=True)
 class _UserGradient(Gradient):
+    is_built_in = False
+
     op: Op
     rule: Callable[..., Any]
 

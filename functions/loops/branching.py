@@ -95,7 +95,9 @@ def branch(condition: Any, yes: Arm, no: Arm, dead: frozenset[str], cells: Cells
     return _merged(capture, condition, regions, flows, dead)
 
 
-def _merged(capture: Capture, condition: Tensor, regions: list[Region], flows: list[Flow], dead: frozenset[str]) -> Flow:
+def _merged(
+    capture: Capture, condition: Tensor, regions: list[Region], flows: list[Flow], dead: frozenset[str]
+) -> Flow:
     around, locations = regions[0].around, list(changed_in(regions).values())
     sides: list[list[Picture]] = []
     endings: list[Picture] = []
@@ -161,7 +163,7 @@ def _chosen(condition: Tensor, regions: Sequence[Region], leaves: Sequence[Joint
         arms.append(Body(region.build(values), [tensor for _, tensor in region.captures.values()], None))  # type: ignore[arg-type]
     if all(_is_harmless(arm.graph) for arm in arms):
         pairs = zip(leaves, *(arm.graph.interpret(arm.captures) for arm in arms), strict=True)
-        results = [cast_like(select(condition, strong(a), strong(b)), leaf.spec) for leaf, a, b in pairs]  # type: ignore[arg-type]
+        results = [cast_like(select(condition, strong(a), strong(b)), leaf.spec) for leaf, a, b in pairs]
     else:
         graphs, captures = sharing_captures(*arms)
         results = cond_op(condition, *captures, on_true=graphs[0], on_false=graphs[1])
@@ -172,7 +174,9 @@ def _chosen(condition: Tensor, regions: Sequence[Region], leaves: Sequence[Joint
 def _is_harmless(graph: Graph) -> bool:
     values = (*graph.results, *(value for node in graph.nodes for value in (*node.inputs, *node.outputs)))
     is_plain = not any(value.shape or value.dtype not in (bool, int, float) for value in values)
-    is_exact = not any(node.op.name == "astype" and node.inputs[0].dtype == float != node.outputs[0].dtype for node in graph.nodes)
+    is_exact = not any(
+        node.op.name == "astype" and node.inputs[0].dtype == float != node.outputs[0].dtype for node in graph.nodes
+    )
     return is_plain and is_exact and all(node.op.name in _HARMLESS for node in graph.nodes)
 
 
@@ -180,8 +184,17 @@ def then(flow: Flow | None, rest: Arm, dead: frozenset[str], cells: Cells | None
     """Run the rest of a block, unless its first part has jumped."""
     if flow is None or type(flow.jumped) is not Tensor:
         return flow if flow is not None and flow.jumped else rest() or Flow()
-    taken = flow._replace(**{name: True for name in Flow._fields[:3] if _is_same_flag(getattr(flow, name), flow.jumped)})
-    return branch(condition_of(flow.jumped), lambda: taken, rest, dead, cells_of(rest) if cells is None else cells, flow.value, flow.parting)
+    sure: dict[str, Any] = {name: True for name in Flow._fields[:3] if _is_same_flag(getattr(flow, name), flow.jumped)}
+    taken = flow._replace(**sure)
+    return branch(
+        condition_of(flow.jumped),
+        lambda: taken,
+        rest,
+        dead,
+        cells_of(rest) if cells is None else cells,
+        flow.value,
+        flow.parting,
+    )
 
 
 def _is_same_flag(a: Any, b: Tensor) -> bool:

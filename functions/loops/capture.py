@@ -117,9 +117,15 @@ class Capture(Tracing):
         aliases, arrays = self.aliases, []
         seen: dict[tuple[int, int], Any] = {}
         for joint in joints:
-            sides = [(k, x) for k, x in enumerate(joint.sides) if x is not ANYTHING and k in range(len(joint.sides))[chosen]]
+            sides = [
+                (k, x) for k, x in enumerate(joint.sides) if x is not ANYTHING and k in range(len(joint.sides))[chosen]
+            ]
             if joint.spec is not None:
-                self.blurred.update([joint.made._spec] if joint.is_blurred or any(getattr(x.value, "_spec", None) in self.blurred for _, x in sides) else ())
+                self.blurred.update(
+                    [joint.made._spec]
+                    if joint.is_blurred or any(getattr(x.value, "_spec", None) in self.blurred for _, x in sides)
+                    else ()
+                )
                 roots = {(k, id(x.root)): x.root for k, x in sides if x.root is not None}
                 near = {(k, key): twin for (k, _), root in roots.items() for key, twin in aliases.twins(root).items()}
                 arrays += [(joint.made, roots, roots | near)] if roots else []
@@ -144,7 +150,7 @@ class Capture(Tracing):
 def capture_of(journal: Journal) -> Capture:
     if journal.watcher is None:
         journal.watch(Capture(journal))
-    return journal.watcher  # type: ignore[return-value]
+    return journal.watcher  # type: ignore[no-any-return]
 
 
 def with_traced_lengths(value: Any) -> Any:

@@ -19,10 +19,15 @@ from tracer.functions.state.log import Site
 from tracer.graph import Value
 from tracer.ops.primitives.casts import item_op, known
 from tracer.ops.primitives.indexing import ARRAY, getitem_op
+from tracer.settings import config
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import Tensor
 
-_PYTHONS = frozenset("random uniform triangular gauss normalvariate lognormvariate expovariate randint randrange".split())
+# Bytes. A loop with few trips and large draws loses little by being unrolled, and then keeps none of them.
+_LARGE, _FEW, _KEPT_IF_LARGE = 1 << 16, 2000, 4 << 20
+_PYTHONS = frozenset(
+    "random uniform triangular gauss normalvariate lognormvariate expovariate randint randrange".split()
+)
 
 
 def is_pythons_draw(function: Any) -> bool:
@@ -53,7 +58,13 @@ class _Draw:
         shape, args = self.specs[0].shape, self.args
         if self.name in ("rand", "randn"):
             return getattr(generator, self.name)(*counts, *shape)
-        if shape and "size" not in self.kwargs and args and np.array_equal(np.atleast_1d(args[-1]), shape) and is_atom(args[-1]):
+        if (
+            shape
+            and "size" not in self.kwargs
+            and args
+            and np.array_equal(np.atleast_1d(args[-1]), shape)
+            and is_atom(args[-1])
+        ):
             args = args[:-1]
         return getattr(generator, self.name)(*args, **self.kwargs | {"size": (*counts, *shape)})
 
@@ -90,7 +101,9 @@ def _can_draw_at_once(draw: _Draw) -> bool:
         return False
     one_by_one, together = copy.deepcopy(draw.generator), copy.deepcopy(draw.generator)
     try:
-        return np.array_equal([draw.make({id(draw.generator): one_by_one})[0] for _ in range(3)], draw.at_once(together, (3,)))
+        return np.array_equal(
+            [draw.make({id(draw.generator): one_by_one})[0] for _ in range(3)], draw.at_once(together, (3,))
+        )
     except (TypeError, ValueError):
         return False
 
@@ -108,6 +121,9 @@ class Draws:
     def take(self, part: Any) -> list[Array]:
         if type(self._count) is not int or self._count >= 2**62:
             raise Unrollable("it draws random numbers, and the number of its trips depends on the data")
+        each = sum(x.size * x.dtype.itemsize for x in part.specs)
+        if each * self._count > (_KEPT_IF_LARGE if each > _LARGE and self._count <= _FEW else config.loop_memory):
+            raise Unrollable("its random numbers would take too much memory if they were drawn beforehand")
         self._parts.append(part)
         tables = [self._region.add_parameter(Shaped((self._count, *x.shape), x.dtype), "drawn") for x in part.specs]
         self.parameters += [table._spec for table in tables]

@@ -17,7 +17,14 @@ from tracer.functions.state import accesses
 from tracer.functions.state.accesses import MISSING
 from tracer.functions.state.atoms import is_atom, is_number, is_numeric_array, same_atom
 from tracer.functions.state.handing import blank_like, filled
-from tracer.functions.state.libraries import compiled_base, container_type, is_fixed, is_librarys_class, is_own, slots_of
+from tracer.functions.state.libraries import (
+    compiled_base,
+    container_type,
+    is_fixed,
+    is_librarys_class,
+    is_own,
+    slots_of,
+)
 from tracer.handles.views import root_of
 from tracer.ops.primitives.shapes import filled as filled_array
 from tracer.ops.primitives.subgraphs import cast_like
@@ -111,7 +118,7 @@ class Joint:
     """The object that `make` gave last."""
 
     @property
-    def form(self) -> Hashable:
+    def form(self) -> Any:
         if self.parts is not None:
             return type(self.thing), tuple((key, part.form) for key, part in self.parts.items())
         return self.spec or is_spoilt(self.thing)
@@ -147,7 +154,9 @@ class Joint:
 
 def join(sides: Sequence[Picture], label: str) -> Joint:
     first, *others = present = [side for side in sides if side is not ANYTHING] or [Picture(MISSING, True)]
-    if all(x.is_old for x in present) and all(x.thing is first.thing or same_atom(x.thing, first.thing) for x in others):
+    if all(x.is_old for x in present) and all(
+        x.thing is first.thing or same_atom(x.thing, first.thing) for x in others
+    ):
         return Joint(sides, first.thing)
     if spoilt := next((side for side in present if is_spoilt(side.thing)), None):
         return Joint(sides, spoilt.thing)
@@ -158,13 +167,22 @@ def join(sides: Sequence[Picture], label: str) -> Joint:
         inner = {key: [(x.parts or {}).get(key, ANYTHING) for x in sides] for key in first.parts}
         return Joint(sides, first.thing, parts={key: join(parts, label) for key, parts in inner.items()})
     kinds = list(dict.fromkeys(map(_described, present)))
-    raise Mismatch(f"`{label}` is {' and then '.join(kinds)}" if len(kinds) > 1 else f"`{label}` is another {kinds[0]} each time")
+    raise Mismatch(
+        f"`{label}` is {' and then '.join(kinds)}" if len(kinds) > 1 else f"`{label}` is another {kinds[0]} each time"
+    )
 
 
 def _common(specs: Sequence[Shaped]) -> Spec | None:
     """Python's own numbers give way to NumPy's, and ints to floats."""
-    dtype, firm = result_type(*specs), {spec.dtype for spec in specs if not spec.weak and (spec.shape or spec.dtype != int)}
-    if len({(spec.shape, spec.dtype == bool) for spec in specs}) > 1 or firm - {dtype} or any(map(bound_on, names_in(specs[0].shape))):
+    dtype, firm = (
+        result_type(*specs),
+        {spec.dtype for spec in specs if not spec.weak and (spec.shape or spec.dtype != int)},
+    )
+    if (
+        len({(spec.shape, spec.dtype == bool) for spec in specs}) > 1
+        or firm - {dtype}
+        or any(map(bound_on, names_in(specs[0].shape)))
+    ):
         return None
     return Spec(specs[0].shape, dtype, all(spec.weak for spec in specs))
 

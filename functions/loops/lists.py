@@ -151,7 +151,9 @@ class Shadow(Columns):
         if joint.form != self.joint.form:
             raise Unheld(self.sequence, element, self.whole)
         if any(x.parts is not None and not isinstance(x.thing, tuple) for x in joint.walk()):
-            capture.aliases.freeze([x.thing for x in _walk([element]) if x.parts and not isinstance(x.thing, tuple)], capture.site)
+            capture.aliases.freeze(
+                [x.thing for x in _walk([element]) if x.parts and not isinstance(x.thing, tuple)], capture.site
+            )
         for array, leaf in zip(self.arrays, joint.leaves(), strict=True):
             capture.rebind(array, setitem_op(array, strong(leaf.value_on(-1)), strong(position), index=(ARRAY,)))
             if (root := leaf.sides[-1].root) is not None:
@@ -171,7 +173,9 @@ class Shadow(Columns):
         if self.joint.spec is not None:
             rows = Row.handles(self.arrays[0], range(start, count), self.joint.spec.weak)
         else:
-            columns = {x: iter(Row.handles(arrays[x], range(start, count), bool(x.spec and x.spec.weak))) for x in arrays}
+            columns = {
+                x: iter(Row.handles(arrays[x], range(start, count), bool(x.spec and x.spec.weak))) for x in arrays
+            }
             rows = [self.joint.make(lambda leaf: next(columns[leaf])) for _ in range(start, count)]
         if self.is_rewritten:
             journal.rearrange(self.sequence)
@@ -219,7 +223,7 @@ class Lists:
 
     def outgrown(self, gains: Gains, most: int | None) -> list[Tensor]:
         """Give each list the room that the loop may need. Returns the arrays that are replaced."""
-        replaced = []
+        replaced: list[Any] = []
         for key, shadow in self._own.items():
             each, is_sure = gains.get(key, (0, True))
             gain = each and each * (math.inf if most is None else most)
@@ -235,7 +239,9 @@ class Lists:
     def finish(self, gains: Gains, most: float, runs_whole: bool) -> None:
         self.close()
         if self._capture.open:
-            self._capture.open[-1].count_appends({k: x for k, x in gains.items() if k not in self._own}, most, runs_whole)
+            self._capture.open[-1].count_appends(
+                {k: x for k, x in gains.items() if k not in self._own}, most, runs_whole
+            )
         for key, shadow in self._own.items():
             each, is_sure = gains.get(key, (0, True))
             if key not in self._capture.logs:

@@ -1,4 +1,4 @@
-"""Text that a rolled loop prints, logs or appends to a list. The loop notes the values, and one host call follows it."""
+"""Text that a rolled loop prints, logs or appends to a list. The loop notes the values for one call after it."""
 
 from __future__ import annotations
 
@@ -56,11 +56,14 @@ def _template(value: Any) -> Template:
     if kind is Unwritten:
         return value.template  # type: ignore[no-any-return]
     if kind is Tensor or is_numeric_array(value):
-        return Template(lambda values, _: next(values), Tensor, [stop_gradient_op(detach(value).copy() if value.shape else value)])
+        return Template(
+            lambda values, _: next(values), Tensor, [stop_gradient_op(detach(value).copy() if value.shape else value)]
+        )
     if kind in (tuple, list, dict):
         keys = list(value) if kind is dict else []
         build = (lambda *parts: dict(zip(keys, parts, strict=True))) if kind is dict else lambda *parts: kind(parts)
-        return _combined(build, (kind, *keys), value.values() if kind is dict else value)
+        form: Any = (kind, *keys)
+        return _combined(build, form, value.values() if kind is dict else value)
     if is_atom(value) or is_fixed(value):
         return Template(lambda *_: value, atom_key(value))
     owner = getattr(value, "__self__", value)
@@ -120,7 +123,9 @@ def deliver(capture: Capture, shadows: Mapping[int, Shadow]) -> None:
     if not given:
         return
     journal, targets = capture.journal, {id(x.target): x.target for x, _ in given if x.target is not None}
-    plan = _Delivery([(x.make, [leaf.spec.weak for leaf in s.leaves], [*targets, id(None)].index(id(x.target))) for x, s in given], len(targets))  # type: ignore[union-attr]
+    places = [*targets, id(None)]
+    weak = [[bool(leaf.spec and leaf.spec.weak) for leaf in shadow.leaves] for _, shadow in given]
+    plan = _Delivery([(x.make, weak[k], places.index(id(x.target))) for k, (x, _) in enumerate(given)], len(targets))
     args = [(message.objects, shadow.length, shadow.arrays) for message, shadow in given]
     journal.has_text = True
     texts = call_on_host(journal, Kind.DISPLAY, Site("messages"), Handover(journal, plan, args, {}))

@@ -35,7 +35,7 @@ _PERIODS = (2, 3)
 class Items(NamedTuple):
     """What a `for` loop goes over. If it has no `count`, `at` gives the next item, or `MISSING`."""
 
-    count: Array  # type: ignore[assignment]
+    count: Array
     at: Callable[[Array], Any]
     real: Callable[[], Any]
     """What Python itself would iterate over."""
@@ -70,9 +70,11 @@ class Runner:
 
     def __post_init__(self) -> None:
         capture, self.site = self.capture, str(self.source)
-        self._context: Any = floor.get() or capture.journal.context
+        context: Any = floor.get() or capture.journal.context
+        self._context = context
         self._start = len(self._context.nodes), len(capture.journal.context.guards), capture.rolled
-        self._caution, self.obstacle = capture.journal.habits.caution_for(self.site)  # type: ignore[union-attr]
+        habits: Any = capture.journal.habits
+        self._caution, self.obstacle = habits.caution_for(self.site)
         self._is_hopeless = self._caution > 1
         if self.items is not None and self.items.count is None:
             self._is_hopeless, self.obstacle = True, "it goes over something other than ranges, arrays and lists"
@@ -90,7 +92,11 @@ class Runner:
         if done < 2 * self._caution and not is_within:
             return False
         if self.items is None:
-            return bool(guards or loops) or (done >= _LONG_WITHIN and bool(ops or is_within)) or (done > 2 and ops > _MANY_OPS_WITHIN)
+            return (
+                bool(guards or loops)
+                or (done >= _LONG_WITHIN and bool(ops or is_within))
+                or (done > 2 and ops > _MANY_OPS_WITHIN)
+            )
         if not done:
             return left >= long and self.items.is_regular and self.site not in capture.failures
         is_costly = left >= 4 and left * ops / done > (_MANY_OPS_WITHIN if is_within else _MANY_OPS)
@@ -112,11 +118,12 @@ class Runner:
         def trip(number: Array) -> tuple[Flow, Any]:
             number = number * period if period > 1 else number
             flow = trips(number + done if done else number, period)
-            if staged.test is None:
+            if (test := staged.test) is None:
                 return flow, np.logical_not(flow.left) if type(flow.left) is Tensor else not flow.left
             left = condition_of(flow.left) if type(flow.left) is Tensor else flow.left
             unread = flow.unread(staged.dead)
-            return flow, branch(left, lambda: Flow(value=False), lambda: Flow(value=staged.test()), unread, staged.cells, staged.test).value  # type: ignore[misc]
+            ends = branch(left, lambda: Flow(value=False), lambda: Flow(value=test()), unread, staged.cells, test)
+            return flow, ends.value
 
         left = count - done if done and items else count
         left = left // period if period > 1 else left
@@ -159,7 +166,12 @@ class Runner:
         journal, reason = self.capture.journal, self.obstacle or "it is short"
         journal.loops[self.source] = f"unrolled, because {reason}"
         foreseen = ops if self.items is None or type(count) is not int else ops * count / done
-        if self.obstacle and done > _ATTEMPTS and foreseen > config.max_graph_nodes / 10 and not journal.has_unseen_effects:
+        if (
+            self.obstacle
+            and done > _ATTEMPTS
+            and foreseen > config.max_graph_nodes / 10
+            and not journal.has_unseen_effects
+        ):
             cause = f"this loop is too long to unroll, and cannot be rolled, since {reason}."
             raise TooLongToUnroll(cause, source=self.source)
 
@@ -194,7 +206,9 @@ class Runner:
                 return Flow()
             if (flow := self.rolled(done, count)) is not None:
                 return flow
-            if type(count) is Tensor or (self.obstacle and done >= _ATTEMPTS and max(done, (count or 0) - done) > 4 * LONG):
+            if type(count) is Tensor or (
+                self.obstacle and done >= _ATTEMPTS and max(done, (count or 0) - done) > 4 * LONG
+            ):
                 raise self._error or Mismatch(self.obstacle or "a loop within it cannot be rolled")
             if (item := items and items.at(done)) is MISSING:
                 return Flow()
@@ -215,9 +229,13 @@ def _where(error: Exception, loop: Source) -> str:
     return f" ({source})" if source and source != loop else ""
 
 
-def after_loop(flow: Flow, orelse: Callable[[], Flow | None] | None, dead: frozenset[str], at_return: frozenset[str]) -> Flow:
+def after_loop(
+    flow: Flow, orelse: Callable[[], Flow | None] | None, dead: frozenset[str], at_return: frozenset[str]
+) -> Flow:
     """The flow of a whole loop statement, with its `else`."""
-    ended = Flow() if flow.returned is False else Flow(flow.returned, flow.returned, flow.returned, flow.value, at_return)
+    ended = (
+        Flow() if flow.returned is False else Flow(flow.returned, flow.returned, flow.returned, flow.value, at_return)
+    )
     if orelse is None:
         return ended
     left = condition_of(flow.left) if type(flow.left) is Tensor else flow.left

@@ -63,7 +63,10 @@ class Ranges:
                 self._sums[result._spec] = _LINEAR[op.name](x, y)
                 return
         if all(type(x) is Tensor or not np.ndim(x) for x in args):  # the same op on the same values is the same term
-            operands = (self.linear(x) if is_integer(x) else self._same_as(x._spec) if type(x) is Tensor else repr(x) for x in args)
+            operands = (
+                self.linear(x) if is_integer(x) else self._same_as(x._spec) if type(x) is Tensor else repr(x)
+                for x in args
+            )
             self._firsts[result._spec] = term = self._terms.setdefault((op, repr(attrs), *operands), result._spec)
             self._sums[result._spec] = Linear(0, frozenset([(term, 1)]))
             if op.name == "remainder" and type(args[1]) is int and args[1] > 0:

@@ -130,7 +130,10 @@ def _reachable(journal: Journal, pending: list[Any]) -> dict[int, Any]:
         elif isinstance(value, Iterator):  # Python itself advances it, unseen
             raise Unrollable(f"it can reach a {kind.__name__} that was made before it")
         elif not (is_atom(value) or is_fixed(value) or is_own(value) or issubclass(kind, type | np.ndarray)):
-            pending += (getattr(value, "__dict__", None) if not journal.is_outer(value) else None, *gc.get_referents(value))
+            pending += (
+                getattr(value, "__dict__", None) if not journal.is_outer(value) else None,
+                *gc.get_referents(value),
+            )
     return found
 
 
@@ -167,7 +170,7 @@ class Region(BodyContext):
         self.new: State = {}
         self.appends: dict[Any, tuple[float, bool]] = {}
         """For each list, a bound on the elements that it gains here, and whether it surely gains that many."""
-        self.slicer = Slicer(tracing, tracing.open[-1].slicer if tracing.open else None, name == "loop_body")
+        self.slicer: Slicer = Slicer(tracing, tracing.open[-1].slicer if tracing.open else None, name == "loop_body")
         self.sizer = self.slicer.size
         self.draws: Any = None
         """For a trip whose random draws can be made beforehand, what collects them."""

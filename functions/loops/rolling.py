@@ -7,8 +7,6 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tracer.context import active, floor
 from tracer.functions.loops.branching import Flow, alike, condition_of, flow_from, flow_picture, forgetting_refusals
 from tracer.functions.loops.capture import Capture
@@ -17,13 +15,13 @@ from tracer.functions.loops.joining import ANYTHING, Joint, Picture, join, pictu
 from tracer.functions.loops.lists import Lists
 from tracer.functions.loops.messages import deliver
 from tracer.functions.loops.obstacles import Again, Mismatch, Unrollable
-from tracer.functions.loops.regions import Cells, Contents, Location, Region, Surroundings
+from tracer.functions.loops.regions import Cells, Location, Region, Surroundings
 from tracer.functions.state.accesses import MISSING
 from tracer.grads.rules.control.activity import varying
 from tracer.graph import Graph, Value
 from tracer.ops.primitives.control.loops import COUNTER, loop_op, runs_out
 from tracer.ops.primitives.subgraphs import cast_like
-from tracer.spec import Array, Shaped, shaped
+from tracer.spec import Array
 from tracer.tensor import Tensor, is_traced
 
 _MOST_TRACES = 12
@@ -143,7 +141,8 @@ class _Attempt:
         with region.running():
             ends = [leaf.value_on(-1) for *_, leaf in leaves]
         built = region.build([*ends, self.goes_on])
-        carries = (self.parameters.get((x, k)) or Value(leaf.spec, f"last_{n}") for n, (x, k, leaf) in enumerate(leaves))  # type: ignore[arg-type]
+        specs: list[Any] = [leaf.spec for *_, leaf in leaves]
+        carries = [self.parameters.get((x, k)) or Value(specs[n], f"last_{n}") for n, (x, k, _) in enumerate(leaves)]
         captured = [*region.draws.parameters, *(value for value, _ in region.captures.values())]
         body = built.replace(parameters=(*carries, self.counter._spec, *captured))
         starts, captures = [leaf.value_on(0) for *_, leaf in leaves], [tensor for _, tensor in region.captures.values()]
@@ -162,7 +161,13 @@ class _Attempt:
         if not starts and not is_traced(count):
             count = first.constant(count)
         most = None if self.most is None else max(self.most, 0)
-        results = dict(zip((leaf for *_, leaf in leaves), loop_op(*starts, count, *tables, *captures, body=body, most=most), strict=True))
+        results = dict(
+            zip(
+                (leaf for *_, leaf in leaves),
+                loop_op(*starts, count, *tables, *captures, body=body, most=most),
+                strict=True,
+            )
+        )
         flow = flow_from(capture.enter(joints, results.__getitem__, self.around, self._possible(is_sure)))
         self.lists.finish(region.appends, math.inf if most is None else most, runs_whole)
         deliver(capture, self.lists.shadows)
@@ -186,7 +191,7 @@ def _sources(joint: Joint, attempt: _Attempt) -> Any:
 def _refuse_search(body: Graph) -> None:
     """A bisection lacks the derivative that its answer has. Only its trips, one by one, can show that it is one."""
     if any(context.differentiates for context in active.get()):
-        bounds = {x for x in body.parameters[: len(body.results) - 1] if not x.shape and x.dtype.kind == "f"}
+        bounds = {x for x in body.parameters[: len(body.results) - 1] if x.dtype.kind == "f"}
         while bounds != (settled := bounds & _made_from(body, bounds)):
             bounds = settled
         chosen = {x for node in body.nodes if node.op.name in ("where", "cond") for x in node.outputs}

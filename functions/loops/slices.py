@@ -58,7 +58,10 @@ class Slicer:
         if not (step := 1 if part.step is None else operator.index(part.step)):
             raise ValueError("slice step cannot be zero")
         length = self.length(size)
-        start, stop = (x if x is None else cast_like(x, COUNTER) if _varies(x) else operator.index(x) for x in (part.start, part.stop))
+        start, stop = (
+            x if x is None else cast_like(x, COUNTER) if _varies(x) else operator.index(x)
+            for x in (part.start, part.stop)
+        )
         clips = self._tracing.is_careful or self._surely_clips(start, stop, length)
         first, last = (0, length) if step > 0 else (length - 1, -1)
         start = first if start is None else self._placed(start, length, step, clips)

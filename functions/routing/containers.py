@@ -60,7 +60,7 @@ def operation(native: Callable[..., Any], *operands: Any, changes: bool = False,
 def inspected(value: Any, *others: Any) -> Any:
     """`value`, for Python itself to look into in any way. The others are what it is compared with."""
     scope = scopes.get()
-    scope.tells_floats_apart |= type(value) is Tensor and value.weak
+    scope.tells_floats_apart |= type(value) is Tensor and value.weak and value.dtype == float
     if scope.records or scope.memory.written:
         lending = Lending(scope)
         value = lending.lend(value)

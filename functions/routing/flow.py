@@ -53,7 +53,9 @@ class Comprehension:
     def __init__(self, position: Position, variables: FunctionType, items: Any) -> None:
         self.position, self.variables, self.items = position, variables, items
         self.rest: list[Any] = []
-        self.emit: Callable[[Any], None] | None = functools.partial(append, self.rest) if position[2] == "list" else None
+        self.emit: Callable[[Any], None] | None = (
+            functools.partial(append, self.rest) if position[2] == "list" else None
+        )
         self.holder: Any = self.rest
         self._items: Any = None
 

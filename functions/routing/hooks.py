@@ -22,8 +22,27 @@ from tracer.functions.routing import adapters
 from tracer.functions.routing.attributes import attribute, set_attribute
 from tracer.functions.routing.containers import each_unpacked, inspected, item, iterated, mapping, set_item, unpacked
 from tracer.functions.routing.flow import (
-    AndTests, AndValues, OrTests, OrValues, caught, chained, collected, condition, entering, has_failed, jumpBreak,
-    jumpContinue, jumpReturn, looped, negated, nested_loop, ran_out, result, returned, returns, unrolls,
+    AndTests,
+    AndValues,
+    OrTests,
+    OrValues,
+    caught,
+    chained,
+    collected,
+    condition,
+    entering,
+    has_failed,
+    jumpBreak,
+    jumpContinue,
+    jumpReturn,
+    looped,
+    negated,
+    nested_loop,
+    ran_out,
+    result,
+    returned,
+    returns,
+    unrolls,
 )
 from tracer.functions.routing.operators import (
     Binary,

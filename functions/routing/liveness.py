@@ -37,12 +37,18 @@ def _surely_bound(targets: Iterable[ast.AST]) -> set[str]:
 
 
 def _read_later(node: ast.AST) -> set[str]:
-    """The names in nested functions, which may run at any time. A generator that is given to a call is used up by it."""
+    """The names in nested functions, which may run at any time. A generator is used up by the call that gets it."""
     if isinstance(node, _LATER):
         own = {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)} if hasattr(node, "args") else set()
         return set(mentioned([node])) - own | _reads(getattr(node, "args", None))
-    used_up = [x for x in getattr(node, "args", ()) if isinstance(x, ast.GeneratorExp)] if isinstance(node, ast.Call) else []
-    parts = (part for child in ast.iter_child_nodes(node) for part in (ast.iter_child_nodes(child) if child in used_up else [child]))
+    used_up = (
+        [x for x in getattr(node, "args", ()) if isinstance(x, ast.GeneratorExp)] if isinstance(node, ast.Call) else []
+    )
+    parts = (
+        part
+        for child in ast.iter_child_nodes(node)
+        for part in (ast.iter_child_nodes(child) if child in used_up else [child])
+    )
     return set().union(*map(_read_later, parts))
 
 
@@ -94,7 +100,7 @@ class Liveness:
         if isinstance(node, ast.For | ast.While):
             return self._loop(node, live, targets)
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
-            return live - _surely_bound(getattr(node, "targets", None) or [node.target]) | _reads(node)
+            return live - _surely_bound(node.targets if isinstance(node, ast.Assign) else [node.target]) | _reads(node)
         blocks = [getattr(node, name, []) for name in ("body", "orelse", "finalbody")]
         blocks += [part.body for part in (*getattr(node, "handlers", ()), *getattr(node, "cases", ()))]
         if isinstance(node, _LATER) or not any(blocks):
@@ -103,7 +109,9 @@ class Liveness:
         self._is_guarded |= bool(getattr(node, "finalbody", None))
         caught = live.union(*map(_reads, (x for block in blocks[1:] for x in block)), targets.broken, targets.continued)
         heads = (x for x in ast.iter_child_nodes(node) if not isinstance(x, ast.stmt))
-        return caught.union(*map(_reads, heads), *(self._block(x, caught, targets._replace(caught=caught)) for x in blocks))
+        return caught.union(
+            *map(_reads, heads), *(self._block(x, caught, targets._replace(caught=caught)) for x in blocks)
+        )
 
     def _loop(self, node: ast.For | ast.While, live: Names, targets: _Targets) -> Names:
         test, target = getattr(node, "test", None), getattr(node, "target", None)

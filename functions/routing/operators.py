@@ -12,13 +12,20 @@ import numpy as np
 from tracer.errors import TracerError
 from tracer.functions.loops.capture import with_traced_lengths
 from tracer.functions.routing.calls import Callee
-from tracer.functions.routing.containers import container_length, container_method, has_any, inspected, iterated, operation
+from tracer.functions.routing.containers import (
+    container_length,
+    container_method,
+    has_any,
+    inspected,
+    iterated,
+    operation,
+)
 from tracer.functions.routing.routing import as_integer, route, special
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.journal import Journal
-from tracer.functions.state.pending import Abandoned
 from tracer.functions.state.libraries import class_attribute, container_type, is_fixed, is_librarys_class, is_own
+from tracer.functions.state.pending import Abandoned
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import adopt
 from tracer.tensor import Tensor, peek

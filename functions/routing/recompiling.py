@@ -93,7 +93,9 @@ def staged_loop(closure: CodeType, line: int, column: int, kind: str, hooks: Mod
     else:
         staged = Stager(definition, closure.co_freevars, scopes).loop(loop)
     names = tuple(x.arg for x in staged.args.args)
-    like = closure.replace(co_name=staged.name, co_firstlineno=line, co_varnames=names, co_nlocals=len(names), co_argcount=len(names))
+    like = closure.replace(
+        co_name=staged.name, co_firstlineno=line, co_varnames=names, co_nlocals=len(names), co_argcount=len(names)
+    )
     return _bound(_compile(staged, scopes, like), hooks, text)
 
 

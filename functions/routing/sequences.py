@@ -80,7 +80,9 @@ def _is(value: Any, number: int) -> bool:
 
 def _together(parts: list[Items], count: Any, at: Callable[[Any], Any], function: Any, **named: Any) -> Items:
     sources = tuple(source for part in parts for source in part.sources)
-    return Items(count, at, lambda: route(function)(*map(real, parts), **named), all(x.is_regular for x in parts), sources)
+    return Items(
+        count, at, lambda: route(function)(*map(real, parts), **named), all(x.is_regular for x in parts), sources
+    )
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Items | None:
@@ -94,7 +96,9 @@ def _zip(*iterables: Any, strict: bool = False) -> Items | None:
     counts = [part.count for part in parts]
     if not parts or len(parts) < len(iterables) or (strict and (Tensor in map(type, counts) or len(set(counts)) > 1)):
         return None
-    count = min(counts) if Tensor not in map(type, counts) else item_op(functools.reduce(np.minimum, map(strong, counts)))
+    count = (
+        min(counts) if Tensor not in map(type, counts) else item_op(functools.reduce(np.minimum, map(strong, counts)))
+    )
     return _together(parts, count, lambda k: tuple(part.at(k) for part in parts), zip, strict=strict)
 
 
@@ -107,10 +111,18 @@ def _reversed(sequence: Any, /) -> Items | None:
 
 def _product(*iterables: Any, repeat: int = 1) -> Items | None:
     parts = list(filter(None, map(as_items, iterables)))
-    if not parts or len(parts) < len(iterables) or type(repeat) is not int or any(type(x.count) is not int for x in parts):
+    if (
+        not parts
+        or len(parts) < len(iterables)
+        or type(repeat) is not int
+        or any(type(x.count) is not int for x in parts)
+    ):
         return None
     # It goes through its arguments beforehand, so a later write into one does not show.
-    frozen = [as_items(x.sources[0].copy()) if type(y) is not Items and x.is_regular and x.sources and y.ndim == 1 else x for x, y in zip(parts, iterables, strict=True)]
+    frozen = [
+        as_items(x.sources[0].copy()) if type(y) is not Items and x.is_regular and x.sources and y.ndim == 1 else x
+        for x, y in zip(parts, iterables, strict=True)
+    ]
     counts = [part.count for part in parts] * repeat
 
     def at(number: Any) -> tuple[Any, ...]:
@@ -124,6 +136,7 @@ def _ndindex(*shape: Any) -> Items | None:
     return _product(*map(range, shape)) if all(type(n) is int and n >= 0 for n in shape) else None
 
 
+_KEYWORDS: dict[Any, str] = {enumerate: "start", zip: "strict", itertools.product: "repeat"}
 _DESCRIPTIONS: dict[Any, Callable[..., Items | None]] = {
     range: _range,
     enumerate: _enumerate,
@@ -141,8 +154,12 @@ def describing(function: Any) -> Any:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         describe = _DESCRIPTIONS.get(function) if type(function) is type else None
-        is_bare = kwargs.keys() <= {{enumerate: "start", zip: "strict", itertools.product: "repeat"}.get(describe and function)}
-        found = describe(*args, **kwargs) if describe and is_bare and (args and (len(args) < 3 or function not in (enumerate, reversed))) else None
+        is_bare = kwargs.keys() <= {describe and _KEYWORDS.get(function)}
+        found = (
+            describe(*args, **kwargs)
+            if describe and is_bare and (args and (len(args) < 3 or function not in (enumerate, reversed)))
+            else None
+        )
         return found or route(function)(*map(real, args), **kwargs)
 
     return call

@@ -21,7 +21,9 @@ _JUMPS = (ast.Break, ast.Continue, ast.Return)
 def needs_staging(definition: Any) -> bool:
     """Whether its staged form would differ, and could be made."""
     nodes = list(own_nodes(definition.body if isinstance(definition.body, list) else [definition.body]))
-    if any(isinstance(x, ast.Yield | ast.YieldFrom | ast.Await) for x in nodes) or isinstance(definition, ast.AsyncFunctionDef):
+    if any(isinstance(x, ast.Yield | ast.YieldFrom | ast.Await) for x in nodes) or isinstance(
+        definition, ast.AsyncFunctionDef
+    ):
         return False
     return any(isinstance(x, _BRANCHING) or len(getattr(x, "comparators", ())) > 1 for x in nodes)
 
@@ -29,13 +31,19 @@ def needs_staging(definition: Any) -> bool:
 def _has_jump(node: ast.AST, kinds: Any = _JUMPS) -> bool:
     if isinstance(node, ast.For | ast.While):
         return any(_has_jump(x, ast.Return) for x in node.body) or any(_has_jump(x, kinds) for x in node.orelse)
-    inner = () if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr) else ast.iter_child_nodes(node)
+    inner = (
+        ()
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr)
+        else ast.iter_child_nodes(node)
+    )
     return isinstance(node, kinds) or any(_has_jump(x, kinds) for x in inner)
 
 
 def _surely_jumps(block: Sequence[ast.stmt]) -> bool:
     last = block[-1] if block else None
-    return isinstance(last, _JUMPS) or (isinstance(last, ast.If) and _surely_jumps(last.body) and _surely_jumps(last.orelse))
+    return isinstance(last, _JUMPS) or (
+        isinstance(last, ast.If) and _surely_jumps(last.body) and _surely_jumps(last.orelse)
+    )
 
 
 def function_of(name: str, parameters: Sequence[str], body: list[Any], like: ast.AST) -> ast.FunctionDef:
@@ -50,7 +58,9 @@ def _load(name: str, like: ast.AST) -> ast.Name:
 
 
 class Stager(Router):
-    def __init__(self, definition: Any, free_names: Collection[str], scopes: Sequence[ast.AST], instance: str | None = None) -> None:
+    def __init__(
+        self, definition: Any, free_names: Collection[str], scopes: Sequence[ast.AST], instance: str | None = None
+    ) -> None:
         """`instance` names what a bare `super()` stands on, if that is not the first parameter."""
         super().__init__(definition, free_names, scopes)
         if isinstance(definition.body, ast.expr):
@@ -66,10 +76,15 @@ class Stager(Router):
         definition, last = self._definition, self._definition.body[-1]
         declared = [x for x in own_nodes(definition.body) if isinstance(x, ast.Global | ast.Nonlocal)]
         given = {x.arg for x in ast.walk(definition.args) if isinstance(x, ast.arg)}
-        own = [at(last, ast.AnnAssign(ast.Name(x, ast.Store()), ast.Constant(None), None, 1)) for x in sorted(self._variables - given)]
+        own = [
+            at(last, ast.AnnAssign(ast.Name(x, ast.Store()), ast.Constant(None), None, 1))
+            for x in sorted(self._variables - given)
+        ]
         definitions, body = self._nested(definition.body, self._liveness.dead_at_return())
         result = at(last, ast.Return(hook("result", last, at(last, ast.Call(body, [], [])))))
-        staged = function_of(getattr(definition, "name", "<lambda>"), [], [*declared, *own, *definitions, result], definition)
+        staged = function_of(
+            getattr(definition, "name", "<lambda>"), [], [*declared, *own, *definitions, result], definition
+        )
         staged.args = definition.args
         return staged
 
@@ -80,7 +95,9 @@ class Stager(Router):
 
     # Blocks
 
-    def _nested(self, block: Sequence[ast.stmt], dead: frozenset[str], *parameters: str) -> tuple[list[ast.stmt], ast.expr]:
+    def _nested(
+        self, block: Sequence[ast.stmt], dead: frozenset[str], *parameters: str
+    ) -> tuple[list[ast.stmt], ast.expr]:
         """The definition of a function that runs a block, and its name. `dead` is what nothing reads after it."""
         like, name = block[0], f"<block {next(self._serial)}>"
         shared = sorted(self._assigned_by(block))
@@ -102,18 +119,31 @@ class Stager(Router):
             elif not rest or isinstance(node, _JUMPS):
                 return done + self._statement(node, dead)
             else:
-                (first, run), (second, then) = self._nested([node], self._liveness.dead_after(node)), self._nested(rest, dead)
-                return [*done, *first, *second, at(node, ast.Return(hook("then", node, at(node, ast.Call(run, [], [])), then, dead)))]
+                (first, run), (second, then) = (
+                    self._nested([node], self._liveness.dead_after(node)),
+                    self._nested(rest, dead),
+                )
+                return [
+                    *done,
+                    *first,
+                    *second,
+                    at(node, ast.Return(hook("then", node, at(node, ast.Call(run, [], [])), then, dead))),
+                ]
         return done
 
     def _statement(self, node: Any, dead: frozenset[str]) -> list[ast.stmt]:
         ending = ast.Return if _has_jump(node) else ast.Expr
         if isinstance(node, _JUMPS):
             value = [self.visit(node.value or at(node, ast.Constant(None)))] if isinstance(node, ast.Return) else []
-            return [at(node, ast.Return(hook(f"jump{type(node).__name__}", node, self._liveness.dead_after(node), *value)))]
+            return [
+                at(node, ast.Return(hook(f"jump{type(node).__name__}", node, self._liveness.dead_after(node), *value)))
+            ]
         if isinstance(node, ast.If):
             test = self.condition(node.test)
-            (yes, on_true), (no, on_false) = self._nested(node.body, dead), self._nested(node.orelse or [self._pass(node)], dead)
+            (yes, on_true), (no, on_false) = (
+                self._nested(node.body, dead),
+                self._nested(node.orelse or [self._pass(node)], dead),
+            )
             return [*yes, *no, at(node, ending(hook("branch", node, test, on_true, on_false, dead)))]
         if isinstance(node, ast.For | ast.While):
             items = self.items_of(node.iter) if isinstance(node, ast.For) else None
@@ -137,8 +167,17 @@ class Stager(Router):
 
     def _with_blocks(self, node: Any, dead: frozenset[str]) -> list[ast.stmt]:
         """Any other statement. The blocks of `with`, `try` and `match` stay where they are."""
-        holders = [] if hasattr(node, "decorator_list") else [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
-        blocks = [(x, field, getattr(x, field)) for x in holders for field in ("body", "orelse", "finalbody") if getattr(x, field, None)]
+        holders = (
+            []
+            if hasattr(node, "decorator_list")
+            else [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+        )
+        blocks = [
+            (x, field, getattr(x, field))
+            for x in holders
+            for field in ("body", "orelse", "finalbody")
+            if getattr(x, field, None)
+        ]
         if _has_jump(node) and (getattr(node, "orelse", None) or any(map(_has_jump, getattr(node, "finalbody", ())))):
             raise SyntaxError("it jumps out of a `try` that has an `else`, or out of a `finally`")
         for holder, field, _ in blocks:
@@ -146,7 +185,15 @@ class Stager(Router):
         visited = self.visit(node)
         for holder, field, block in blocks:
             caught = [at(holder, ast.Expr(hook("caught", holder)))] * isinstance(holder, ast.ExceptHandler)
-            setattr(holder, field, caught + self._block(block, self._liveness.dead_after(block[-1]) & dead if not isinstance(block[-1], _JUMPS) else frozenset()))
+            setattr(
+                holder,
+                field,
+                caught
+                + self._block(
+                    block,
+                    self._liveness.dead_after(block[-1]) & dead if not isinstance(block[-1], _JUMPS) else frozenset(),
+                ),
+            )
         return visited if isinstance(visited, list) else [visited]
 
     def _staged(self, node: ast.For | ast.While) -> tuple[list[ast.stmt], ast.expr]:
@@ -169,7 +216,10 @@ class Stager(Router):
     @property
     def _is_own(self) -> bool:
         """Whether what is being visited belongs to this function. A nested one is staged when it is called."""
-        return not any(isinstance(x.node, ast.FunctionDef | ast.Lambda | ast.ClassDef | ast.AsyncFunctionDef) for x in self.scopes[self._depth :])
+        return not any(
+            isinstance(x.node, ast.FunctionDef | ast.Lambda | ast.ClassDef | ast.AsyncFunctionDef)
+            for x in self.scopes[self._depth :]
+        )
 
     def _can_defer(self, *parts: ast.AST) -> bool:
         return self._is_own and not any(isinstance(x, ast.NamedExpr) for part in parts for x in ast.walk(part))
@@ -180,7 +230,11 @@ class Stager(Router):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if getattr(node.func, "id", "") == "<emit>":
             return self.generic_visit(node)  # type: ignore[return-value]
-        if self._is_own and (name := getattr(node.func, "id", None)) in LOOK_AT_FRAMES and (name != "vars" or not node.args):
+        if (
+            self._is_own
+            and (name := getattr(node.func, "id", None)) in LOOK_AT_FRAMES
+            and (name != "vars" or not node.args)
+        ):
             raise SyntaxError(f"it calls `{name}`")
         if self._is_own and getattr(node.func, "id", None) == "super" and not node.args and self._instance:
             node.args = [_load("__class__", node), _load(self._instance, node)]
@@ -209,7 +263,9 @@ class Stager(Router):
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self._can_defer(node.body, node.orelse):
             return super().visit_IfExp(node)
-        return hook("either", node, self.condition(node.test), *(lambda_of(self.visit(x)) for x in (node.body, node.orelse)))
+        return hook(
+            "either", node, self.condition(node.test), *(lambda_of(self.visit(x)) for x in (node.body, node.orelse))
+        )
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         if len(node.ops) == 1 or not self._can_defer(*node.comparators):

@@ -188,7 +188,7 @@ class Router(ast.NodeTransformer):
         first.iter = ast.Constant(None)
         self._within(node, *node._fields)
         first.iter = outermost
-        return hook("collected", node, node) if site and is_list else node  # type: ignore[no-any-return]
+        return hook("collected", node, node) if site and is_list else node
 
     visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
 
@@ -332,13 +332,17 @@ class Router(ast.NodeTransformer):
     def _site(self, loop: Any, parts: Sequence[ast.AST], own: Collection[str] = ()) -> tuple[Any, ...]:
         """What finds a loop again if it is to be rolled: its position, and a closure over its variables."""
         nodes = list(own_nodes(parts))
-        is_in_class = isinstance(next(x.node for x in self.scopes[::-1] if not isinstance(x.node, _COMPREHENSIONS)), ast.ClassDef)
+        is_in_class = isinstance(
+            next(x.node for x in self.scopes[::-1] if not isinstance(x.node, _COMPREHENSIONS)), ast.ClassDef
+        )
         if is_in_class or any(isinstance(x, ast.Yield | ast.YieldFrom | ast.Await) for x in nodes):
             return ()
         names = {*mentioned(parts), *names_of(at(loop, ast.Lambda(lambda_of(loop).args, list(parts)))).bound} - {*own}  # type: ignore[arg-type, attr-defined]
         if "super" in names and self._class_name and self.first_parameter:
             names |= {"__class__", self.first_parameter}
-        shared = [at(loop, ast.Name(x, ast.Load())) for x in sorted(names) if x == "__class__" or self._kind_of(x) != "Global"]
+        shared = [
+            at(loop, ast.Name(x, ast.Load())) for x in sorted(names) if x == "__class__" or self._kind_of(x) != "Global"
+        ]
         kind = "ends" if isinstance(loop, ast.stmt) else "list" if isinstance(loop, ast.ListComp) else "generator"
         return (loop.lineno, loop.col_offset, kind), lambda_of(at(loop, ast.Tuple(shared, ast.Load())))  # type: ignore[arg-type]
 
@@ -369,7 +373,7 @@ class Router(ast.NodeTransformer):
         shape = shape_of(node.target)
         source = hook("looped", node.iter, self.items_of(node.iter), shape, *site) if site else self.visit(node.iter)
         if getattr(node, "is_async", False) or site:
-            return source  # type: ignore[no-any-return]
+            return source
         return hook("iterated", source, source) if shape is None else hook("each_unpacked", source, source, shape)
 
     def visit_For(self, node: ast.For) -> ast.AST:

@@ -101,7 +101,11 @@ class Journal(Reads):
 
     def stored_outside(self) -> list[Any]:
         """What the call has put into outer objects."""
-        return [x for place in self.changed for x in ([place.stand_in] if place.refilled else [y.args[-1] for y in place.stores])]
+        return [
+            x
+            for place in self.changed
+            for x in ([place.stand_in] if place.refilled else [y.args[-1] for y in place.stores])
+        ]
 
     def contents(self, container: Any) -> Any:
         if self.watcher is not None and self.watcher.open and id(container) in self.watcher.lists:

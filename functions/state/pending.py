@@ -24,7 +24,7 @@ _LOOPS = ("loop", "rewind")
 
 
 class Abandoned(BaseException):
-    """The traced run cannot go on. All that it did is taken back, and the Python runs. No `except Exception` is for it."""
+    """The trace cannot go on: all that it did is taken back, and the Python runs. It passes `except Exception`."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
@@ -78,7 +78,9 @@ class PendingContext(TracingContext):
         used = {x: None for node in nodes for x in node.inputs if type(x) is not Constant and x in self._examples}
         try:
             with np.errstate(**self._errstate):
-                results = executable(Graph(tuple(used), nodes, made, self.name), self.engine)(*map(self._examples.get, used))
+                results = executable(Graph(tuple(used), nodes, made, self.name), self.engine)(
+                    *map(self._examples.get, used)
+                )
         except Exception as error:
             self.abandon(error)
         self._examples.update(zip(made, results, strict=True))
@@ -97,7 +99,9 @@ class PendingContext(TracingContext):
 
     def _record_guard(self, inputs: tuple[Value, ...], values: list[Array]) -> tuple[()]:
         self.catch_up()
-        return super()._record_guard(inputs, [self._examples.get(x, value) for x, value in zip(inputs, values, strict=True)])
+        return super()._record_guard(
+            inputs, [self._examples.get(x, value) for x, value in zip(inputs, values, strict=True)]
+        )
 
     def _fill_in(self, tensor: Handle) -> None:
         if tensor._data is None:

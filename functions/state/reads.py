@@ -188,7 +188,12 @@ class Reads(Scope):
         return text
 
     def is_worth_remaking(self, shape: tuple[int, ...]) -> bool:
-        return math.prod(shape) >= _LARGE and self.habits is not None and floor.get() is None and all(c.keeps_values for c in active.get())
+        return (
+            math.prod(shape) >= _LARGE
+            and self.habits is not None
+            and floor.get() is None
+            and all(c.keeps_values for c in active.get())
+        )
 
     def recorded(self, *operands: Any) -> tuple[Any, ...]:
         shapes = [x.shape for x in operands if type(x) is Tensor or type(x) is np.ndarray]

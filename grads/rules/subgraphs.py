@@ -41,7 +41,7 @@ def pull_through(
 
 
 def push_through(graph: Graph, inputs: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Any]]:
-    """Run `graph` in forward mode. Returns its results and their tangents, which may be `Masked`, or `None` for zero."""
+    """Run `graph` in forward mode. Returns its results and their tangents: arrays, `Masked`, or `None` for zero."""
     with ForwardContext() as context:
         pairs = [context.split_masked(y) for y in run(graph, list(map(context.pair, inputs, tangents)))]
     return [value for value, _ in pairs], [tangent for _, tangent in pairs]

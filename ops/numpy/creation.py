@@ -126,7 +126,12 @@ def _count(start: Any, stop: Any, step: Any) -> Any:
 def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, like: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
-    if hasattr(floor.get(), "sizer") and type(step) is int and step == 1 and all(shaped(operand(x)).dtype == int for x in (start, stop)):
+    if (
+        hasattr(floor.get(), "sizer")
+        and type(step) is int
+        and step == 1
+        and all(shaped(operand(x)).dtype == int for x in (start, stop))
+    ):
         return cast(iota(as_length(stop - start)) + start, int if dtype is None else dtype)
     if dtype is None:
         dtype = np.result_type(np.intp, *(asarray(x).dtype for x in (start, stop, step)))

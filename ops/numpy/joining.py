@@ -80,7 +80,9 @@ def _hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array
 @implements("numpy.vstack")
 def _vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     if (rows := stacked_rows(tup)) is not None:
-        return np.concatenate([np.reshape(rows, (len(rows), -1))] if rows.ndim < 3 else tup, dtype=dtype, casting=casting)
+        return np.concatenate(
+            [np.reshape(rows, (len(rows), -1))] if rows.ndim < 3 else tup, dtype=dtype, casting=casting
+        )
     return np.concatenate([leading_ones(asarray(part), 2) for part in tup], dtype=dtype, casting=casting)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.handles.layouts import consulted, repeats, order_of, with_layout
+from tracer.handles.layouts import consulted, order_of, repeats, with_layout
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives import shapes
@@ -136,7 +136,9 @@ def _joined(arrays: Any, dtype: Any, casting: Any) -> list[Array]:
 def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     if (rows := stacked_rows(arrays)) is not None and axis is not None and rows.ndim > 1:
         rows = shapes.move_axis(_joined([rows], dtype, casting)[0], 0, axis := shapes.one_axis(axis, rows.ndim - 1))
-        return shapes.reshape(rows, (*rows.shape[:axis], math.prod(rows.shape[axis : axis + 2]), *rows.shape[axis + 2 :]))
+        return shapes.reshape(
+            rows, (*rows.shape[:axis], math.prod(rows.shape[axis : axis + 2]), *rows.shape[axis + 2 :])
+        )
     parts = _joined(arrays, dtype, casting)
     if axis is None:
         return shapes.concatenate_op(*(shapes.reshape(part, (part.size,)) for part in parts), axis=0)

@@ -81,7 +81,7 @@ def selection(shape: Shape, index: Index, array_shapes: Sequence[Shape]) -> Sele
     if sum(part is ... for part in index) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     kept: list[Any] = []
-    bounds = []
+    bounds: list[Any] = []
     picks: list[int] = []  # beside an array, an int counts as one too
     axis = position = 0
     for place, part in enumerate(index):
@@ -282,7 +282,11 @@ def _in_bounds(lowering: Callable[..., Array], operands: int) -> Callable[..., A
         for place, part in enumerate(index):
             if is_window(part):
                 axis, reach = axis_of(index, place, x.ndim), (part.stop - 1) * part.step
-                starts[axis], sizes[axis], rest[place] = next(remaining) + min(reach, 0), abs(reach) + 1, slice(None, None, part.step)
+                starts[axis], sizes[axis], rest[place] = (
+                    next(remaining) + min(reach, 0),
+                    abs(reach) + 1,
+                    slice(None, None, part.step),
+                )
                 if not part.stop or sizes[axis] > x.shape[axis]:
                     return NotImplemented
             elif type(part) is str:
@@ -291,7 +295,9 @@ def _in_bounds(lowering: Callable[..., Array], operands: int) -> Callable[..., A
             return found
         part, failed = found if isinstance(found, Checked) else (found, False)
         outside = [(start < 0) | (start > n - size) for start, size, n in zip(starts, sizes, x.shape, strict=True)]
-        return Checked(lax.dynamic_update_slice(x, part, starts) if value else part, jnp.any(jnp.array(outside)) | jnp.any(failed))
+        return Checked(
+            lax.dynamic_update_slice(x, part, starts) if value else part, jnp.any(jnp.array(outside)) | jnp.any(failed)
+        )
 
     return lower
 
@@ -340,7 +346,11 @@ def _gives_a_copy(x: Shaped, *arrays: Shaped, index: Index) -> bool:
 def _subscript(x: Shaped, *arrays: Shaped, index: Index) -> str | None:
     if not arrays:
         return "{0}[{index}]"
-    return "{0}[" + ", ".join(f"{{{i + 1}}}" for i in range(len(index))) + "]" if all(type(x) is str for x in index) else None
+    return (
+        "{0}[" + ", ".join(f"{{{i + 1}}}" for i in range(len(index))) + "]"
+        if all(type(x) is str for x in index)
+        else None
+    )
 
 
 getitem_op = primitive(

@@ -193,10 +193,10 @@ def chain(x, steps):
 
 def test_a_long_program_needs_no_recursion():
     x = np.array([0.5, 1.0])
-    assert_same(tracer.function(tracer.grad(chain), engine="graph")(x, 3000), tracer.grad(chain)(x, 3000))
+    assert_same(tracer.trace(tracer.grad(chain), x, 3000)(x, 3000), tracer.grad(chain)(x, 3000))
 
 
 def test_past_the_limit_tracing_stops_and_points_to_scan(monkeypatch):
     monkeypatch.setattr(tracer.config, "max_graph_nodes", 100)
     with pytest.raises(tracer.TracerError, match=r"(?s)100 ops.*tracer.scan"):
-        tracer.function(chain, engine="graph")(np.ones(2), 10**9)
+        tracer.trace(chain, np.ones(2), 10**9)

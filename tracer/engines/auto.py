@@ -22,6 +22,7 @@ from tracer.op import Op
 from tracer.passes.pipeline import load_plugins
 from tracer.settings import config
 from tracer.spec import Array
+from tracer.values.sizes import at_most
 
 COMPILE_SECONDS = {"graph": (0.0, 3e-5), "native": (0.1, 1.5e-4)}
 """What compiling for each engine is expected to take: once, and for each op."""
@@ -51,7 +52,7 @@ def _size_of(graph: Graph) -> tuple[int, float, float]:
     """How many ops it holds, how many NumPy calls it makes, and how many elements those give."""
     ops, calls, elements = len(graph.nodes), float(len(graph.nodes)), 0.0
     for node in graph.nodes:
-        elements += sum([math.prod(value.shape) for value in node.outputs])
+        elements += sum([at_most(value.size) for value in node.outputs])
         for attr in node.attrs.values():
             if type(attr) is Graph:
                 (held, made, given), trips = _size_of(attr), node.attrs.get("most", 1)

@@ -108,15 +108,13 @@ def any_traced(args: Sequence[Any]) -> bool:
         if type(arg) is Tensor:
             if is_traced(arg):
                 return True
-        elif type(arg) is Size or (isinstance(arg, list | tuple) and _any_nested(arg)):
-            return True
-        elif type(arg) is slice and any(map(is_traced, arrays_in(arg))):
+        elif type(arg) is Size or (isinstance(arg, list | tuple | slice) and _any_nested(arg)):
             return True
     return False
 
 
-def _any_nested(parts: Sequence[Any]) -> bool:
-    return Size in map(type, parts) or any(map(is_traced, arrays_in(parts)))
+def _any_nested(parts: Any) -> bool:
+    return (type(parts) is not slice and Size in map(type, parts)) or any(map(is_traced, arrays_in(parts)))
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> Any:

@@ -5,12 +5,14 @@ The first attempt is the fastest that is likely to do. It checks what it took fo
 
 from __future__ import annotations
 
+import atexit
 import functools
+import os
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tracer.graph import Graph
-
 
 NO_MASKS = "no masks"
 """The reason that an `assume` gives, if it raises `NeedsMasks`."""
@@ -46,7 +48,15 @@ EXPANSIONS: dict[str, Callable[[Graph, Caution], Graph]] = {}
 """By the name of an op, what replaces it throughout a graph. It needs a tape, so `tracer.grads` fills it."""
 
 
+_tracing = threading.RLock()
+"""Held while expanding. That may happen in the background, and a thread that the exit ends within optree aborts."""
+atexit.register(_tracing.acquire)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_tracing._at_fork_reinit)  # type: ignore[attr-defined]
+
+
 def expanded(graph: Graph, caution: Caution) -> Graph:
     for name in EXPANSIONS.keys() & {node.op.name for node in graph.walk()}:
-        graph = graph.derived((name, caution), functools.partial(EXPANSIONS[name], graph, caution))
+        with _tracing:
+            graph = graph.derived((name, caution), functools.partial(EXPANSIONS[name], graph, caution))
     return graph

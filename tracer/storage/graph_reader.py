@@ -31,7 +31,7 @@ from tracer.storage.migrations import migrated, retired_ops
 from tracer.storage.structures import count_leaves, rebuild
 from tracer.storage.values import decode_value
 from tracer.values import trees
-from tracer.values.sizes import Quotient, Size
+from tracer.values.sizes import Quotient, Size, measured
 
 T = TypeVar("T")
 
@@ -128,9 +128,11 @@ class _Reader:
             self._graphs.append(self._graph(encoded))
         graph = self._graphs[-1]
         given = {n.symbol for value in graph.parameters for n in value.shape if isinstance(n, Size)}
+        sizes = [node.attrs["size"] for each in self._graphs for node in each.nodes if node.op.name == "measure"]
+        given |= {size.symbol for size in sizes}
         for name, size in self._symbols.items():
             if size.symbol not in given:
-                raise Malformed(f"it uses the size {name}, which is not the length of any parameter")
+                raise Malformed(f"it uses the size {name}, which is not the length of any parameter or slice")
         if self._retired:
             self._measure(graph := migrated(graph))
         return graph
@@ -221,6 +223,8 @@ class _Reader:
                 if name not in self._symbols:  # an anonymous one is renamed, to differ from this process's own
                     self._symbols[name] = Size.unknown(name if name.isidentifier() else None)
                 return self._symbols[name]
+            case str(name) if match := re.fullmatch(r"#[0-9]+:([0-9]{1,15})", name):
+                return self._symbols.setdefault(name, measured(int(match[1])))
             case [_, _]:
                 if self._divisions >= MAX_DIVISIONS:
                     raise Malformed(f"a size is past the limit on nesting, which is {MAX_DIVISIONS} divisions")

@@ -170,7 +170,11 @@ def _sum(terms: Any, /, start: Any = 0) -> Any:
     """From 3.12 on, Python adds a run of its own floats with more care than `+` does."""
     if type(terms) is types.GeneratorType and (source := _comprehension_behind(terms)) is not None:
         return _rolled_sum(terms, source, start)
-    if type(terms) is Tensor and terms.shape and (type(terms.shape[0]) is Size or (len(terms) > LONG and scopes.get().rolls)):
+    if (
+        type(terms) is Tensor
+        and terms.shape
+        and (type(terms.shape[0]) is Size or (len(terms) > LONG and scopes.get().rolls))
+    ):
         return _add(start, np.sum(terms, axis=0))
     if (rows := _as_one_array(terms)) is not None and (sys.version_info < (3, 12) or not _is_python_real(terms[0])):
         total = np.cumsum(np.concatenate([strong(_add(start, terms[0]))[None], rows[1:]]), axis=0)[-1]
@@ -394,7 +398,9 @@ ROUTES.update(
         id: _id,
         float: _converting(float, "__float__", _float),
         complex: _converting(complex, "__complex__", _complex),
-        int: _converting(int, "__int__", lambda x, *base, **named: int(x, *base, **named) if base or named else python_int(x)),
+        int: _converting(
+            int, "__int__", lambda x, *base, **named: int(x, *base, **named) if base or named else python_int(x)
+        ),
         bool: _bool,
         abs: unary("__abs__"),
         pow: _pow,

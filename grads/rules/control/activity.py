@@ -40,7 +40,8 @@ def varying_in_loop(attrs: Attrs, positions: tuple[int, ...]) -> list[bool]:
     """Which parameters of a loop's body vary, on some trip, with the inputs at these positions."""
     body: Graph = attrs["body"]
     return body.derived(
-        ("varying", positions, replacements.get()), lambda: around_loop(varying, body, flagged(body, positions), carry_count(body))
+        ("varying", positions, replacements.get()),
+        lambda: around_loop(varying, body, flagged(body, positions), carry_count(body)),
     )
 
 
@@ -58,7 +59,9 @@ def origins(graph: Graph, through_views: bool = False) -> dict[Value, frozenset[
     for node in graph.nodes:
         if node.op.name == "cond":
             arms = [node.attrs["on_true"], node.attrs["on_false"]]
-            inner = [[within.get(x, ()) for x in arm.results] for arm, within in zip(arms, map(origins, arms), strict=True)]
+            inner = [
+                [within.get(x, ()) for x in arm.results] for arm, within in zip(arms, map(origins, arms), strict=True)
+            ]
             sources = [[node.inputs[i + 1] for i in (*yes, *no)] for yes, no in zip(*inner, strict=True)]
         else:
             count = len(node.outputs) if node.op.name == "loop" else node.op.name in passing

@@ -1,7 +1,7 @@
 """Replacing each `rewind` by two sweeps, within a budget of memory. The first takes the place of the loop itself.
 
-Where the records would be too large, the loop is cut into stretches. The outer loop over those records only the carries,
-and the VJP of each stretch is another `rewind`, which is expanded in turn.
+Where the records would be too large, the loop is cut into stretches. The outer loop over those records only the
+carries, and the VJP of each stretch is another `rewind`, which is expanded in turn.
 """
 
 from __future__ import annotations
@@ -56,11 +56,16 @@ class _Reversal:
         if not caution.stacks and attrs["most"] is None:
             attrs["most"] = _FIXED_TRIPS
         self.sweeps = self._sweeps(attrs, Style(caution.masks, caution.stacks, room))
-        if attrs.get("checkpoint") is not False and self.sweeps.bytes_per_trip(self._assumed) * _SHORTEST > self._budget:
+        if (
+            attrs.get("checkpoint") is not False
+            and self.sweeps.bytes_per_trip(self._assumed) * _SHORTEST > self._budget
+        ):
             self.sweeps = self._sweeps(attrs, self.sweeps.style._replace(nests=False))
         while stretch := self._stretch():
             self._stretches.append(stretch)
-            self.sweeps = self._sweeps(_in_stretches(self.sweeps.attrs, stretch), self.sweeps.style._replace(nests=False))
+            self.sweeps = self._sweeps(
+                _in_stretches(self.sweeps.attrs, stretch), self.sweeps.style._replace(nests=False)
+            )
 
     def _sweeps(self, attrs: Attrs, style: Style) -> Sweeps:
         return Sweeps(attrs, self._active, style, stacks=self._caution.stacks)

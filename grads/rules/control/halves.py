@@ -80,7 +80,7 @@ def pushed(stack: Array, record: Sequence[Array], style: Style) -> Array:
 
 def uniform(cotangent: Any, like: Shaped, masks: bool) -> Any:
     """A cotangent in the one form that every trip and every arm gives."""
-    value, live = split(cotangent)
+    value, _ = split(cotangent)
     value = zeros_for(like) if value is None else broadcast(cast(value, like.dtype), like.shape)
     return Masked(value, broadcast(with_mask(cotangent, like).live, like.shape)) if masks else value
 
@@ -124,7 +124,9 @@ def _halves(body: Graph, wanted: Wanted, style: Style) -> Halves:
         return Masked(spec, Shaped(value.shape, _BOOL)) if style.masks else spec
 
     seeds, totals = [body.results[i] for i in wanted.seeded], [body.parameters[i] for i in wanted.summed]
-    joint = closed_graph(both, (list(body.parameters), list(map(example, seeds)), list(map(example, totals))), body.name)
+    joint = closed_graph(
+        both, (list(body.parameters), list(map(example, seeds)), list(map(example, totals))), body.name
+    )
     return _split(optimise(joint, ""), len(body.parameters), len(body.results), wanted)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tracer.context import Attrs, dispatch
 from tracer.grads.cotangents import Masked, split
 from tracer.grads.families import Gradient, Parents, Slot
-from tracer.grads.registry import define
+from tracer.grads.registry import define, gradient_of
 from tracer.grads.rules.control.activity import active_in_loop, varying_in_loop
 from tracer.grads.rules.control.halves import uniform
 from tracer.grads.rules.control.sweeps import Sweeps
@@ -29,7 +29,9 @@ def with_tangents(
     """The results of a loop and their tangents, from one loop that carries both."""
     body, n = attrs["body"], carry_count(attrs["body"])
     varying = varying_in_loop(attrs, tuple(i for i, t in enumerate(tangents) if t is not None))[:n]
-    has_constants = Masked in map(type, tangents) or any(v and t is None for v, t in zip(varying, tangents, strict=False))
+    has_constants = Masked in map(type, tangents) or any(
+        v and t is None for v, t in zip(varying, tangents, strict=False)
+    )
     masks = has_constants and any(node.op.name in _STEEP for node in body.walk())
 
     def carried(found: Sequence[Any]) -> list[Any]:
@@ -79,7 +81,9 @@ def rewound(inputs: Sequence[Array], seeds: dict[int, Any], asked: dict[int, boo
     """The cotangents of the inputs at the `asked` positions, each with a mask if that says so."""
     body, fragile = attrs["body"], tuple(i for i, flag in asked.items() if flag)
     given = [uniform(cotangent, body.parameters[i], masks=True) for i, cotangent in seeds.items()]
-    options = {"gradients": replaced} if (replaced := replacements.get()) else {}
+    # It is expanded later, and must still have the rules of this moment.
+    users = {node.op: rule for node in body.walk() if (rule := gradient_of(node.op)) and not rule.is_built_in}
+    options: Attrs = {"gradients": replaced} if (replaced := (*users.items(), *replacements.get())) else {}
     options |= {"seeded": tuple(seeds), "asked": tuple(asked), "fragile": fragile}
     results = rewind_op(*inputs, *(x.value for x in given), *(x.live for x in given), **attrs, **options)
     found = dict(zip(asked, results, strict=False))

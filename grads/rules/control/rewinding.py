@@ -89,7 +89,10 @@ class _RewindGradient(Gradient):
             return [y for part in _tangents(x, t_xs, attrs) for y in part]
 
         seeds = [*_seeds(t_values, lives, attrs), *_seeds(values, lives, attrs)]
-        return [*pull_back_through(both, xs, seeds, dict.fromkeys(attrs["asked"], False)), *[None] * len(attrs["fragile"])]
+        return [
+            *pull_back_through(both, xs, seeds, dict.fromkeys(attrs["asked"], False)),
+            *[None] * len(attrs["fragile"]),
+        ]
 
 
 define(rewind_op, _RewindGradient(joint=reads_inputs))

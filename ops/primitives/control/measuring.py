@@ -21,13 +21,15 @@ def _measure(length: Array, *, size: Size) -> tuple[()]:
 
 
 def _infer(length: Shaped, *, size: Size) -> tuple[()]:
-    if length.shape or length.dtype != int or bound_on(str(size.symbol)) is None:
+    if length.shape or length.dtype != int or type(size) is not Size or bound_on(str(size.symbol)) is None:
         raise TypeError("it takes an int, and a size that is measured")
     return ()
 
 
 def _batch(op: Op, *_: Any, **__: Any) -> None:
-    raise TracerError("under vmap, this slice has another length for each example.", "Select with np.where in its place.")
+    raise TracerError(
+        "under vmap, this slice has another length for each example.", "Select with np.where in its place."
+    )
 
 
 measure_op = primitive("measure", _measure, infer=_infer, batch=_batch, multiple=True, raises=True)

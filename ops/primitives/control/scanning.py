@@ -46,7 +46,10 @@ def scan_graph(
         row = length - 1 - number if reverse else number
         rows = [getitem_op(x, row, index=(ARRAY,)) for x in sequences]
         new, ys = bodies.parts(run(body, [*state[0], *rows, *captures]), len(carry))
-        return (new, [setitem_op(out, strong(y), row, index=(ARRAY,)) for out, y in zip(state[1], ys, strict=True)]), True
+        return (
+            new,
+            [setitem_op(out, strong(y), row, index=(ARRAY,)) for out, y in zip(state[1], ys, strict=True)],
+        ), True
 
     if length != 0:
         carry, outputs = loop(trip, (list(carry), outputs), length, length, "scan body", **options)

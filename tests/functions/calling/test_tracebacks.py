@@ -53,5 +53,5 @@ def test_a_graph_shows_its_generated_line():
     graph = tracer.trace(lambda x, i: x[i], np.ones(3), np.array([1]))
     with tracer.use_engine("graph"), pytest.raises(IndexError) as caught:
         graph(np.ones(3), np.array([7]))
-    assert "getitem" in (line := traceback.extract_tb(caught.tb)[-1].line)
+    assert "x0[x1]" in (line := traceback.extract_tb(caught.tb)[-1].line)
     assert "# test_tracebacks.py:" in line

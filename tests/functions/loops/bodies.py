@@ -52,15 +52,25 @@ ROLLED = {
         y = 0.0
         for k, (a, row) in enumerate(zip(DATA, TABLE * p[1]), start=2): y = np.sin(y + a * row[k % 3]) * p[0] + y / 2
         return y""",
-    "reversed": "y = p[0]\nfor i, x in zip(reversed(range(N)), reversed(DATA)): y = np.cos(y * x) + p[1] * i / N\nreturn y",
+    "reversed": """
+        y = p[0]
+        for i, x in zip(reversed(range(N)), reversed(DATA)): y = np.cos(y * x) + p[1] * i / N
+        return y""",
     "product": """
         m = np.zeros((8, 9))
-        for i, j in itertools.product(range(1, 8), range(1, 9)): m[i, j] = np.tanh(m[i - 1, j] * p[0] + m[i, j - 1] + p[1])
+        for i, j in itertools.product(range(1, 8), range(1, 9)):
+            m[i, j] = np.tanh(m[i - 1, j] * p[0] + m[i, j - 1] + p[1])
         return m.sum()""",
-    "ndindex": "m = np.ones((6, 7))\nfor at in np.ndindex(6, 7): m[at] = p[0] * m[at[0] - 1, at[1]] + p[1]\nreturn m.sum()",
+    "ndindex": """
+        m = np.ones((6, 7))
+        for at in np.ndindex(6, 7): m[at] = p[0] * m[at[0] - 1, at[1]] + p[1]
+        return m.sum()""",
     "a list of floats": "y = 0\nfor x in LISTED: y = y * p[0] + x * p[1]\nreturn y",
     "a list of pairs": "y = 0\nfor a, b in list(zip(LISTED, LISTED[::-1])): y = y * p[0] + a / b * p[1]\nreturn y",
-    "a count that is data": "y = p[0]\nfor _ in range(np.sum(DATA * p[1] > 0.6)): y = np.sin(y) + 0.01 * p[1]\nreturn y",
+    "a count that is data": """
+        y = p[0]
+        for _ in range(np.sum(DATA * p[1] > 0.6)): y = np.sin(y) + 0.01 * p[1]
+        return y""",
     "no trips": "y = p[0]\nfor _ in range(np.sum(DATA * p[1] > 9)): y = y * 2\nreturn y * p[1]",
     "while": "y, n = p[0], 0\nwhile y < 50:\n    y *= 1 + 0.1 * p[1]\n    n += 1\nreturn y / n",
     "while true": "y = p[0]\nwhile True:\n    y = y * 1.1 + p[1] / 9\n    if y > 50: break\nreturn y",
@@ -69,7 +79,8 @@ ROLLED = {
     "comprehensions": """
         terms = [np.exp(-p[0] * x) for x in DATA]
         pairs = np.array([[a * b for b in p] for a in terms])
-        return sum(t * math.sin(p[1] * x) for t, x in zip(terms, DATA) if x > 0.7) + pairs.sum() + max(terms) + sum(terms)""",
+        some = sum(t * math.sin(p[1] * x) for t, x in zip(terms, DATA) if x > 0.7)
+        return some + pairs.sum() + max(terms) + sum(terms)""",
     "a comprehension within a loop": """
         y = np.ones(12) * p[0]
         for x in DATA: y = np.array([np.sin(y[k - 1] + x * p[1]) for k in range(12)]) * sum(v for v in y if v > 0.5) / 9
@@ -202,8 +213,14 @@ ROLLED = {
         x = DATA * p[0]
         for i in range(1, N): x[i] += p[1] * np.mean(x[:i] * x[i - 1 :: -1]) / 3 + 0.1 * np.max(x[i:]) + len(x[:i]) / N
         return x.sum()""",
-    "a slice that is clipped": "y, x = 0, DATA * p[0]\nfor i in range(N): y += np.sin(x[max(0, i - 4) : i + 3].sum()) * x[i : i + 9 : 2].size\nreturn y",
-    "a slice from the end": "y, x = 0, DATA * p[0]\nfor i in range(N): y += np.cos(np.sum(x[-i:]) + sum(x[: -i - 1]))\nreturn y",
+    "a slice that is clipped": """
+        y, x = 0, DATA * p[0]
+        for i in range(N): y += np.sin(x[max(0, i - 4) : i + 3].sum()) * x[i : i + 9 : 2].size
+        return y""",
+    "a slice from the end": """
+        y, x = 0, DATA * p[0]
+        for i in range(N): y += np.cos(np.sum(x[-i:]) + sum(x[: -i - 1]))
+        return y""",
     "elimination": """
         a = np.eye(N) * 9 + np.outer(np.sin(DATA * p[0]), DATA) * p[1] / 9
         for k in range(N - 1):
@@ -245,9 +262,22 @@ ROLLED = {
             both.append((k, y[0]))
         stacks = np.stack(ys, 1).sum(0) @ DATA + np.concatenate(ys)[5] + np.vstack(ys)[3, 1] + np.hstack(ys)[8]
         return stacks + np.column_stack(ys)[1, 4] + both[9][0] * both[9][1]""",
-    "a list within a list": "y, all = p[0], []\nfor x in DATA:\n    for k in range(12):\n        y = np.cos(y + x * p[1])\n        all.append(y)\nreturn np.mean(all)",
-    "a list that is filtered": "kept = []\nfor x in DATA:\n    if x > 1: kept.append(x * p[0])\nreturn np.var(kept) * p[1]",
-    "a list as an array": "dp = [0.0] * N\nfor i in range(1, N): dp[i] = np.sin(dp[i - 1] + LISTED[i] * p[0]) * p[1]\nreturn sum(dp)",
+    "a list within a list": """
+        y, all = p[0], []
+        for x in DATA:
+            for k in range(12):
+                y = np.cos(y + x * p[1])
+                all.append(y)
+        return np.mean(all)""",
+    "a list that is filtered": """
+        kept = []
+        for x in DATA:
+            if x > 1: kept.append(x * p[0])
+        return np.var(kept) * p[1]""",
+    "a list as an array": """
+        dp = [0.0] * N
+        for i in range(1, N): dp[i] = np.sin(dp[i - 1] + LISTED[i] * p[0]) * p[1]
+        return sum(dp)""",
     # Draws
     "draws": """
         rng, y = np.random.default_rng(3), p.copy()
@@ -258,13 +288,24 @@ ROLLED = {
         for _ in range(N):
             for _ in range(12): y = 0.9 * y + p[1] * rng.randn(2)[1]
         return y + rng.rand()""",
-    "python's draws": "r, y = random.Random(1), p[0]\nfor _ in range(N): y = 0.9 * y + r.gauss(0, p[1]) + r.random()\nreturn y + r.random()",
+    "python's draws": """
+        r, y = random.Random(1), p[0]
+        for _ in range(N): y = 0.9 * y + r.gauss(0, p[1]) + r.random()
+        return y + r.random()""",
 }
 
 UNROLLED = {
-    "an array that grows": ("y = p.copy()\nfor x in DATA: y = np.append(y, np.cos(y[-2] * x))\nreturn y @ y", r"`y` is float64\[\d"),
+    "an array that grows": (
+        "y = p.copy()\nfor x in DATA: y = np.append(y, np.cos(y[-2] * x))\nreturn y @ y",
+        r"`y` is float64\[\d",
+    ),
     "closures that bind late": (
-        "later = []\nfor i in range(N):\n    y = p[0] * DATA[i]\n    later.append(lambda k=i: y * p[1] + k + i)\nreturn later[3]()",
+        """
+        later = []
+        for i in range(N):
+            y = p[0] * DATA[i]
+            later.append(lambda k=i: y * p[1] + k + i)
+        return later[3]()""",
         "function",
     ),
     "an iterator": ("it, y = iter(LISTED), p[0]\nfor _ in range(N): y = y * p[1] / 2 + next(it)\nreturn y", "iterator"),
@@ -277,7 +318,10 @@ UNROLLED = {
         "catches",
     ),
     "a draw on one path": (
-        "rng, y = np.random.default_rng(0), p[0]\nfor x in DATA: y = y * p[1] / 2 + (rng.random() if x > 1 else 0)\nreturn y",
+        """
+        rng, y = np.random.default_rng(0), p[0]
+        for x in DATA: y = y * p[1] / 2 + (rng.random() if x > 1 else 0)
+        return y""",
         "draws",
     ),
     "an appended array that is written": (
@@ -287,9 +331,23 @@ UNROLLED = {
 }
 
 SET_BACK = {
-    "a write before it is rebound": "u = p\nfor x in DATA:\n    u[0] = u[1] * x\n    u = np.cos(u)\nreturn u.sum() + p[0]",
-    "a transpose": "m = np.zeros((N, 2)).T\nfor i in range(N): m[:, i] = m[:, i - 1] * 0.5 + p\nm.T.ravel()[3] = 9\nreturn m.sum()",
-    "an int beyond 64 bits": "n, y = 1, p[0]\nfor x in DATA:\n    n *= 3\n    y = y / 2 + p[1] * (n % 7) + n / 1e30\nreturn y",
+    "a write before it is rebound": """
+        u = p
+        for x in DATA:
+            u[0] = u[1] * x
+            u = np.cos(u)
+        return u.sum() + p[0]""",
+    "a transpose": """
+        m = np.zeros((N, 2)).T
+        for i in range(N): m[:, i] = m[:, i - 1] * 0.5 + p
+        m.T.ravel()[3] = 9
+        return m.sum()""",
+    "an int beyond 64 bits": """
+        n, y = 1, p[0]
+        for x in DATA:
+            n *= 3
+            y = y / 2 + p[1] * (n % 7) + n / 1e30
+        return y""",
     "an arm that cannot be traced": """
         y = p[0]
         for i in range(N):

@@ -104,9 +104,17 @@ class Writer:
         r, i = self.r, "ijk"[len(self.counters)]
         count = r.choice(["3", "10", f"{self.counters[-1]} % 5", "n % 4"]) if self.counters else r.choice(["33", "36"])
         if r.random() < 0.25:
-            self.lines += [f"{indent}{i} = 0", f"{indent}while {i} < {count} + {self.number(0)}:", f"{indent}    {i} += 1"]
+            self.lines += [
+                f"{indent}{i} = 0",
+                f"{indent}while {i} < {count} + {self.number(0)}:",
+                f"{indent}    {i} += 1",
+            ]
         else:
-            header = [f"{i} in range({count})", f"{i} in reversed(range({count}))", f"{i}, t in enumerate(DATA[:{count}])"]
+            header = [
+                f"{i} in range({count})",
+                f"{i} in reversed(range({count}))",
+                f"{i}, t in enumerate(DATA[:{count}])",
+            ]
             self.lines.append(f"{indent}for {r.choice(header)}:")
         self.counters.append(i)
         self.block(indent + "    ", depth)

@@ -59,7 +59,9 @@ def test_forward_mode_and_second_order(name):
     assert [curve(p, DIRECTION) @ DIRECTION, twice(p) @ DIRECTION] == pytest.approx([expected] * 2, rel=1e-4, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["a triangle", "returns in a helper", "break within break", "a growing slice", "a swap"])
+@pytest.mark.parametrize(
+    "name", ["a triangle", "returns in a helper", "break within break", "a growing slice", "a swap"]
+)
 @pytest.mark.parametrize("on", ["graph", "native"])
 def test_vmap(name, on):
     f = function_of(ROLLED[name])
@@ -166,8 +168,15 @@ def test_outer_state_and_messages(compiled, capsys, caplog):
             return model.u.sum()
 
         caplog.clear()
-        results = [(f := transform(run) if not k else f)(1.0 + k) for k in range(4)]
-        return (results, model.u, model.time, model.seen, model.rng.random()), model.lines, capsys.readouterr().out, caplog.messages, f
+        f = transform(run)
+        results = [f(1.0 + k) for k in range(4)]
+        return (
+            (results, model.u, model.time, model.seen, model.rng.random()),
+            model.lines,
+            capsys.readouterr().out,
+            caplog.messages,
+            f,
+        )
 
     (*found, traced), (*expected, _) = story(tracer.function), story(lambda f: f)
     assert_same(found[0], expected[0])
@@ -214,7 +223,13 @@ def test_a_slope_that_is_undefined_stays_nan(compiled):
 
 
 def test_a_bisection_still_gets_its_warning():
-    body = "low, high = 0.0, 2.0\nfor _ in range(N):\n    mid = (low + high) / 2\n    if mid**2 > p[0]: high = mid\n    else: low = mid\nreturn low * p[1]"
+    body = """
+        low, high = 0.0, 2.0
+        for _ in range(N):
+            mid = (low + high) / 2
+            if mid**2 > p[0]: high = mid
+            else: low = mid
+        return low * p[1]"""
     with pytest.warns(RuntimeWarning, match="comparisons"):
         tracer.function(tracer.grad(function_of(body)))(POINTS[0])
 
@@ -226,15 +241,24 @@ def test_what_is_too_long_to_unroll_runs_eagerly_and_names_the_loop():
             queue.append(np.cos(queue.pop(0)))
         return queue[0]
 
-    with pytest.warns(tracer.FallbackWarning, match=r"(?s)too long to unroll.*rearranges a list.*for _ in range\(150_000\)"):
+    with pytest.warns(
+        tracer.FallbackWarning, match=r"(?s)too long to unroll.*rearranges a list.*for _ in range\(150_000\)"
+    ):
         assert (traced := tracer.function(f))(0.5) == f(0.5)
     assert "rearranges" in str(traced.explain())
 
 
 LARGE = {
     "for": "u = np.ones(2000) * p[0]\nfor _ in range(3000): u = np.sin(u) * p[1] + 0.1\nreturn u.sum()",
-    "while": "u, t = np.ones(2000) * p[0], 0\nwhile t * p[1] < 3000: u, t = np.sin(u) * p[1] + 0.1, t + 1\nreturn u.sum()",
-    "within": "u = np.ones(2000) * p[0]\nfor _ in range(33):\n    for _ in range(90): u = np.sin(u) * p[1] + 0.1\nreturn u.sum()",
+    "while": """
+        u, t = np.ones(2000) * p[0], 0
+        while t * p[1] < 3000: u, t = np.sin(u) * p[1] + 0.1, t + 1
+        return u.sum()""",
+    "within": """
+        u = np.ones(2000) * p[0]
+        for _ in range(33):
+            for _ in range(90): u = np.sin(u) * p[1] + 0.1
+        return u.sum()""",
 }
 
 

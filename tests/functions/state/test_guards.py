@@ -276,7 +276,7 @@ def test_python_follows_the_data(compiled):
     points = [x, 3 * x, -x, np.array([-1.0, 2.0])]
     for point in points * 2:
         assert_same(traced(point), f(point))
-    assert (traced.explain().traces, traced.explain().replays) == (4, 4)
+    assert (traced.explain().traces, traced.explain().replays) == (3, 5)
     with pytest.raises(AssertionError, match="zero"):
         traced(0 * x)
 

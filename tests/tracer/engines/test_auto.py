@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 import threading
@@ -56,9 +57,7 @@ def test_a_failed_compile_leaves_the_graph_engine(f, hot_at_once, monkeypatch):
 
 def test_a_large_graph_is_interpreted_until_compiling_has_paid():
     def f(x):
-        for _ in range(300):
-            x = np.cos(x)
-        return x
+        return functools.reduce(lambda y, _: np.cos(y), range(300), x)
 
     traced = tracer.function(f, engine="auto")
     assert [traced(1.0) for _ in range(2)] == [f(1.0)] * 2

@@ -35,8 +35,11 @@ _spare_arenas: list[np.ndarray] = []
 """A call takes one for as long as it runs, so there are as many as have run at once. All kernels share them."""
 
 
+_NO_CAUTION = Caution()
+
+
 class CompiledKernel:
-    def __init__(self, graph: Graph, vectorised: frozenset[str], caution: Caution = Caution()) -> None:
+    def __init__(self, graph: Graph, vectorised: frozenset[str], caution: Caution = _NO_CAUTION) -> None:
         self.graph, self._vectorised, self._caution = graph, vectorised, caution
         plain = expanded(graph, caution)
         self._kernel = kernel = lower(graph if plain is graph else optimise(plain, "native"), vectorised)

@@ -319,7 +319,7 @@ class For(Compound):
 
     @property
     def is_ragged(self) -> bool:
-        """Whether it stops at a measured size. That is in its counter's name, so loops with equal counters stop alike."""
+        """Whether it stops at a measured size. Its counter is named after that, so equal counters stop alike."""
         return "#" in self.var.name and self.kind == "for" and self.start is None
 
 

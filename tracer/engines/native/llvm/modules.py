@@ -58,7 +58,10 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
     ]
     texts[0] += _entry(len(given), arena_bytes)
     return Modules(
-        texts, unit.symbols, [*constants, *unit.callbacks], arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0
+        texts,
+        unit.symbols,
+        [*constants, *unit.callbacks],
+        arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0,
     )
 
 

@@ -1,4 +1,4 @@
-"""An op in a loop's body that has no lowering is a call of its NumPy kernel, so that the rest of the loop stays compiled."""
+"""In a loop, an op that has no lowering is a call of its NumPy kernel, so that the rest stays compiled."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ interruptions = threading.local()
 
 def can_call_back(node: Node) -> bool:
     has_graphs = any(isinstance(attr, Graph) for attr in node.attrs.values())
-    return not (node.op.effect or has_graphs or extents_in(node) or node.size_names or node.op.name.startswith("stack."))
+    return not (
+        node.op.effect or has_graphs or extents_in(node) or node.size_names or node.op.name.startswith("stack.")
+    )
 
 
 def _viewed(array: Stored, address: int) -> np.ndarray:
@@ -28,12 +30,13 @@ def _viewed(array: Stored, address: int) -> np.ndarray:
     reaches = [stride * max(n - 1, 0) for stride, n in zip(strides, array.shape, strict=True)]
     before = sum(-reach for reach in reaches if reach < 0)
     memory = (ctypes.c_char * (sum(map(abs, reaches)) + array.dtype.itemsize)).from_address(address - before)
-    return np.ndarray(array.shape, array.dtype, memory, before, strides)
+    return np.ndarray(array.shape, array.dtype, memoryview(memory), before, strides)
 
 
 def callback(node: Node, inputs: Sequence[Stored], outputs: Sequence[Stored]) -> Callback:
     """`inputs` are those that are not constants."""
-    arrays, views = [*inputs, *outputs], {}
+    arrays = [*inputs, *outputs]
+    views: dict[Any, Any] = {}
 
     def run(addresses: Sequence[int]) -> int:
         try:

@@ -57,7 +57,9 @@ def _hoisted(scope: Scope, body: Graph, captures: list[Elements]) -> tuple[Graph
     once: list[Node] = []
     rest: list[Node] = []
     for node in body.nodes:
-        is_fixed = not (node.may_raise or extents_in(node) or node.size_names) and all(x in known or type(x) is Constant for x in node.inputs)
+        is_fixed = not (node.may_raise or extents_in(node) or node.size_names) and all(
+            x in known or type(x) is Constant for x in node.inputs
+        )
         (once if is_fixed else rest).append(node)
         known.update(node.outputs if is_fixed else ())
     used = dict.fromkeys([*(x for node in rest for x in node.inputs), *body.results])
@@ -163,12 +165,12 @@ def _loop(scope: Scope, node: Node) -> list[Stored]:
         with scope.loop(most, **{"stop": stop} if stop.terms else {}) as number:
             trip(number)
         return carries
-    number, goes_on = scope.copy(Filled((), INT, 0)), scope.new((), BOOL)
+    made, goes_on = scope.copy(Filled((), INT, 0)), scope.new((), BOOL)
     scope.block += goes_on.stores([], Position(stop) > 0)
     with scope.gathering() as trips:
-        trip(computed(scope.copy(number).at([]), most), goes_on)
-        scope.block += number.stores([], number.at([]) + 1)
-        scope.block += goes_on.stores([], goes_on.at([]) & (number.at([]) < Position(stop).min(most)))
+        trip(computed(scope.copy(made).at([]), most), goes_on)
+        scope.block += made.stores([], made.at([]) + 1)
+        scope.block += goes_on.stores([], goes_on.at([]) & (made.at([]) < Position(stop).min(most)))
     scope.block.append(If([Repeat(trips, goes_on.buffer)], goes_on.buffer))
     return carries
 

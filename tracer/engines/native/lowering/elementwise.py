@@ -231,5 +231,7 @@ def _guard(scope: Scope, node: Node) -> tuple[()]:
 
 @lowers("assume", lambda node: (node.inputs[0].shape, node.inputs[0].dtype) == ((), BOOL))
 def _assume(scope: Scope, node: Node) -> tuple[()]:
-    scope.require(scope[node.inputs[0]].at([]), Status.NEEDS_MASKS if node.attrs["reason"] == NO_MASKS else Status.FAILED)
+    scope.require(
+        scope[node.inputs[0]].at([]), Status.NEEDS_MASKS if node.attrs["reason"] == NO_MASKS else Status.FAILED
+    )
     return ()

@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.engines.native.ir import BOOL, INT, Expr, Index, Position, computed
-from tracer.engines.native.lowering.arrays import Counted, Elements, Formula, Point, Shape, Stored, as_index, is_below, known
+from tracer.engines.native.lowering.arrays import (
+    Counted,
+    Elements,
+    Formula,
+    Point,
+    Shape,
+    Stored,
+    as_index,
+    is_below,
+    known,
+)
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.ragged import Extent, extents_in
 from tracer.engines.native.lowering.scalars import Scalar, checked, select
@@ -116,7 +126,9 @@ def _can_index(node: Node) -> bool:
     for part, length in zip(parts, shape, strict=True):
         if isinstance(length, Extent) and isinstance(part, slice) and part != slice(None) and not _is_window(part):
             return False
-    return node.inputs[0].size > 0 or len(node.inputs) == 1 + (node.op.name != "getitem")
+        if isinstance(part, str) and not length:
+            return False
+    return True
 
 
 @lowers("getitem", _can_index, ragged=True)
@@ -124,7 +136,11 @@ def _getitem(scope: Scope, node: Node) -> Elements:
     x, *arrays = node.inputs
     shape, source, is_view = _select(scope, x.shape, node.attrs["index"], arrays)
     # What is cut off might have raised a flag.
-    array = scope.settled(x) if arrays or extents_in(node) or (scope[x].cost > CHEAP and math.prod(shape) < x.size) else scope[x]
+    array = (
+        scope.settled(x)
+        if arrays or extents_in(node) or (scope[x].cost > CHEAP and math.prod(shape) < x.size)
+        else scope[x]
+    )
     if is_view:
         return array.viewed(shape, source)
     return Formula(shape, x.dtype, lambda point: array.at(source(point)), array.reads, CHEAP + 1)
@@ -160,7 +176,11 @@ def _block_of(shape: Shape, index: Sequence[Any]) -> list[range] | None:
 def _update(scope: Scope, node: Node) -> Elements:
     (x, value, *arrays), adds = node.inputs, node.op.name == "add_at"
     shape, source, is_view = _select(scope, x.shape, node.attrs["index"], arrays)
-    if x.dtype != BOOL and not (arrays or extents_in(node)) and (spans := _block_of(x.shape, node.attrs["index"])) is not None:
+    if (
+        x.dtype != BOOL
+        and not (arrays or extents_in(node))
+        and (spans := _block_of(x.shape, node.attrs["index"])) is not None
+    ):
         return _patched(scope[x], with_unit_axes(scope.broadcast(value, shape), tuple(map(len, spans))), spans, adds)
     target = scope.copy(scope[x]) if value is x else scope.writable(x)
     new, fold = scope.broadcast(value, shape), ("or" if x.dtype == BOOL else "add") if adds else None

@@ -10,7 +10,6 @@ from tracer.engines.native.lowering.arrays import Stored
 from tracer.engines.native.lowering.scope import Scope, Shared
 from tracer.graph import Graph
 
-
 _IN_REGISTERS = 16  # elements
 
 
@@ -39,7 +38,11 @@ def lower(graph: Graph, vectorised: frozenset[str]) -> Kernel:
             scalars[array.dtype].append(position)
             continue
         # A small array stays in registers until the end.
-        if array.size <= _IN_REGISTERS or not (isinstance(array, Stored) and array.is_whole_buffer and array.buffer.kind == "temporary") or array.buffer.slot:
+        if (
+            array.size <= _IN_REGISTERS
+            or not (isinstance(array, Stored) and array.is_whole_buffer and array.buffer.kind == "temporary")
+            or array.buffer.slot
+        ):
             array = scope.copy(array)
         array.buffer.kind = "result"
         results[position] = len(outputs), None

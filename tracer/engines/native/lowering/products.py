@@ -30,12 +30,23 @@ def _lengths(node: Node) -> tuple[int, int, int]:
 
 def _is_tiled(node: Node) -> bool:
     m, k, n = _lengths(node)
-    return node.outputs[0].dtype.kind == "f" and not extents_in(node) and min(m, n) >= 2 and n >= 4 and m * k * n >= 256 and k <= _LONGEST_SUM
+    return (
+        node.outputs[0].dtype.kind == "f"
+        and not extents_in(node)
+        and min(m, n) >= 2
+        and n >= 4
+        and m * k * n >= 256
+        and k <= _LONGEST_SUM
+    )
 
 
 def _is_small_or_thin(node: Node) -> bool:
     m, k, n = _lengths(node)
-    return m * k * n <= (_MOST_PRODUCTS if _is_tiled(node) else _MOST_UNTILED) or min(m, k, n) <= 3 or bool(extents_in(node))
+    return (
+        m * k * n <= (_MOST_PRODUCTS if _is_tiled(node) else _MOST_UNTILED)
+        or min(m, k, n) <= 3
+        or bool(extents_in(node))
+    )
 
 
 @lowers("matmul", _is_small_or_thin, ragged=True)

@@ -1,4 +1,4 @@
-"""Arrays whose lengths are measured as a loop runs. Each has room for its greatest length, and loops over it stop early."""
+"""Arrays whose lengths are measured as a loop runs. Each has room for its greatest, and loops over it stop early."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Extent(int):
 
     def __new__(cls, size: Size) -> Extent:
         made = super().__new__(cls, max(at_most(size), 2))
-        made.name = size.symbol and size.symbol.name
+        made.name = size.symbol.name if size.symbol else None
         return made
 
 

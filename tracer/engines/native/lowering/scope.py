@@ -40,11 +40,15 @@ class Lowering(NamedTuple):
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(names: str | Iterable[str], accepts: Callable[[Node], bool] = lambda _: True, ragged: bool = False) -> Callable[[Any], Any]:
+def lowers(
+    names: str | Iterable[str], accepts: Callable[[Node], bool] = lambda _: True, ragged: bool = False
+) -> Callable[[Any], Any]:
     """`ragged` says that it works on arrays of measured lengths too."""
 
     def register(lower: Callable[[Scope, Node], Any]) -> Any:
-        LOWERINGS.update(dict.fromkeys(names.split() if isinstance(names, str) else names, Lowering(lower, accepts, ragged)))
+        LOWERINGS.update(
+            dict.fromkeys(names.split() if isinstance(names, str) else names, Lowering(lower, accepts, ragged))
+        )
         return lower
 
     return register
@@ -229,7 +233,8 @@ class Scope:
             axis, spans = axes[0], [(0, shape[axes[0]])]
             if type(shape[axis]) is Extent:
                 with self.loop(shape[axis]) as i:
-                    return nest(axes[1:], [*point[:axis], i, *point[axis + 1 :]])
+                    nest(axes[1:], [*point[:axis], i, *point[axis + 1 :]])
+                return
             while spans:
                 start, stop = spans.pop()
                 try:

@@ -21,7 +21,7 @@ _LINE = 8  # words, to which a long record is aligned
 
 
 def _words(spec: Shaped) -> int:
-    words = -(-spec.size * spec.dtype.itemsize // _WORD)
+    words: int = -(-spec.size * spec.dtype.itemsize // _WORD)
     return words + -words % _LINE * (words >= 4 * _LINE)
 
 
@@ -32,7 +32,9 @@ def _is_ragged(spec: Shaped) -> bool:
 def _at(scope: Scope, word: Expr, spec: Shaped) -> Stored:
     dtype, width = real_dtype(spec.dtype), 1 + (spec.dtype.kind == "c")
     buffer = Buffer(dtype, max(spec.size * width, 1), "stack", home=scope.shared.stack)
-    return Stored(spec.shape, spec.dtype, buffer, computed(word * (_WORD // dtype.itemsize), 1), dense_strides(spec.shape, width))
+    return Stored(
+        spec.shape, spec.dtype, buffer, computed(word * (_WORD // dtype.itemsize), 1), dense_strides(spec.shape, width)
+    )
 
 
 def _record(scope: Scope, start: Stored, specs: Sequence[Shaped]) -> list[Stored]:

@@ -66,7 +66,9 @@ lowers("transpose", ragged=True)(lambda scope, node: transposed(scope[node.input
 lowers("broadcast_to", ragged=True)(lambda scope, node: scope.broadcast(node.inputs[0], node.outputs[0].shape))
 lowers("copy stop_gradient", ragged=True)(lambda scope, node: scope[node.inputs[0]])
 lowers("custom_vjp")(lambda scope, node: [scope[value] for value in node.inputs[: node.attrs["results"]]])
-lowers("iota", ragged=True)(lambda _, node: Formula(node.outputs[0].shape, INT, lambda point: Position(point[0]), frozenset(), 1))
+lowers("iota", ragged=True)(
+    lambda _, node: Formula(node.outputs[0].shape, INT, lambda point: Position(point[0]), frozenset(), 1)
+)
 
 
 @lowers("item", lambda node: node.inputs[0].dtype != "u8")

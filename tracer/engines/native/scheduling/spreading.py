@@ -119,7 +119,9 @@ def _redirected(block: Block, folds: set[Buffer], redirect: Callable[[Store], St
 
 def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
     whole, loop = loop, replace(loop, kind="lanes", stop=None)
-    if whole.stop is None and loop.var.size < (4 * lanes + 1 if loop.length < 24 else 2 * lanes):  # totals can then stay in registers
+    if whole.stop is None and loop.var.size < (
+        4 * lanes + 1 if loop.length < 24 else 2 * lanes
+    ):  # totals can then stay in registers
         return _in_registers(loop)
     strip, vector, rest = strips(loop, lanes, "vec")
     lane, before, after = Index.of(vector.var), [], []
@@ -132,7 +134,7 @@ def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
         return Store(total, lane, store.value, store.fold)
 
     main = For([replace(vector, body=_redirected(vector.body, folds, redirect))], strip)
-    rest = [s for part in rest for s in _in_registers(part)]
+    rest = [s for part in rest for s in _in_registers(part)]  # type: ignore[misc]
     if whole.stop is not None:  # whole vectors as far as they fit, and then single trips
         filled = computed(Position(whole.stop) / lanes, strip.size + 1)
         main, rest = replace(main, stop=filled), [replace(whole, start=filled * lanes)]
