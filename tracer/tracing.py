@@ -193,7 +193,7 @@ class TracingContext(Context):
         if len(self.nodes) >= config.max_graph_nodes:
             raise GraphTooLarge(
                 f"the trace of `{self.name}` has passed {config.max_graph_nodes:,} ops.",
-                "Write long loops with tracer.scan, which traces its body once, or raise config.max_graph_nodes.",
+                "Long loops are traced once by tracer.function or tracer.scan. Or raise config.max_graph_nodes.",
             )
         name = self._unique(op.name)
         outputs = tuple(map(Value, specs, self._output_names(name, op, len(specs))))

@@ -287,3 +287,17 @@ def test_a_pullback_runs_twice(compiled):
 
     expected = np.stack([central_difference(f, [POINTS[2]], [unit]) for unit in np.eye(2)], 1)
     assert_same(tracer.function(rows)(POINTS[2]), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["a triangle", "while", "a window", "a growing slice", "a slice that is clipped"])
+def test_its_graph_can_be_drawn_saved_and_loaded(name, tmp_path):
+    f, p = function_of(ROLLED[name]), POINTS[0]
+    step = tracer.function(tracer.value_and_grad(f), engine="graph")
+    value, gradient = step(p.copy())
+    graph = step.explain().graph
+    assert "rewind" in graph._repr_svg_()
+    graph.save(tmp_path / "step.graph")
+    loaded = tracer.load_graph(tmp_path / "step.graph")
+    for on in ("graph", "native"):
+        results = tracer.function(loaded, engine=on)(p, *[DATA] * (len(loaded.parameters) - 1))
+        assert np.hstack(results) == pytest.approx([value, *gradient], rel=1e-12)
