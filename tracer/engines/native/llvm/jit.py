@@ -51,11 +51,15 @@ def _target_and_tuning() -> tuple[str, Any]:
     return f'target datalayout = "{_machine().target_data}"\ntarget triple = "{_machine().triple}"\n', tuning
 
 
-def _optimised(text: str) -> Any:
-    target, tuning = _target_and_tuning()
-    module = binding.parse_assembly(target + text, binding.create_context())
+def _parsed(text: str) -> Any:
+    module = binding.parse_assembly(_target_and_tuning()[0] + text, binding.create_context())
     module.verify()
-    builder = binding.create_pass_builder(_machine(), tuning)
+    return module
+
+
+def _optimised(text: str) -> Any:
+    module = _parsed(text)
+    builder = binding.create_pass_builder(_machine(), _target_and_tuning()[1])
     passes = builder.getModulePassManager()
     passes.run(module, builder)
     binding.NewPassManager._dispose(passes)  # llvmlite's own `close` misses this, and leaks 50 kB
@@ -72,11 +76,11 @@ class Library(dict[str, int]):
     """The address of each export, by name. The code stays for as long as this does."""
 
 
-def link(texts: Iterable[str], symbols: Mapping[str, int], exports: Sequence[str]) -> Library:
+def link(texts: Iterable[str], symbols: Mapping[str, int], exports: Sequence[str], optimise: bool = True) -> Library:
     library = binding.JITLibraryBuilder().add_current_process()
     for text in texts:
         with _lock:
-            library.add_object_img(_machine().emit_object(_optimised(text)))
+            library.add_object_img(_machine().emit_object(_optimised(text) if optimise else _parsed(text)))
     for name, address in symbols.items():
         library.import_symbol(name, address)
     for name in exports:

@@ -68,7 +68,7 @@ class Runtime:
             irregular=Status.IRREGULAR << len(FLAGS),
             interrupted=Status.INTERRUPTED,
         )
-        self._library = jit.link([text], symbols, (*_SHARED, "help"))
+        self._library = jit.link([text], symbols, (*_SHARED, "help"), optimise=False)  # it is written tightly
         self.symbols = {name: self._library[name] for name in _SHARED}
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # helpers run its code until the process ends
         if not is_windows:
