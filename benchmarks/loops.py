@@ -15,6 +15,7 @@ import time
 import numba
 import numba.extending
 import numpy as np
+from loop_classics import CLASSICS
 from loop_models import HELD_OUT
 from models import normal
 from scaling import best_of_turns
@@ -22,7 +23,7 @@ from speed import seconds
 
 import tracer
 
-SETS = {"held out": HELD_OUT}
+SETS = {"held out": HELD_OUT, "classic": CLASSICS}
 SETTLING_SECONDS = 20
 
 
@@ -56,11 +57,19 @@ def measure(model):
     until = time.perf_counter() + SETTLING_SECONDS
     while not is_settled(step) and time.perf_counter() < until:
         step(*args)
+    start = time.perf_counter()
     value, gradient = step(*args)
+    ours = time.perf_counter() - start
     np.testing.assert_allclose(value, expected, rtol=1e-9, err_msg="tracer's value")
     check_gradient(gradient, peer, *args)
-    theirs, ours = best_of_turns(lambda: peer(*args), lambda: step(*args), turns=15 if first < 3 else 3)
-    notes = [f"{where}: {fate}" for where, fate in step.explain().loops.items() if not fate.startswith("rolled")]
+    if ours < 0.5:
+        theirs, ours = best_of_turns(lambda: peer(*args), lambda: step(*args), turns=15)
+    else:  # one call is long enough to time, and fifteen could take minutes
+        (theirs,) = best_of_turns(lambda: peer(*args), turns=15)
+    explanation = step.explain()
+    notes = [f"{where}: {fate}" for where, fate in explanation.loops.items() if not fate.startswith("rolled")]
+    if explanation.fallback:
+        notes.append(f"ran eagerly because {explanation.fallback}")
     if not is_settled(step):
         notes.append(f"the engine had not settled after {SETTLING_SECONDS} s")
     return (plain, theirs, ours, first), notes
