@@ -38,7 +38,10 @@ class Aliases:
         self._twins: dict[int, tuple[Tensor, dict[int, Tensor]]] = {}
         self.sites: dict[int, str] = {}
         """By the id of each array or container here, the loop that it came from."""
-        self._frozen: dict[int, Any] = {}
+        self.frozen: dict[int, Any] = {}
+        """What may not be changed, since another object stands for it, or it for another."""
+        self.copies: dict[int, Any] = {}
+        """What a merge has made, so that its identity says nothing."""
 
     def twins(self, root: Handle) -> dict[int, Tensor]:
         """The arrays that this one may be."""
@@ -53,7 +56,10 @@ class Aliases:
     def freeze(self, containers: Iterable[Any], site: str) -> None:
         for container in containers:
             for part in (container, *filter(None, [getattr(container, "__dict__", None)])):
-                self._frozen[id(part)], self.sites[id(part)] = part, site
+                self.frozen[id(part)], self.sites[id(part)] = part, site
 
     def is_frozen(self, container: Any) -> bool:
-        return id(container) in self._frozen
+        return id(container) in self.frozen
+
+    def note_copy(self, made: Any, site: str) -> None:
+        self.copies[id(made)], self.sites[id(made)] = made, site

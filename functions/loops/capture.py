@@ -55,7 +55,17 @@ class Capture(Tracing):
         if self.open:
             raise Unrollable(what)
 
+    def before_identifying(self, thing: Any) -> None:
+        if id(thing) in self.aliases.copies:
+            self._complain(thing, "it asks which object a value is, though that depends on the trip")
+
+    def before_asking_type(self, number: Tensor) -> None:
+        if number._spec in self.blurred:
+            self.aliases.sites.setdefault(id(number), self.site)
+            self._complain(number, "it asks for the type of a number, though that depends on the trip")
+
     def before_write(self, root: Handle) -> None:
+        self._refuse_frozen(root)
         for twin in list(self.aliases.twins(root).values()):
             if not (twin._context.closed and isinstance(twin._context, Spoilt | Region)):
                 if not self.may_spoil or self.journal.memory.region(twin) is not None:
@@ -70,15 +80,17 @@ class Capture(Tracing):
                 array = self.journal.memory.handle(array)
             if type(array) is Tensor and is_plain(root := root_of(array)):  # type: ignore[arg-type]
                 self.open[-1].note_real(root)  # type: ignore[arg-type]
-            elif isinstance(array, np.ndarray) and array.dtype.hasobject and array in self.open[-1].around:
-                raise Unrollable("it uses an array of objects")
+            elif isinstance(array, np.ndarray) and array in self.open[-1].around:
+                if array.dtype.hasobject or type(array) not in (np.ndarray, np.memmap):
+                    raise Unrollable("it uses an array of objects, or of a subclass")
 
     def _refuse_frozen(self, container: Any) -> None:
         if self.aliases.is_frozen(container):
             self._complain(container)
 
-    def _complain(self, thing: Any) -> NoReturn:
-        cause = f"it changes {'an array' if type(thing) is Tensor else 'an object'} that may go by another name too"
+    def _complain(self, thing: Any, cause: str = "") -> NoReturn:
+        what = "an array" if type(thing) is Tensor else "an object"
+        cause = cause or f"it changes {what} that may go by another name too"
         if self.open:
             raise Aliased(cause)
         self.journal.abandon(f"{self.aliases.sites[id(thing)]}: {cause}")
@@ -113,7 +125,17 @@ class Capture(Tracing):
                 location.put(self.journal, value)
         return made.get(None)
 
+    def note_made(self, joints: Iterable[Joint]) -> None:
+        """Learn what the objects that these have just made do not keep: an identity, and perhaps a type."""
+        for joint in joints:
+            if joint.spec is not None or joint.parts is not None:
+                self.aliases.note_copy(joint.made, self.site)
+            specs = (getattr(side.value, "_spec", None) for side in joint.sides)
+            if joint.spec is not None and (joint.is_blurred or not self.blurred.isdisjoint(specs)):
+                self.blurred.add(joint.made._spec)
+
     def _relate(self, joints: Sequence[Joint], around: Surroundings, chosen: slice) -> None:
+        self.note_made(joints)
         aliases, arrays = self.aliases, []
         seen: dict[tuple[int, int], Any] = {}
         for joint in joints:
@@ -121,20 +143,18 @@ class Capture(Tracing):
                 (k, x) for k, x in enumerate(joint.sides) if x is not ANYTHING and k in range(len(joint.sides))[chosen]
             ]
             if joint.spec is not None:
-                self.blurred.update(
-                    [joint.made._spec]
-                    if joint.is_blurred or any(getattr(x.value, "_spec", None) in self.blurred for _, x in sides)
-                    else ()
-                )
                 roots = {(k, id(x.root)): x.root for k, x in sides if x.root is not None}
                 near = {(k, key): twin for (k, _), root in roots.items() for key, twin in aliases.twins(root).items()}
                 arrays += [(joint.made, roots, roots | near)] if roots else []
             elif joint.parts is not None and not isinstance(joint.made, tuple):
                 for k, side in sides:
-                    if side.is_old or seen.setdefault((k, id(side.thing)), joint.made) is not joint.made:
+                    is_shared = side.is_old or aliases.is_frozen(side.thing)
+                    if is_shared or seen.setdefault((k, id(side.thing)), joint.made) is not joint.made:
                         aliases.freeze([joint.made, side.thing, seen.get((k, id(side.thing)), joint.made)], self.site)
-        for made, _, reach in arrays:
-            aliases.pair(made, [self.traced(root) for root in reach.values() if root in around], self.site)
+        for made, roots, reach in arrays:
+            # A twin may be out of this loop's reach, and still be read after it.
+            olds = [x for key, x in reach.items() if x in around or (key not in roots and _is_older(x, around))]
+            aliases.pair(made, list(map(self.traced, olds)), self.site)
         for (a, roots, _), (b, _, reach) in itertools.combinations(arrays, 2):
             if not roots.keys().isdisjoint(reach):
                 aliases.pair(a, [b], self.site)
@@ -145,6 +165,10 @@ class Capture(Tracing):
             is_unchanged = not any(region.has_lent(root) for region in self.open)
             (rebind if is_unchanged else self.rebind)(root, self.journal.context.constant(root._data))
         return root
+
+
+def _is_older(array: Tensor, around: Surroundings) -> bool:
+    return array._context.level < around.level and not array._context.closed
 
 
 def capture_of(journal: Journal) -> Capture:

@@ -125,9 +125,9 @@ class Joint:
 
     @property
     def is_blurred(self) -> bool:
-        """Whether a Python number on one side has become a `float64`, or an int a float."""
-        specs = (shaped(side.value) for side in self.sides if side is not ANYTHING)
-        return self.spec is not None and self.spec.dtype == float and not self.spec.weak and any(x.weak for x in specs)
+        """Whether a number on one side has taken the type of another's."""
+        specs = [shaped(side.value) for side in self.sides if side is not ANYTHING] if self.spec else []
+        return len({(spec.dtype, spec.weak) for spec in specs}) > 1
 
     def walk(self) -> Iterator[Joint]:
         yield self
@@ -161,7 +161,8 @@ def join(sides: Sequence[Picture], label: str) -> Joint:
     if spoilt := next((side for side in present if is_spoilt(side.thing)), None):
         return Joint(sides, spoilt.thing)
     if all(side.value is not None for side in present) and (spec := _common([shaped(x.value) for x in present])):
-        return Joint(sides, None, spec)
+        if spec.dtype.kind not in "fc" or not any(is_inexact_as_float(side.value) for side in present):
+            return Joint(sides, None, spec)
     is_alike = all(type(x.thing) is type(first.thing) and x.parts is not None for x in present)
     if is_alike and first.parts is not None and all(list(x.parts or ()) == list(first.parts) for x in others):
         inner = {key: [(x.parts or {}).get(key, ANYTHING) for x in sides] for key in first.parts}
@@ -172,17 +173,17 @@ def join(sides: Sequence[Picture], label: str) -> Joint:
     )
 
 
+def is_inexact_as_float(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and abs(int(value)) > 2**53
+
+
 def _common(specs: Sequence[Shaped]) -> Spec | None:
-    """Python's own numbers give way to NumPy's, and ints to floats."""
-    dtype, firm = (
-        result_type(*specs),
-        {spec.dtype for spec in specs if not spec.weak and (spec.shape or spec.dtype != int)},
-    )
-    if (
-        len({(spec.shape, spec.dtype == bool) for spec in specs}) > 1
-        or firm - {dtype}
-        or any(map(bound_on, names_in(specs[0].shape)))
-    ):
+    """Python's own numbers give way to NumPy's, and ints to floats. A narrow integer could not hold them."""
+    dtype = result_type(*specs)
+    firm = {spec.dtype for spec in specs if not spec.weak and (spec.shape or spec.dtype != int)}
+    is_narrow = dtype.kind in "iu" and dtype != np.int64 and any(spec.weak for spec in specs)
+    is_alike = len({(spec.shape, spec.dtype == bool) for spec in specs}) == 1 and firm <= {dtype}
+    if is_narrow or not is_alike or any(map(bound_on, names_in(specs[0].shape))):
         return None
     return Spec(specs[0].shape, dtype, all(spec.weak for spec in specs))
 

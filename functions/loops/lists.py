@@ -15,7 +15,7 @@ import numpy as np
 
 from tracer.context import floor
 from tracer.functions.loops.capture import Capture
-from tracer.functions.loops.joining import Joint, Picture, join, picture
+from tracer.functions.loops.joining import Joint, Picture, is_inexact_as_float, join, picture
 from tracer.functions.loops.obstacles import Again, Mismatch, Unrollable
 from tracer.functions.loops.regions import Slot, Surroundings
 from tracer.functions.state.accesses import STORED
@@ -56,7 +56,8 @@ def _outside() -> Iterator[None]:
 def _samples(elements: Sequence[Any]) -> Sequence[Any]:
     """Enough elements to tell the types of all. Numbers and rows, which are many, need not each be looked at."""
     if {float, int, np.float64, np.int64}.issuperset(map(type, elements)):
-        return list({type(x): x for x in elements}.values())
+        samples = {type(x): x for x in elements}
+        return [*samples.values(), *(filter(is_inexact_as_float, elements) if len(samples) > 1 else ())]
     runs = runs_of_rows(elements)
     if len(runs) > _MOST_PICTURED:
         raise Unrollable(f"it indexes a list of over {_MOST_PICTURED:,} objects")
@@ -100,9 +101,13 @@ class Columns:
             return item_op(row) if leaf.spec and leaf.spec.weak else row
 
         made = self.joint.make(element)
-        mutables = [x.made for x in self.joint.walk() if x.parts is not None and not isinstance(x.made, tuple)]
-        self.capture.aliases.freeze(mutables, self.capture.site)
+        originals = [side.thing for joint in self._mutables() for side in joint.sides]
+        self.capture.aliases.freeze([*originals, *(joint.made for joint in self._mutables())], self.capture.site)
+        self.capture.note_made(self.joint.walk())
         return made
+
+    def _mutables(self) -> list[Joint]:
+        return [joint for joint in self.joint.walk() if joint.parts is not None and not isinstance(joint.thing, tuple)]
 
 
 _INDEX = Spec((), int, weak=True)
@@ -131,6 +136,8 @@ class Shadow(Columns):
     def __init__(self, capture: Capture, sequence: list[Any], seen: list[Picture], whole: bool, gain: float) -> None:
         super().__init__(capture, list(capture.journal.contents(sequence)) if whole else [], seen)
         self.sequence, self.seen, self.whole, self.first = sequence, seen, whole, self.length
+        self.appended: list[Picture] = []
+        """The arrays that the latest trace of the loop has put into it."""
         self.is_rewritten, starts, self.arrays = False, self.arrays, []
         self.gain = gain if gain < math.inf else self.guessed_gain()
         for k, leaf in enumerate(self.leaves):
@@ -158,10 +165,13 @@ class Shadow(Columns):
             capture.rebind(array, setitem_op(array, strong(leaf.value_on(-1)), strong(position), index=(ARRAY,)))
             if (root := leaf.sides[-1].root) is not None:
                 capture.aliases.pair(array, [capture.traced(root)], capture.site)
+                capture.aliases.freeze([array], capture.site)  # two of its rows may be one array
+                self.appended.append(leaf.sides[-1])
 
     def append(self, value: Any) -> None:
         region = self.capture.open[-1]
-        self.capture.assume(self.length < self.first + max(int(self.gain), 1), OUTGROWN)
+        if type(self.length) is Tensor:  # otherwise the loop is traced again, with the room that it has shown to need
+            self.capture.assume(self.length < self.first + max(int(self.gain), 1), OUTGROWN)
         self.write(self.length, value)
         region.note(Slot(self, STORED, "length"))
         region.count_appends({id(self.sequence): (1, True)}, 1, surely=True)
@@ -176,7 +186,11 @@ class Shadow(Columns):
             columns = {
                 x: iter(Row.handles(arrays[x], range(start, count), bool(x.spec and x.spec.weak))) for x in arrays
             }
-            rows = [self.joint.make(lambda leaf: next(columns[leaf])) for _ in range(start, count)]
+            rows, mutables = [], self._mutables()
+            for _ in range(start, count):
+                rows.append(self.joint.make(lambda leaf: next(columns[leaf])))
+                self.capture.aliases.freeze([joint.made for joint in mutables], self.capture.site)
+                self.capture.aliases.note_copy(rows[-1], self.capture.site)
         if self.is_rewritten:
             journal.rearrange(self.sequence)
             self.sequence[:] = rows
@@ -231,6 +245,19 @@ class Lists:
             if max(gain, 1) != max(shadow.gain, 1):
                 replaced += self._hold(shadow.sequence, shadow.seen, shadow.whole, gain) or [shadow]
         return replaced
+
+    def start_trace(self) -> None:
+        for shadow in self._own.values():
+            shadow.appended.clear()
+
+    def check_arrays(self) -> None:
+        """A row is a copy, which would not follow an array that outlives the loop."""
+        journal = self._capture.journal
+        for shadow in self._own.values():
+            for array in shadow.appended:
+                is_outer = journal.is_outer(shadow.sequence) and journal.memory.region(array.root) is not None
+                if is_outer or array.thing in self._around:
+                    raise Unrollable("it puts into a list an array that goes by another name too")
 
     def check(self, gains: Gains, runs_whole: bool) -> None:
         if floor.get() is not None and any(key in gains and not (gains[key][1] and runs_whole) for key in self._own):

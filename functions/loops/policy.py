@@ -16,9 +16,9 @@ from tracer.context import floor
 from tracer.errors import Source
 from tracer.functions.loops.branching import Flow, branch, cause_of, condition_of, forgetting_refusals, then
 from tracer.functions.loops.capture import Capture
-from tracer.functions.loops.obstacles import Again, Aliased, Mismatch, TooLongToUnroll
+from tracer.functions.loops.obstacles import Again, Aliased, Mismatch, TooLongToUnroll, Unrollable
 from tracer.functions.loops.regions import Cells, cells_of
-from tracer.functions.loops.rolling import Loop, Untraced, roll
+from tracer.functions.loops.rolling import GROWING, Loop, Untraced, roll
 from tracer.functions.state.accesses import MISSING
 from tracer.ops.primitives.control.loops import count_if
 from tracer.settings import config
@@ -80,6 +80,12 @@ class Runner:
             self._is_hopeless, self.obstacle = True, "it goes over something other than ranges, arrays and lists"
         self._error: Exception | None = None
         self._tries = 0
+        self._first_lengths = self._lengths()
+
+    def _lengths(self) -> list[Any]:
+        """Those of the lists that it goes over. One that a loop around it holds has a traced length."""
+        lists = [x for x in (self.items.sources if self.items else ()) if type(x) is list]
+        return [getattr(n := getattr(self.capture.lists.get(id(x)), "length", len(x)), "_spec", n) for x in lists]
 
     def _wants(self, done: int, count: Array) -> bool:
         capture, is_within = self.capture, bool(self.capture.open)
@@ -127,11 +133,13 @@ class Runner:
 
         left = count - done if done and items else count
         left = left // period if period > 1 else left
-        others = (staged.trip, staged.test, *staged.others, *(items.sources if items else ()))
-        return Loop(trip, left, items is None, staged.cells, staged.assigned, staged.dead, others)
+        others, sources = (staged.trip, staged.test, *staged.others), items.sources if items else ()
+        return Loop(trip, left, items is None, staged.cells, staged.assigned, staged.dead, others, sources)
 
     def rolled(self, done: int, count: Array) -> Flow | None:
         """How the loop ends, if all but its first `done` trips have been rolled."""
+        if self._first_lengths != self._lengths():
+            self._is_hopeless, self.obstacle = True, GROWING
         if not self._wants(done, count):
             self._check_size(done, count)
             return None
@@ -201,6 +209,8 @@ class Runner:
         """Run it inside another loop, where even trips that are not rolled may branch on traced values."""
         staged, items = self.stage(), self.items
         while True:
+            if self._first_lengths != self._lengths():
+                raise Unrollable(GROWING)
             count = items.count if items else count_if(staged.test())  # type: ignore[misc]
             if type(count) is int and count <= (done if items else 0):
                 return Flow()

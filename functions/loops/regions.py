@@ -23,6 +23,7 @@ from tracer.functions.state.libraries import is_fixed, is_own
 from tracer.graph import Value
 from tracer.handles.views import rebind, root_of
 from tracer.op import Op
+from tracer.ops.primitives.casts import cast, strong
 from tracer.ops.primitives.validity import assume_op
 from tracer.spec import Array, is_weak, shaped
 from tracer.symbolic.bodies import BodyContext
@@ -145,7 +146,7 @@ class Tracing:
     open: list[Region] = field(default_factory=list)
     ranges: Ranges = field(default_factory=Ranges)
     blurred: set[Value] = field(default_factory=set)
-    """The NumPy scalars that, on some path, stand for Python's own numbers."""
+    """The scalars that, on some path, stand for numbers of another type, mostly Python's own."""
     helpers: dict[int, Any] = field(default_factory=dict)
     """Objects of our own that any region may change, by their ids."""
     is_careful: bool = False
@@ -185,15 +186,26 @@ class Region(BodyContext):
         return result
 
     def _tell_apart(self, op: Op, args: Sequence[Array], result: Tensor) -> None:
-        """Guard the few places where a Python number acts otherwise than the `float64` that stands for it."""
+        """Guard the few places where a Python number acts otherwise than the NumPy scalar that stands for it."""
         tracing, blurred = self.tracing, self.tracing.blurred
         firm = [shaped(x).dtype for x in args if not is_weak(x) and getattr(x, "_spec", None) not in blurred]
         if op.ufunc is not None and firm and np.result_type(*firm, 0.0).itemsize < result.dtype.itemsize:
             if np.result_type(*firm).kind in "fc":
                 raise Mismatch("a number that is sometimes Python's own meets one of lower precision")
+        if op.ufunc is not None and not firm:
+            is_logic = op.name.startswith(("logical", "bitwise", "less", "greater")) or op.name.endswith("equal")
+            is_arithmetic_on_bools = not is_logic and all(shaped(x).dtype == bool for x in args)
+            if is_arithmetic_on_bools or (op.code is None and result.dtype.kind == "c"):
+                raise Mismatch(f"`{op.name}` of a number depends on its type, and that on the trip")
         if op.code is not None and not firm and result.dtype != bool:
-            if op.name in ("divide", "floor_divide", "remainder"):
+            if result.weak:
+                pass  # Python's own rules hold
+            elif op.name in ("divide", "floor_divide", "remainder"):
                 tracing.assume(np.not_equal(args[1], 0), "it divides by zero")
+            elif result.dtype == int and op.name in ("add", "subtract", "multiply", "power", "left_shift"):
+                a, b = (cast(x, np.dtype(float)) for x in map(strong, args))
+                rough = a * 2.0**b if op.name == "left_shift" else op(a, b)
+                tracing.assume(abs(rough) < 2.0**62, "an int outgrows 64 bits")
             elif op.name == "power" and not (type(args[1]) is int and args[1] >= 0):
                 tracing.assume(np.isfinite(result), "a power is not a finite real number")
             blurred.add(result._spec)

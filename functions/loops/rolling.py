@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tracer.context import active, floor
+from tracer.context import floor
 from tracer.functions.loops.branching import Flow, alike, condition_of, flow_from, flow_picture, forgetting_refusals
 from tracer.functions.loops.capture import Capture
 from tracer.functions.loops.draws import Draws
@@ -16,15 +16,16 @@ from tracer.functions.loops.lists import Lists
 from tracer.functions.loops.messages import deliver
 from tracer.functions.loops.obstacles import Again, Mismatch, Unrollable
 from tracer.functions.loops.regions import Cells, Location, Region, Surroundings
+from tracer.functions.loops.searches import refuse_search
 from tracer.functions.state.accesses import MISSING
-from tracer.grads.rules.control.activity import varying
-from tracer.graph import Graph, Value
+from tracer.graph import Value
 from tracer.ops.primitives.control.loops import COUNTER, loop_op, runs_out
 from tracer.ops.primitives.subgraphs import cast_like
 from tracer.spec import Array
 from tracer.tensor import Tensor, is_traced
 
 _MOST_TRACES = 12
+GROWING = "it changes the length of a list that it goes over"
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Loop:
     """The variables that nothing reads, from the head of the loop on."""
     others: tuple[Any, ...] = ()
     """What else a trip may reach."""
+    sources: tuple[Any, ...] = ()
+    """The arrays and lists that it goes over."""
 
 
 class Untraced(Unrollable):
@@ -50,7 +53,7 @@ class Untraced(Unrollable):
 class _Attempt:
     def __init__(self, capture: Capture, loop: Loop) -> None:
         self.capture, self.loop = capture, loop
-        self.around = Surroundings(capture, loop.cells, *loop.others)
+        self.around = Surroundings(capture, loop.cells, *loop.others, *loop.sources)
         self.most = None if loop.is_endless else capture.ranges.greatest(capture.ranges.linear(loop.count))
         self.lists = Lists(capture, self.around)
         self.locations: dict[Hashable, Location] = {}
@@ -105,6 +108,7 @@ class _Attempt:
         capture, loop, journal = self.capture, self.loop, self.capture.journal
         self.region = region = Region(capture, self.around, "loop_body")
         region.draws = Draws(region, loop.count)
+        self.lists.start_trace()
         self.parameters: dict[tuple[Location, int], Value] = {}
         with region.running():
             carried = self._carried(joints)
@@ -136,6 +140,9 @@ class _Attempt:
 
     def record(self) -> Flow:
         capture, loop, region = self.capture, self.loop, self.region
+        self.lists.check_arrays()
+        if any(id(source) in region.appends for source in loop.sources):
+            raise Unrollable(GROWING)
         joints: dict[Any, Joint] = {**self.joints, None: self.ending}
         leaves = [(x, k, leaf) for x, joint in joints.items() for k, leaf in enumerate(joint.leaves())]
         with region.running():
@@ -148,7 +155,7 @@ class _Attempt:
         starts, captures = [leaf.value_on(0) for *_, leaf in leaves], [tensor for _, tensor in region.captures.values()]
         if not (capture.open or region.draws.parameters or any(map(is_traced, (*starts, loop.count, *captures)))):
             raise Untraced("it involves no traced value")
-        _refuse_search(body)
+        refuse_search(body)
         is_sure = type(loop.count) is int and loop.count > 0
         runs_whole = is_sure and runs_out(body)
         self.lists.check(region.appends, runs_whole)
@@ -188,31 +195,15 @@ def _sources(joint: Joint, attempt: _Attempt) -> Any:
     return [{id(x) for root in each for x in (root, *twins(root).values()) if x in attempt.around} for each in roots]
 
 
-def _refuse_search(body: Graph) -> None:
-    """A bisection lacks the derivative that its answer has. Only its trips, one by one, can show that it is one."""
-    if any(context.differentiates for context in active.get()):
-        bounds = {x for x in body.parameters[: len(body.results) - 1] if x.dtype.kind == "f"}
-        while bounds != (settled := bounds & _made_from(body, bounds)):
-            bounds = settled
-        chosen = {x for node in body.nodes if node.op.name in ("where", "cond") for x in node.outputs}
-        follow = {x: node.inputs[0] for node in body.nodes if node.op.name in ("astype", "item") for x in node.outputs}
-        ends = [follow.get(y, y) for x, y in zip(body.parameters, body.results, strict=False) if x in bounds]
-        if len(bounds) > 1 and sum(follow.get(x, x) in chosen for x in ends) > 1:
-            raise Unrollable("it searches by comparisons")
-
-
-def _made_from(body: Graph, sources: set[Value]) -> set[Value]:
-    """The parameters whose next values have no derivative but through `sources`, and come from another of those."""
-    others = varying(body, [x not in sources and x.dtype.kind in "fc" for x in body.parameters])
-    mixes = {x: varying(body, [y in sources and y is not x for y in body.parameters]) for x in sources}
-    return {x for i, x in enumerate(body.parameters) if x in sources and not others[i] and mixes[x][i]}
-
-
 def roll(capture: Capture, loop: Loop) -> Flow:
     """Record the loop, and leave all as it leaves it. If this raises, nothing has changed."""
-    attempt = _Attempt(capture, loop)
+    attempt, frozen = _Attempt(capture, loop), dict(capture.aliases.frozen)
     try:
         attempt.trace()
         return attempt.record()
+    except Exception:
+        capture.aliases.frozen = frozen
+        capture.columns.clear()
+        raise
     finally:
         attempt.lists.close()

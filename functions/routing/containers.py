@@ -115,6 +115,12 @@ def _of_array(array: Any, index: Any) -> Any:
     return call_on_values(operator.getitem, (array, index), {}, "an array of objects")
 
 
+def _before_finding(value: Any) -> None:
+    """Python finds an object in a container by its identity first."""
+    if (watcher := scopes.get().watcher) is not None and watcher.aliases.is_frozen(value):
+        watcher.before_identifying(value)
+
+
 def _as_key(key: Any) -> Any:
     if type(key) is tuple:
         return tuple(map(_as_key, key))
@@ -122,6 +128,7 @@ def _as_key(key: Any) -> Any:
         return key.inspected()
     if type(key) is Size:
         return operator.index(key)
+    _before_finding(key)
     return reveal(key, "a dict, a set or a cache") if type(key) is Tensor and not key.shape else key
 
 
@@ -185,6 +192,8 @@ def set_item(owner: Any, key: Any, value: Any = MISSING) -> None:
     elif hasattr(container_type(owner), name):
         container_method(owner, name)(key, *given)
     elif issubclass(kind, np.ndarray | Tensor) or is_own(owner) or container_type(owner) is not None:
+        if (watcher := scopes.get().watcher) is not None:
+            watcher.before_real_use([owner])
         getattr(operator, name)(owner, key, *given)
     else:
         operation(getattr(operator, name), owner, key, *given, changes=True)
@@ -209,6 +218,8 @@ def _any_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return Callee(method, method)(owner, *args, **kwargs)  # a replay can do the same without knowing what it holds
     if name not in _STORING:
         args = tuple(scope.contents(x) if container_type(x) else iterated(x) for x in args)
+    for value in args if name in _COMPARING or base is set else ():
+        _before_finding(value)
     if name in _COMPARING and not kwargs.get("key"):
         inspected((owner, args))
     if name in _MUTATORS:

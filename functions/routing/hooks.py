@@ -51,6 +51,7 @@ from tracer.functions.routing.operators import (
     contains,
     entered,
     formatted,
+    is_same,
     joined,
     truth,
     unary,
@@ -218,7 +219,7 @@ for _node, _pair in _COMPARISONS.items():
 SubOfVariables = _telling("on_subtraction", _hooks["Sub"])
 UAdd, USub, Invert = unary("__pos__"), unary("__neg__"), unary("__invert__")
 In, NotIn = contains, lambda part, whole: not contains(part, whole)
-Is, IsNot = (lambda a, b: scopes.get().is_same(a, b)), (lambda a, b: not scopes.get().is_same(a, b))
+Is, IsNot = is_same, lambda a, b: is_same(a, b, False)
 
 for _node, _name in (_ARITHMETIC | {node: pair[:2] for node, pair in _COMPARISONS.items()}).items():
     ROUTES[getattr(operator, f"__{_name}__")] = _hooks[_node]

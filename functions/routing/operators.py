@@ -28,6 +28,7 @@ from tracer.functions.state.libraries import class_attribute, container_type, is
 from tracer.functions.state.pending import Abandoned
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import adopt
+from tracer.spec import is_weak
 from tracer.tensor import Tensor, peek
 from tracer.values.text import Text
 
@@ -82,6 +83,8 @@ def binary(native: Binary, names: tuple[str, ...], reflected: str) -> Binary:
             return _on_pythons_objects(traced, name, a, b)
         changes = name != names[-1] and not isinstance(a, np.ndarray)
         if name != names[-1] and isinstance(a, np.ndarray):
+            if scope.watcher is not None:
+                scope.watcher.before_real_use([a])
             return traced(a, inspected(b))
         return operation(native, a, b, changes=changes, run=traced)
 
@@ -105,8 +108,25 @@ def _by_methods(a: Any, b: Any, names: tuple[str, ...], reflected: str) -> Any:
             if result is not NotImplemented:
                 return result if special(owner, name) else _fresh(result, a, b)
     if reflected in ("__eq__", "__ne__"):
-        return scopes.get().is_same(a, b) == (reflected == "__eq__")
+        return is_same(a, b, reflected == "__eq__")
     return getattr(operator, names[0])(_namesake(a), _namesake(b))
+
+
+def is_same(a: Any, b: Any, wanted: bool = True) -> Any:
+    """`a is b`, or else `a is not b`. Python has just two bools, so for them it is a matter of value."""
+    scope = scopes.get()
+    flags = [x for x in (a, b) if type(x) is bool or (type(x) is Tensor and x.dtype == bool and not x.shape)]
+    if len(flags) == 2 and Tensor in (type(a), type(b)):
+        for flag in flags if scope.watcher is not None else ():
+            if type(flag) is Tensor:
+                scope.watcher.before_asking_type(flag)
+        if all(map(is_weak, flags)):
+            return a == b if wanted else a != b
+    if scope.watcher is not None and a is not b and bool not in (type(a), type(b)):
+        if type(a) is type(b) or {type(a), type(b)} <= _NUMERIC:
+            scope.watcher.before_identifying(a)
+            scope.watcher.before_identifying(b)
+    return scope.is_same(a, b) == wanted
 
 
 def _namesake(value: Any, **methods: Any) -> Any:
@@ -121,7 +141,7 @@ def _on_pythons_objects(traced: Binary, name: str, a: Any, b: Any) -> Any:
     if name in ("__eq__", "__ne__") and not any(container_type(x) or is_atom(x) or type(x) is Tensor for x in (a, b)):
         if name == "__ne__" and (special(a, "__eq__") or special(b, "__eq__")):
             return _by_methods(a, b, (name,), name)
-        return scope.is_same(a, b) == (name == "__eq__") if not isinstance(a, int | float | str) else traced(a, b)
+        return is_same(a, b, name == "__eq__") if not isinstance(a, int | float | str) else traced(a, b)
     if name in ("__add__", "__mul__", "__or__") and not {type(a), type(b)} & {np.ndarray, np.float64}:
         if Tensor not in (type(a), type(b)):  # these only rearrange what a container holds
             return traced(*(scope.contents(x) if container_type(x) else x for x in (a, b)))

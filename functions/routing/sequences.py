@@ -109,6 +109,13 @@ def _reversed(sequence: Any, /) -> Items | None:
     return items._replace(at=lambda k: items.at(last - k), real=lambda: route(reversed)(real(sequence)))
 
 
+def _as_it_is_now(values: Any) -> Any:
+    """`product` goes through its arguments beforehand, so a later write into one does not show."""
+    if type(values) is list:
+        return list(iterated(values))
+    return scopes.get().memory.live_array(values).copy() if getattr(values, "ndim", 0) == 1 else values
+
+
 def _product(*iterables: Any, repeat: int = 1) -> Items | None:
     parts = list(filter(None, map(as_items, iterables)))
     if (
@@ -118,11 +125,9 @@ def _product(*iterables: Any, repeat: int = 1) -> Items | None:
         or any(type(x.count) is not int for x in parts)
     ):
         return None
-    # It goes through its arguments beforehand, so a later write into one does not show.
-    frozen = [
-        as_items(x.sources[0].copy()) if type(y) is not Items and x.is_regular and x.sources and y.ndim == 1 else x
-        for x, y in zip(parts, iterables, strict=True)
-    ]
+    if any(type(x) is Items and x.sources for x in iterables):
+        return None
+    frozen = [as_items(_as_it_is_now(x)) for x in iterables]
     counts = [part.count for part in parts] * repeat
 
     def at(number: Any) -> tuple[Any, ...]:

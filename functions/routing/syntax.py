@@ -285,7 +285,8 @@ class Router(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         operands, op = [node.left, *node.comparators], node.ops[0]
-        if len(node.ops) == 1 and not (isinstance(op, ast.Is | ast.IsNot) and any(map(_is_literal, operands))):
+        is_settled = any(_is_literal(x) and type(getattr(x, "value", None)) is not bool for x in operands)
+        if len(node.ops) == 1 and not (isinstance(op, ast.Is | ast.IsNot) and is_settled):
             return self._operation(node, op, *operands)
         self.generic_visit(node)
         if not any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):

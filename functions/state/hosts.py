@@ -14,11 +14,11 @@ import numpy as np
 
 from tracer.context import active, floor
 from tracer.functions.state.accesses import Access
-from tracer.functions.state.atoms import is_number, is_numeric_array
+from tracer.functions.state.atoms import is_atom, is_number, is_numeric_array
 from tracer.functions.state.building import Builder, Unbuildable, is_array
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.leaks import STAND_INS, Replacer
-from tracer.functions.state.libraries import container_type
+from tracer.functions.state.libraries import container_type, is_fixed
 from tracer.functions.state.log import Raised, Site, content_of, is_large, put_back, same_content
 from tracer.functions.state.memory import Region
 from tracer.functions.state.places import Place
@@ -156,8 +156,10 @@ class _HostCall:
             real_call, mutables = (real(function), real(args), real(kwargs)), [real(x) for _, x in self.mutables]
             before, holders = self._state_read(), list(map(sys.getrefcount, mutables))
             written: list[int] = []
+            self._check_order(function, args)
             if self.kind is Kind.PURE:
                 outcome = self.site.outcome(*real_call)
+                journal.looked_at[id(outcome)] = outcome
             elif self.kind is Kind.DRAWS:
                 outcome = journal.log.draw_ahead(self.site, *real_call)
             elif self.kind is Kind.DRAW:
@@ -177,6 +179,16 @@ class _HostCall:
         if type(result) is Tensor and any(k and is_array(x) for k, (_, x) in zip(kept, self.mutables, strict=True)):
             journal.lent_out.append((result, None))  # it may be a view of what the call was given
         return result
+
+    def _check_order(self, function: Any, args: tuple[Any, ...]) -> None:
+        """A second run repeats pure calls and skips the others, so no object may be read by one and changed by one."""
+        journal, is_operator = self.journal, getattr(function, "__module__", None) == "_operator"
+        holder = args[0] if is_operator else getattr(function, "__self__", None)
+        if self.kind is Kind.PURE:
+            journal.looked_at.update((id(x), x) for x in (holder, *args))
+        elif self.kind is Kind.UNKNOWN and not (is_atom(holder) or is_fixed(holder) or is_array(holder)):
+            if id(holder) in journal.looked_at or (is_operator and not journal.is_outer(holder)):
+                journal.hinder(f"`{self.name}` may change a {type(holder).__name__} that it also reads")
 
     def _write_call(self) -> str:
         """Begin a segment, and write the lines that come before the call. Returns the call's arguments."""

@@ -61,6 +61,8 @@ class Journal(Reads):
         """The places with stores, in the order of their first."""
         self.recipes: dict[int, Any] = {}
         """For the library objects that pure calls made, how to make them again."""
+        self.looked_at: dict[int, Any] = {}
+        """What pure host calls have been given, or have made."""
         self.lent_out: list[Any] = []
         """The arrays that a host call has kept hold of, with their content if NumPy could change it unseen."""
         self.copies: list[tuple[Place, list[Any]]] = []

@@ -51,6 +51,14 @@ def apparent_type(value: Any) -> type:
     return attribute(value, "__class__") if kind is Tensor else int if kind is Size else str if kind is Text else kind
 
 
+def _asked_of_type(value: Tensor, question: Callable[[type], Any]) -> None:
+    """A rolled loop gives a number one type for all trips, which must not change the answer."""
+    if (watcher := scopes.get().watcher) is not None and not value.shape:
+        simpler = {"b": [bool], "i": [int], "f": [int, float], "c": [int, float, complex]}.get(value.dtype.kind, [])
+        if len({question(kind) for kind in (apparent_type(value), *simpler)}) > 1:
+            watcher.before_asking_type(value)
+
+
 class _IsInstance(NamedTuple):
     kinds: Any
 
@@ -71,6 +79,7 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
         return answer
     if value.shape and isinstance(value, kinds):
         return True  # `issubclass` refuses a protocol with attributes
+    _asked_of_type(value, lambda kind: issubclass(kind, kinds))
     if value.weak and value.dtype == float and issubclass(float, kinds) == issubclass(np.float64, kinds):
         return issubclass(float, kinds)
     # Every tensor can be iterated over as far as `collections.abc` can tell, but a scalar cannot.
@@ -78,6 +87,8 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and type(args[0]) is Tensor:
+        _asked_of_type(args[0], lambda kind: kind)
     return apparent_type(args[0]) if len(args) == 1 else type(*args, **kwargs)
 
 
@@ -94,6 +105,7 @@ def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
 
 def _hasattr(owner: Any, name: str, /) -> bool:
     if type(owner) is Tensor:
+        _asked_of_type(owner, lambda kind: hasattr(kind, name))
         return hasattr(apparent_type(owner), name)
     return _getattr(owner, name, absent := object()) is not absent
 
@@ -110,6 +122,8 @@ def _globals() -> dict[str, Any]:
 
 
 def _id(value: Any, /) -> int:
+    if (watcher := scopes.get().watcher) is not None:
+        watcher.before_identifying(value)
     return scopes.get().identity(value)
 
 

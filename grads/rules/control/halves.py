@@ -173,7 +173,8 @@ def _needed(nodes: Sequence[Node], results: Sequence[Value], checks: bool = Fals
     """The nodes that the results need, and with `checks` those of the body itself that may raise."""
     needed, kept = set(results), []
     for node in reversed(nodes):
-        is_check = checks and node.may_raise and not (node.source and node.source.backward)
+        is_own = node.op.name == "measure" or not (node.source and node.source.backward)
+        is_check = checks and node.may_raise and is_own
         if is_check or not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
             kept.append(node)

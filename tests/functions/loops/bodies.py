@@ -46,6 +46,41 @@ def function_of(body):
 
 
 ROLLED = {
+    "a flag that is compared by `is`": """
+        y, done, n = p[0], False, 0
+        while done is False:
+            y, n = y * p[1] / 2 + 1, n + 1
+            if n >= 50 or y > 99: done = True
+        return y + n + (done is True)""",
+    "two appends on a trip": """
+        ys = []
+        for x in DATA:
+            ys.append(x * p[0])
+            ys.append(p[1])
+        return np.var(ys)""",
+    "a narrow int for Python's": """
+        top, y = -1, p[0]
+        for k in (DATA * 99 * p[1] ** 0).astype(np.uint8):
+            if k > top: top = k
+            y = y / 2 + p[1] * top
+        return y""",
+    "a step that halves and doubles": """
+        y, t, h = p[0], 0.0, 0.01
+        while t < 4.0:
+            h = min(h, 4.0 - t)
+            if h * abs(y) > 0.0513:
+                h *= 0.5
+                continue
+            y, t = y - h * p[1] * y, t + h
+            if h * abs(y) < 0.0217: h *= 2.0
+        return y""",
+    "a product that is made beforehand": """
+        y, xs = 0, list(DATA[:8] * p[0])
+        for a, b in itertools.product(xs, range(8)):
+            xs[7] = xs[7] + p[1]
+            y += a * b
+        return y""",
+    "a slice whose sum is recorded": "y, x = 0, DATA * p[0]\nfor i in range(N): y += np.sin(x[:i].sum() / 9)\nreturn y",
     # What a loop goes over
     "range with a step": "y = 0\nfor i in range(N - 1, 3, -1): y = 0.9 * y + p[0] * DATA[i] * i\nreturn y * p[1] + i",
     "enumerate and zip": """
@@ -331,6 +366,94 @@ UNROLLED = {
 }
 
 SET_BACK = {
+    "rows that are told apart by `is`": """
+        y, rows = 0, [p * x for x in DATA[:10]]
+        for _ in range(33):
+            for b in rows:
+                if b is not rows[3]: y += b @ b
+        return y""",
+    "objects that are told apart by `!=`": """
+        y, tanks = 0, [Tank(p[0] * x) for x in DATA]
+        for tank in tanks:
+            if tank != tanks[20]: y += tank.level
+        return y""",
+    "objects that are looked for": """
+        y, tanks = 0, [Tank(p[0] * x) for x in DATA]
+        some = {tanks[30]}
+        for tank in tanks: y += tank.level * (1 + (tank in some) + (tank in tanks[40:42]))
+        return y""",
+    "buffers that are told apart": """
+        a = first = p * 1
+        b, y = p * 2, 0
+        for x in DATA:
+            y += x * a[0] * (a is first)
+            a, b = b, a
+        return y""",
+    "the best of some dicts": """
+        rows = [{"v": x * p[0]} for x in DATA]
+        best = rows[0]
+        for row in rows:
+            if row["v"] > best["v"]: best = row
+        best["v"] = p[1]
+        return sum(row["v"] for row in rows)""",
+    "an element that changes before its turn": """
+        y, rows = 0, [[x * p[0], 0.0] for x in DATA]
+        last = rows[-1]
+        for row in rows:
+            last[1] += p[1]
+            y += row[0] + row[1]
+        return y""",
+    "an appended dict that is changed": """
+        rows = []
+        for x in DATA:
+            row = {"v": x * p[0]}
+            rows.append(row)
+        rows[-1]["v"] = p[1]
+        return row["v"] * 1""",
+    "an array in two lists": """
+        a, b = [], []
+        for x in DATA:
+            u = p * x
+            a.append(u)
+            b.append(u)
+        a[0] += p
+        return b[0].sum()""",
+    "a list of work": """
+        y, work = 0, list(range(40))
+        for i in work:
+            y += DATA[i] * p[0]
+            if i < 9 and DATA[i] * p[1] > 0.3: work.append(i + 41)
+        return y""",
+    "a list of work within a trip": """
+        y = 0
+        for x in DATA:
+            work = [0]
+            for i in work:
+                y += x * p[0]
+                if i < 3: work.append(i + 1)
+        return y""",
+    "an int that may be NumPy's": """
+        n = 1
+        for i in range(70):
+            n *= 2
+            if p[0] > 99: n = np.argmax(p)
+        return p[1] * (n / 2**70)""",
+    "a bool that may be NumPy's": """
+        y = 0
+        for i, x in enumerate(DATA):
+            flag = x * p[0] > 0 if i % 2 else True
+            y += p[1] * (flag + flag)
+        return y""",
+    "a number whose type is asked": """
+        y = 0
+        for x, c in zip(DATA, [1, 2.5] * 30): y += x * p[0] * isinstance(c, int)
+        return y""",
+    "a masked array": """
+        y, counts = 0, np.ma.zeros(2)
+        for x in DATA:
+            counts += 1
+            y += x * p[0]
+        return y * float(counts[0])""",
     "a write before it is rebound": """
         u = p
         for x in DATA:

@@ -115,7 +115,7 @@ def test_a_count_that_is_an_argument(compiled):
     traced = tracer.function(f)
     for steps in (300, 400, 500, 600, 0, 1, 700, -3):
         assert_same(traced(np.ones(2), steps), f(np.ones(2), steps))
-    assert (traced.explain().traces, traced.explain().eager_calls) == (3, 0)
+    assert (traced.explain().traces, traced.explain().eager_calls) == (4, 0)  # the fourth takes any int
 
 
 @pytest.mark.parametrize("calls_before", [0, 2])

@@ -877,3 +877,25 @@ def test_the_warning_shows_the_users_line_as_well_as_the_packages(tmp_path):
     package = module_from("def f(x):\n    return eval('x')\n", tmp_path / "site-packages")
     with pytest.warns(tracer.FallbackWarning, match=r"(?s)calls `eval`.*test_state.py:\d+.*model.py:2"):
         tracer.function(lambda x: package.f(x))(1.0)
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+@pytest.mark.parametrize("is_outer", [True, False])
+@pytest.mark.parametrize(
+    ("start", "key"), [(pd.Series([0.0]), 0), (bytearray(1), 0), (scipy.sparse.lil_matrix((1, 1)), (0, 0))]
+)
+def test_a_librarys_object_that_is_read_and_changed(start, key, is_outer):
+    def results(transform):
+        outer = copy.deepcopy(start)
+
+        @transform
+        def f(x):
+            counts, total = outer if is_outer else copy.deepcopy(start), 0.0
+            for value in x:
+                counts[key] += 1
+                total += counts[key] * value
+            return total
+
+        return [f(np.ones(4)) for _ in range(3)]
+
+    assert results(lambda f: tracer.function(f, engine="graph")) == results(lambda f: f)

@@ -24,6 +24,7 @@ from tracer.graph import Graph, Value
 from tracer.interop.guard import GuardFailed
 from tracer.passes import optimise
 from tracer.passes.expansion import Caution, NeedsMasks, OutOfRoom, Setback, expanded
+from tracer.settings import config
 from tracer.spec import PYTHON_TYPES, Array
 
 _WORTH_RELEASING_GIL = 100_000  # work; getting it back from a busy thread takes milliseconds
@@ -142,7 +143,7 @@ class _Stack:
 
     def __init__(self, room: int | None) -> None:
         self._room = room or sys.maxsize
-        self._bytes = min(_FIRST_STACK, self._room)
+        self._bytes = min(_FIRST_STACK, self._room, max(config.loop_memory, _LINE))
 
     def take(self) -> np.ndarray:
         stack = _take(_spare_stacks, self._bytes, self._bytes).view(INT)
