@@ -170,9 +170,11 @@ class Shadow(Columns):
 
     def append(self, value: Any) -> None:
         region = self.capture.open[-1]
-        if type(self.length) is Tensor:  # otherwise the loop is traced again, with the room that it has shown to need
-            self.capture.assume(self.length < self.first + max(int(self.gain), 1), OUTGROWN)
-        self.write(self.length, value)
+        room = self.first + max(int(self.gain), 1)
+        if type(self.length) is Tensor:
+            self.capture.assume(self.length < room, OUTGROWN)
+        # Until its length is carried, the loop is only being tried out, to find how much room it needs.
+        self.write(self.length if type(self.length) is Tensor else min(self.length, room - 1), value)
         region.note(Slot(self, STORED, "length"))
         region.count_appends({id(self.sequence): (1, True)}, 1, surely=True)
         self.length = self.length + 1

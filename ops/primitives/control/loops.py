@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.engines.xla.lowering import BodyLowering
+from tracer.engines.xla.lowering import BodyLowering, has_failed
 from tracer.graph import Constant, Graph
 from tracer.interop.lazy import jnp, lax
 from tracer.op import Op
@@ -123,6 +123,7 @@ def _lower(*args: Array, body: Graph, most: int | None, unroll: int = 1, **_: An
     if runs_out(body) and isinstance(count, np.ndarray | np.integer):
         state = lax.fori_loop(0, int(count), trip, state, unroll=unroll) if count > 0 else state
     else:
+        count = jnp.where(has_failed(), 0, count)
         state = lax.while_loop(lambda s: (s[0] < count) & s[1][2] & ~s[1][1], until_it_ends, (np.int64(0), state))[1]
     return lowering.checked(state[0], state[1])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -39,6 +40,15 @@ class Lowered(NamedTuple):
     """For each node that can fail, in order, a scalar that says whether it did."""
 
 
+_earlier = contextvars.ContextVar[tuple[list[tuple[Node, Array]], ...]]("earlier failures", default=())
+
+
+def has_failed() -> Array:
+    """Whether anything before the node that is being lowered has failed. XLA goes on, but a loop might never end."""
+    flags = [flag for failures in _earlier.get() for _, flag in failures]
+    return jnp.any(jnp.stack(flags)) if flags else np.False_
+
+
 def has_long_doubles(graph: Graph) -> bool:
     inner = (value for node in graph.walk() for value in (*node.inputs, *node.outputs))
     return any(map(is_long_double, (*graph.parameters, *graph.results, *inner)))
@@ -60,7 +70,7 @@ def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | N
     """Apply the lowering of each node to JAX values. `placed` holds constants that are on the device."""
     graph = expanded(graph, Caution(stacks=False))
     values: dict[Value, Array] = {**dict(zip(graph.parameters, args, strict=True)), **(placed or {})}
-    failures = []
+    failures: list[tuple[Node, Array]] = []
     fenced, _ = deep_reductions(graph)
 
     def read(value: Value) -> Array:
@@ -71,7 +81,11 @@ def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | N
         return data if core is data else jnp.broadcast_to(core, data.shape)
 
     for node in graph.nodes:
-        result = _lower_node(node, [read(value) for value in node.inputs])
+        token = _earlier.set((*_earlier.get(), failures))
+        try:
+            result = _lower_node(node, [read(value) for value in node.inputs])
+        finally:
+            _earlier.reset(token)
         if isinstance(result, Checked):
             failures.append((node, jnp.any(result.failed)))
             result = result.value
