@@ -48,7 +48,6 @@ bench: .venv/peers
 	$(BIN)/python benchmarks/scaling.py
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python benchmarks/parallel.py
 	$(BIN)/python benchmarks/total_time.py
-	$(BIN)/pip install --quiet numba
 	$(BIN)/python benchmarks/loops.py
 
 docs: $(INSTALLED)

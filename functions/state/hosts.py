@@ -33,6 +33,13 @@ from tracer.ops.primitives.effects import host_op
 from tracer.tensor import Tensor, contexts_of, has_derivative, is_traced, peek
 from tracer.values.text import Text
 
+_CHANGING = frozenset(
+    """
+    setitem delitem iadd isub imul itruediv ifloordiv imod ipow imatmul iand ior ixor
+    append extend insert pop remove clear update reverse resize setdiag
+    """.split()
+)
+
 
 class Kind(enum.Enum):
     """What is known of a callable."""
@@ -156,7 +163,7 @@ class _HostCall:
             real_call, mutables = (real(function), real(args), real(kwargs)), [real(x) for _, x in self.mutables]
             before, holders = self._state_read(), list(map(sys.getrefcount, mutables))
             written: list[int] = []
-            self._check_order(function, args)
+            self._check_order(function, args, kwargs)
             if self.kind is Kind.PURE:
                 outcome = self.site.outcome(*real_call)
                 journal.looked_at[id(outcome)] = outcome
@@ -180,15 +187,17 @@ class _HostCall:
             journal.lent_out.append((result, None))  # it may be a view of what the call was given
         return result
 
-    def _check_order(self, function: Any, args: tuple[Any, ...]) -> None:
+    def _check_order(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> None:
         """A second run repeats pure calls and skips the others, so no object may be read by one and changed by one."""
         journal, is_operator = self.journal, getattr(function, "__module__", None) == "_operator"
         holder = args[0] if is_operator else getattr(function, "__self__", None)
         if self.kind is Kind.PURE:
             journal.looked_at.update((id(x), x) for x in (holder, *args))
-        elif self.kind is Kind.UNKNOWN and not (is_atom(holder) or is_fixed(holder) or is_array(holder)):
+        elif self.name.rpartition(".")[2].strip("_") in _CHANGING or kwargs.get("inplace") is True:
+            if is_atom(holder) or is_fixed(holder) or is_array(holder):
+                return
             if id(holder) in journal.looked_at or (is_operator and not journal.is_outer(holder)):
-                journal.hinder(f"`{self.name}` may change a {type(holder).__name__} that it also reads")
+                journal.hinder(f"`{self.name}` changes a {type(holder).__name__} that it also reads")
 
     def _write_call(self) -> str:
         """Begin a segment, and write the lines that come before the call. Returns the call's arguments."""
