@@ -64,7 +64,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 .venv/peers: $(INSTALLED)
-	$(BIN)/pip install autograd torch==2.13.0
+	$(BIN)/pip install autograd numba torch==2.13.0
 	touch $@
 
 .venv/transformers: .venv/peers

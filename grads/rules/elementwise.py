@@ -35,12 +35,18 @@ def _constant(x: Array) -> Array:
     return stop_gradient_op(x) if is_traced(x) else x
 
 
+def _by_squaring(x: Array, n: int) -> Array:
+    return x if n == 1 else x * _by_squaring(x, n - 1) if n % 2 else np.square(_by_squaring(x, n // 2))
+
+
 def _power_base(g: Array, _out: Array, x: Array, y: Array) -> Array:
     exponent = None if shape_of(y) else known(y)
     if exponent is not None and shaped(y).dtype.kind != "c":
         n = float(exponent)
         if n in (0, 1, 2):
             return g * n * x if n == 2 else g if n == 1 else only(g, np.False_)
+        if n in range(-7, 0) and shaped(x).dtype == float:  # a few products cost far less than `pow`
+            return g * n * _by_squaring(np.divide(1.0, x), int(1 - n))
         return g * n * np.power(x, n - 1)
     y = cast(y, shaped(_out).dtype)
     # x**0 is flat at zero too, where y * x**(y - 1) would be 0 * inf.
