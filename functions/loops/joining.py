@@ -174,7 +174,7 @@ def join(sides: Sequence[Picture], label: str) -> Joint:
 
 
 def is_inexact_as_float(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and abs(int(value)) > 2**53
+    return issubclass(type(value), int | np.integer) and abs(int(value)) > 2**53
 
 
 def _common(specs: Sequence[Shaped]) -> Spec | None:

@@ -51,10 +51,13 @@ def apparent_type(value: Any) -> type:
     return attribute(value, "__class__") if kind is Tensor else int if kind is Size else str if kind is Text else kind
 
 
+_SIMPLER: dict[str, tuple[type, ...]] = {"b": (bool,), "i": (int,), "f": (int, float), "c": (int, float, complex)}
+
+
 def _asked_of_type(value: Tensor, question: Callable[[type], Any]) -> None:
     """A rolled loop gives a number one type for all trips, which must not change the answer."""
     if (watcher := scopes.get().watcher) is not None and not value.shape:
-        simpler = {"b": [bool], "i": [int], "f": [int, float], "c": [int, float, complex]}.get(value.dtype.kind, [])
+        simpler = _SIMPLER.get(value.dtype.kind, ())
         if len({question(kind) for kind in (apparent_type(value), *simpler)}) > 1:
             watcher.before_asking_type(value)
 

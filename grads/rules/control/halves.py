@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tracer.grads.cotangents import Masked, split
 from tracer.grads.rules.control.activity import flagged, origins, varying_values
 from tracer.grads.rules.subgraphs import with_mask
@@ -22,7 +24,7 @@ from tracer.passes import optimise
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import detach
 from tracer.values import trees
-from tracer.values.sizes import at_most
+from tracer.values.sizes import at_most, names_in
 
 _SMALL = 256  # bytes
 _CHEAP = frozenset(
@@ -127,7 +129,7 @@ def _halves(body: Graph, wanted: Wanted, style: Style) -> Halves:
     joint = closed_graph(
         both, (list(body.parameters), list(map(example, seeds)), list(map(example, totals))), body.name
     )
-    return _split(optimise(joint, ""), len(body.parameters), len(body.results), wanted)
+    return _split(_with_blank_outputs(optimise(joint, "")), len(body.parameters), len(body.results), wanted)
 
 
 _BOOL = shaped(True).dtype
@@ -144,6 +146,37 @@ def _with_nesting(body: Graph, wanted: Wanted, style: Style) -> Graph:
         return node.replace(attrs=node.attrs | {"nested": Nested(style, large)})
 
     return body.replace(nodes=tuple(map(told, body.nodes)))
+
+
+def _with_blank_outputs(joint: Graph) -> Graph:
+    """Going back through a loop does not depend on an array that it only fills, so that need not be recorded."""
+
+    def blanked(node: Node) -> Node:
+        if node.op.name != "rewind":
+            return node
+        body, inputs = node.attrs["body"], list(node.inputs)
+        for i, x in enumerate(inputs[: len(body.results) - 1]):
+            if _is_only_filled(body, i):
+                inputs[i] = Constant(np.broadcast_to(np.zeros((), x.dtype), x.shape))
+        return node.replace(inputs=tuple(inputs))
+
+    return joint.replace(nodes=tuple(map(blanked, joint.nodes)))
+
+
+def _is_only_filled(body: Graph, position: int) -> bool:
+    array = body.parameters[position]
+    if not array.shape or names_in(array.shape):
+        return False
+    for node in body.nodes:
+        if places := [i for i, x in enumerate(node.inputs) if x is array]:
+            is_update = node.op.name in ("setitem", "add_at") and places == [0]
+            is_carried = node.op.name == "loop" and len(places) == 1 and places[0] < len(node.outputs)
+            if not (is_update or (is_carried and _is_only_filled(node.attrs["body"], places[0]))):
+                return False
+            if array in body.results or sum(array in other.inputs for other in body.nodes) > 1:
+                return False
+            array = node.outputs[places[0]]
+    return [i for i, x in enumerate(body.results) if x is array] == [position]
 
 
 def _split(joint: Graph, parameters: int, results: int, wanted: Wanted) -> Halves:

@@ -46,6 +46,10 @@ def function_of(body):
 
 
 ROLLED = {
+    "the value before the last": """
+        y = 0
+        for x in DATA: last, y = y, 0.9 * y + p[0] * x
+        return (y - last) * p[1]""",
     "a flag that is compared by `is`": """
         y, done, n = p[0], False, 0
         while done is False:

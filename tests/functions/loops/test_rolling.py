@@ -249,6 +249,12 @@ def test_what_is_too_long_to_unroll_runs_eagerly_and_names_the_loop():
 
 
 LARGE = {
+    "an output that is filled": """
+        u, out = np.ones(2000) * p[0], np.zeros((3000, 40))
+        for t in range(3000):
+            u = np.sin(u) * p[1] + 0.1
+            out[t] = u[:40]
+        return np.sum(out**2)""",
     "for": "u = np.ones(2000) * p[0]\nfor _ in range(3000): u = np.sin(u) * p[1] + 0.1\nreturn u.sum()",
     "while": """
         u, t = np.ones(2000) * p[0], 0
