@@ -66,7 +66,9 @@ def unrolled():
                 y = np.sin(y) * 0.9 + x * 0.1
             return np.sum(y)
 
-        return lambda: tracer.function(tracer.grad(loss), engine=engine)(np.ones(4))
+        if engine == "eager":
+            return lambda: tracer.grad(loss)(np.ones(4))
+        return lambda: executable(tracer.trace(tracer.grad(loss), np.ones(4)), engine)(np.ones(4))  # `trace` unrolls
 
     for engine in ("eager", "graph"):
         calls = [first_call(ops, engine) for ops in (10_000, 100_000)]
@@ -102,7 +104,7 @@ def filling():
     firsts = [seconds(lambda x=x: slope(x)) for x in inputs]
     small, large = best_of_turns(*(lambda x=x: slope(x) for x in inputs))
     print(f"filling 1,000 to 10,000 elements on graph: {1e3 * small:.1f} to {1e3 * large:.1f} ms ", end="")
-    print(f"({large / small:.1f}x); first calls {firsts[0]:.1f} to {firsts[1]:.1f} s")
+    print(f"({large / small:.1f}x); first calls {firsts[0]:.2f} to {firsts[1]:.2f} s")
 
 
 def recomputation():
@@ -119,13 +121,14 @@ def recomputation():
 
         return run
 
+    def scanned(**options):
+        return lambda u: tracer.scan(lambda u, _: (step(u), None), u, length=steps, **options)[0]
+
     simulations = {
         "Python loop": repeated(step, steps),
         "Python loop, remat of each 100 steps": repeated(tracer.remat(repeated(step, 100)), steps // 100),
-        "scan": lambda u: tracer.scan(lambda u, _: (step(u), None), u, length=steps)[0],
-        "scan, checkpoint=True": lambda u: tracer.scan(lambda u, _: (step(u), None), u, length=steps, checkpoint=True)[
-            0
-        ],
+        "scan": scanned(),
+        "scan, checkpoint=True": scanned(checkpoint=True),
         "while_loop": lambda u: tracer.while_loop(lambda s: s[0] < steps, lambda s: (s[0] + 1, step(s[1])), (0, u))[1],
     }
     for name, simulate in simulations.items():
