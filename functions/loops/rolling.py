@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tracer.context import floor
+from tracer.context import active, floor
 from tracer.functions.loops.branching import Flow, alike, condition_of, flow_from, flow_picture, forgetting_refusals
 from tracer.functions.loops.capture import Capture
 from tracer.functions.loops.draws import Draws
@@ -198,6 +198,7 @@ def _sources(joint: Joint, attempt: _Attempt) -> Any:
 def roll(capture: Capture, loop: Loop) -> Flow:
     """Record the loop, and leave all as it leaves it. If this raises, nothing has changed."""
     attempt, frozen = _Attempt(capture, loop), dict(capture.aliases.frozen)
+    around, contexts, depth = floor.get(), active.get(), len(capture.open)
     try:
         attempt.trace()
         return attempt.record()
@@ -206,4 +207,8 @@ def roll(capture: Capture, loop: Loop) -> Flow:
         capture.columns.clear()
         raise
     finally:
+        # Ctrl-C may have come while a region was opening or closing.
+        floor.set(around)
+        active.set(contexts)
+        del capture.open[depth:]
         attempt.lists.close()

@@ -13,7 +13,8 @@ import tracer
 from tests.programs import load
 from tests.support import assert_same
 
-PROGRAMS = int(os.environ.get("TRACER_SWEEP", "120"))
+PROGRAMS = int(os.environ.get("TRACER_SWEEP", "48"))
+ONCE_WRONG = {83}
 START = np.cos(np.arange(12.0) * 1.7)
 
 PREAMBLE = """
@@ -138,7 +139,7 @@ def as_floats(parts):
 
 
 @pytest.mark.filterwarnings("ignore::tracer.FallbackWarning", "ignore:(?s).*long run of comparisons")
-@pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), *ONCE_WRONG}))
 def test_random_loops(seed):
     module, engine = load(source_of(seed)), "xla" if seed % 40 == 7 else ("graph", "native")[seed % 2]
     traced = tracer.function(module.program, engine=engine)

@@ -307,3 +307,14 @@ def test_its_graph_can_be_drawn_saved_and_loaded(name, tmp_path):
     for on in ("graph", "native"):
         results = tracer.function(loaded, engine=on)(p, *[DATA] * (len(loaded.parameters) - 1))
         assert np.hstack(results) == pytest.approx([value, *gradient], rel=1e-12)
+
+
+def test_ctrl_c_while_a_trip_is_taken_back_leaves_tracing_usable(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    f = function_of(ROLLED["while"])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("tracer.functions.loops.regions.Region._take_back", interrupt)
+        checked(f, "graph")
+    assert checked(f, "graph").eager_calls == 0
