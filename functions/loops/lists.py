@@ -57,7 +57,8 @@ def _samples(elements: Sequence[Any]) -> Sequence[Any]:
     """Enough elements to tell the types of all. Numbers and rows, which are many, need not each be looked at."""
     if {float, int, np.float64, np.int64}.issuperset(map(type, elements)):
         samples = {type(x): x for x in elements}
-        return [*samples.values(), *(filter(is_inexact_as_float, elements) if len(samples) > 1 else ())]
+        is_mixed = len(samples) > 1 and any(map(is_inexact_as_float, elements))
+        return elements if is_mixed else list(samples.values())
     runs = runs_of_rows(elements)
     if len(runs) > _MOST_PICTURED:
         raise Unrollable(f"it indexes a list of over {_MOST_PICTURED:,} objects")

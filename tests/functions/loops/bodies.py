@@ -46,6 +46,10 @@ def function_of(body):
 
 
 ROLLED = {
+    "large ints of two types": """
+        y, ks = 0, [2**60, 2**61, np.int64(1), 5]
+        for i, x in enumerate(DATA): y += x * p[0] * (ks[i % 4] > 9)
+        return y""",
     "the value before the last": """
         y = 0
         for x in DATA: last, y = y, 0.9 * y + p[0] * x
