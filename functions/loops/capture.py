@@ -146,7 +146,7 @@ class Capture(Tracing):
                 roots = {(k, id(x.root)): x.root for k, x in sides if x.root is not None}
                 near = {(k, key): twin for (k, _), root in roots.items() for key, twin in aliases.twins(root).items()}
                 arrays += [(joint.made, roots, roots | near)] if roots else []
-            elif joint.parts is not None and not isinstance(joint.made, tuple):
+            elif joint.is_mutable:
                 for k, side in sides:
                     is_shared = side.is_old or aliases.is_frozen(side.thing)
                     if is_shared or seen.setdefault((k, id(side.thing)), joint.made) is not joint.made:

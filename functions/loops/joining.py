@@ -129,6 +129,10 @@ class Joint:
         specs = [shaped(side.value) for side in self.sides if side is not ANYTHING] if self.spec else []
         return len({(spec.dtype, spec.weak) for spec in specs}) > 1
 
+    @property
+    def is_mutable(self) -> bool:
+        return self.parts is not None and not isinstance(self.thing, tuple)
+
     def walk(self) -> Iterator[Joint]:
         yield self
         for part in (self.parts or {}).values():

@@ -108,7 +108,7 @@ class Columns:
         return made
 
     def _mutables(self) -> list[Joint]:
-        return [joint for joint in self.joint.walk() if joint.parts is not None and not isinstance(joint.thing, tuple)]
+        return [joint for joint in self.joint.walk() if joint.is_mutable]
 
 
 _INDEX = Spec((), int, weak=True)
@@ -158,7 +158,7 @@ class Shadow(Columns):
         joint = join([*self.joint.sides, element], "an element of a list")
         if joint.form != self.joint.form:
             raise Unheld(self.sequence, element, self.whole)
-        if any(x.parts is not None and not isinstance(x.thing, tuple) for x in joint.walk()):
+        if any(x.is_mutable for x in joint.walk()):
             capture.aliases.freeze(
                 [x.thing for x in _walk([element]) if x.parts and not isinstance(x.thing, tuple)], capture.site
             )

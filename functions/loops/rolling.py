@@ -209,6 +209,6 @@ def roll(capture: Capture, loop: Loop) -> Flow:
     finally:
         # Ctrl-C may have come while a region was opening or closing.
         floor.set(around)
-        active.set(contexts)
+        Region._set_active(contexts)
         del capture.open[depth:]
         attempt.lists.close()

@@ -40,7 +40,7 @@ def filled_in(shape: Shape, index: Index, arrays: Sequence[Array]) -> Index:
     for place, part in enumerate(index):
         if type(part) is str:
             part = next(remaining)
-        elif type(part) is slice and type(part.start) is str:
+        elif is_window(part):
             part = _as_slice(int(next(remaining)), part.stop, part.step, shape[axis_of(index, place, len(shape))])
         parts.append(part)
     return tuple(parts)
