@@ -1,0 +1,31 @@
+"""SciPy, by subpackage. What none of them knows is followed, where it is written in Python."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+from typing import Any
+
+from tracer.functions.routing.adapters.scipy import interpolate, solvers, sparse, stats
+from tracer.functions.routing.routing import ADAPTERS, usual_treatment
+from tracer.functions.routing.users_code import route_function
+from tracer.functions.state.handing import GUARDS
+from tracer.functions.state.purity import has_form
+
+
+def _adapt(function: Any) -> Any:
+    if has_form(function):
+        return None
+    for adapt in (stats.adapt, interpolate.adapt, sparse.adapt, solvers.adapt):
+        if (routed := adapt(function)) is not None:
+            return routed
+    if type(inner := getattr(function, "__func__", function)) is not types.FunctionType:
+        return None
+    owner = () if inner is function else (function.__self__,)
+    return dataclasses.replace(
+        usual_treatment(function), follow=lambda: functools.partial(route_function(inner), *owner)
+    )
+
+
+ADAPTERS["scipy"], GUARDS["scipy"] = _adapt, stats.guard
