@@ -4,5 +4,5 @@ import importlib
 import pkgutil
 
 for _module in pkgutil.iter_modules(__path__):
-    if not _module.ispkg:  # the front ends of control flow and replicas import theirs
+    if _module.name not in ("control", "replicas"):  # their front ends import these
         importlib.import_module(f"{__name__}.{_module.name}")

@@ -13,7 +13,7 @@ from tracer.interop.lazy import LazyModule, jnp, lax
 from tracer.op import Checked, Op
 from tracer.ops.primitives.casts import known
 from tracer.ops.primitives.elementwise import select, ufunc_op
-from tracer.ops.primitives.families import elementwise
+from tracer.ops.primitives.families import LazyUfunc, elementwise
 from tracer.spec import Array, shape_of
 
 special = LazyModule("scipy.special")
@@ -29,6 +29,16 @@ def _special(name: str, lowering: Callable[..., Any] | None = None) -> Op:
         return lowering(*(jnp.asarray(x, float) for x in args))  # SciPy too works in double precision
 
     return ufunc_op(f"scipy.special.{name}", xla=xla)
+
+
+def _specials(names: str) -> list[Op]:
+    return [_special(name) for name in names.split()]
+
+
+def _behind(name: str) -> Op:
+    """The op for the ufunc behind a function that only arranges its arguments."""
+    ufunc = LazyUfunc(f"scipy.special._ufuncs._{name}")
+    return elementwise(name, ufunc, ufunc=ufunc)
 
 
 def _jax(name: str) -> Callable[..., Any]:
@@ -90,14 +100,19 @@ ndtri = _special("ndtri", _jax("ndtri"))
 gamma = _special("gamma", _where_positive("gamma"))
 gammaln = _special("gammaln", _where_positive("gammaln"))
 digamma = _special("digamma", _where_positive("digamma"))
-betaln, betainc = _special("betaln"), _special("betainc")
-for _name in ("loggamma", "rgamma", "gammainc", "gammaincc", "beta", "binom"):
-    _special(_name)
+betaln, betainc, rgamma = _specials("betaln betainc rgamma")
+_specials("loggamma gammasgn beta binom poch powm1 cosm1 zetac")
+zeta, riemann_zeta = _behind("zeta"), _behind("riemann_zeta")
+
+_specials("gammainc gammaincc gammaincinv gammainccinv betaincc betaincinv betainccinv")
+_specials("chdtr chdtrc chdtri gdtr gdtrc gdtrix fdtr fdtrc fdtri stdtr stdtrit")
+_specials("pdtr pdtrc pdtri bdtr bdtrc bdtri nbdtr nbdtrc nbdtri")
+_specials("boxcox boxcox1p inv_boxcox inv_boxcox1p ndtri_exp owens_t")
 
 expit = _special("expit", lambda x: 1 / (1 + jnp.exp(-x)))
 _special("logit", _lower_logit)
 _special("log_expit", lambda x: -jnp.logaddexp(0, -x))
-_special("exprel", lambda x: Checked(jnp.where(x == 0, 1, jnp.expm1(x) / x), x == np.inf))
+exprel = _special("exprel", lambda x: Checked(jnp.where(x == 0, 1, jnp.expm1(x) / x), x == np.inf))
 xlogy = _special("xlogy", _times_log("log"))
 xlog1py = _special("xlog1py", _times_log("log1p"))
 entr = _special("entr", lambda x: jnp.where(x < 0, -np.inf, -_times_log("log")(x, x)))
@@ -106,7 +121,7 @@ _special("kl_div", _lower_kl_div)
 
 i0e, i1e = _special("i0e", _jax("i0e")), _special("i1e", _jax("i1e"))
 i0, i1 = _special("i0", _jax("i0")), _special("i1", _jax("i1"))
-j0, j1, y0, y1, k0, k1, k0e, k1e = map(_special, ("j0", "j1", "y0", "y1", "k0", "k1", "k0e", "k1e"))
+j0, j1, y0, y1, k0, k1, k0e, k1e = _specials("j0 j1 y0 y1 k0 k1 k0e k1e")
 
 polygamma = elementwise("polygamma", lambda n, x: special.polygamma(n, x)[()])
 

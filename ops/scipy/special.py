@@ -12,14 +12,19 @@ from tracer.interop.overrides import implements
 from tracer.ops.activations import log_softmax, logsumexp, softmax
 from tracer.ops.numpy.ufuncs import implements_ufunc
 from tracer.ops.primitives.casts import asarray, cast, operand
-from tracer.ops.primitives.elementwise import select
+from tracer.ops.primitives.elementwise import call_ufunc, select
 from tracer.ops.primitives.shapes import reshape
-from tracer.ops.primitives.special import digamma, gamma, gammaln, polygamma, special
+from tracer.ops.primitives.special import digamma, gamma, gammaln, polygamma, riemann_zeta, special, zeta
 from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, shape_of, shaped
 
 implements_ufunc("scipy.special.psi")(digamma)
 implements("scipy.special.polygamma")(lambda n, x: polygamma(asarray(n), asarray(x)))
+
+
+@implements("scipy.special.zeta")
+def _zeta(x: Any, q: Any = None) -> Array:
+    return call_ufunc(riemann_zeta, [operand(x)]) if q is None else call_ufunc(zeta, [operand(x), operand(q)])
 
 
 def _as_in_numpy(name: str) -> Callable[[Array], Array]:

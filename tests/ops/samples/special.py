@@ -45,10 +45,24 @@ each(special, "beta betaln binom", p + 2, q)
 each(special, "xlogy xlog1py rel_entr kl_div", p, q)
 each(special, "i0 i1 i0e i1e j0 j1", x)
 each(special, "y0 y1 k0 k1 k0e k1e", p)
+each(special, "gammainc gammaincc gammaincinv gammainccinv chdtr chdtrc chdtri stdtr stdtrit", p, u)
+each(special, "betainc betaincc betaincinv betainccinv", p, q, u)
+each(special, "gdtr gdtrc gdtrix fdtr fdtrc fdtri", q[0], q, u)
+each(special, "pdtr pdtrc pdtri", np.arange(3), u)
+each(special, "bdtr bdtrc bdtri nbdtr nbdtrc nbdtri", np.arange(3), np.int64(4), u)
+each(special, "boxcox boxcox1p inv_boxcox inv_boxcox1p owens_t poch powm1", p, u - 0.4)
 sample(
-    "scipy.special.gammainc scipy.special.gammaincc scipy.special.betainc",
-    lambda v: [special.gammainc(2.5, v), special.gammaincc([1, 2, 3], v), special.betainc(2, 0.7, v)],
-    u,
+    "scipy.special.zeta scipy.special.zetac scipy.special.ndtri_exp scipy.special.cosm1 scipy.special.gammasgn",
+    lambda a, b: [
+        special.zeta(a),
+        special.zeta(1 + b, q=b),
+        special.zetac(a),
+        special.ndtri_exp(-b),
+        special.cosm1(a),
+        special.gammasgn(a),
+    ],
+    x,
+    q,
 )
 sample(
     "scipy.special.polygamma scipy.special.multigammaln",

@@ -1,4 +1,4 @@
-"""Gradients of the special functions and of the activations."""
+"""Gradients of the error and gamma functions, of those that mend an elementary formula, and of the activations."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer.errors import TracerError
 from tracer.grads.cotangents import only
-from tracer.grads.families import Additive, Elementwise, Rule, widened
+from tracer.grads.families import FLAT, Additive, Rule
 from tracer.grads.registry import define
+from tracer.grads.rules.special.tables import define_all, not_provided
 from tracer.ops.primitives import special as sp
 from tracer.ops.primitives.elementwise import abs_slope, if_defined, select
 from tracer.ops.primitives.special import sigmoid_op
@@ -23,16 +23,6 @@ _ROOT_TAU = math.sqrt(math.tau)
 _EXPREL_SLOPE = tuple((k + 1) / math.factorial(k + 2) for k in range(22))
 _SINC_SLOPE = tuple((-1) ** k * 2 * k * math.pi ** (2 * k) / math.factorial(2 * k + 1) for k in range(1, 15))
 _I1_OVER_X = tuple(0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(12))
-
-
-def _not_provided(function: str, parameter: str) -> Rule:
-    def rule(*_: Any) -> Array:
-        raise TracerError(
-            f"`scipy.special.{function}` has no derivative here with respect to `{parameter}`.",
-            "Pass that argument through tracer.stop_gradient, or give the call a gradient with tracer.custom_vjp.",
-        )
-
-    return rule
 
 
 def _power_series(g: Array, _out: Array, x: Array, *, coefficients: tuple[float, ...]) -> Array:
@@ -57,11 +47,11 @@ def _rgamma(g: Array, out: Array, x: Array) -> Array:
 
 def _digamma(g: Array, out: Array, x: Array) -> Array:
     if shaped(x).dtype.kind == "c":
-        return _not_provided("digamma", "a complex z")(g, out, x)
-    return g * sp.polygamma(1, x)
+        return not_provided("digamma", "a complex argument")(g, out, x)
+    return g * sp.zeta(2.0, x)
 
 
-def _digamma_step(a: Array, b: Array) -> Array:
+def digamma_step(a: Array, b: Array) -> Array:
     """`digamma(a + b) - digamma(a)`, which cancels when `a` is large."""
     step = b / a / (a + b)
     asymptotic = np.log1p(b / a) + step * (0.5 + (1 / a + 1 / (a + b)) / 12)
@@ -78,22 +68,12 @@ def _at_pole(slope: Array, n: Array, argument: Array, sign: int) -> Array:
 
 
 def _binom_top(g: Array, out: Array, n: Array, k: Array) -> Array:
-    return g * _at_pole(out * _digamma_step(n - k + 1, k), n, n - k + 1, 1)
+    return g * _at_pole(out * digamma_step(n - k + 1, k), n, n - k + 1, 1)
 
 
 def _binom_bottom(g: Array, out: Array, n: Array, k: Array) -> Array:
     slope = out * (sp.digamma(n - k + 1) - sp.digamma(k + 1.0))
     return g * _at_pole(_at_pole(slope, n, n - k + 1, -1), n, k + 1, 1)
-
-
-def _gamma_density(a: Array, x: Array) -> Array:
-    logarithm, factor = sp.split_power(x, a - 1.0)
-    return select(x == np.inf, 0, np.exp(logarithm - x - sp.gammaln(a)) * factor)
-
-
-def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    (left, at_zero), (right, at_one) = sp.split_power(x, a - 1.0), sp.split_power(-x, b - 1.0, plus_one=True)
-    return np.exp(left + right - sp.betaln(a, b)) * at_zero * at_one
 
 
 def _quotient(x: Array, y: Array) -> Array:
@@ -105,8 +85,14 @@ def _within_domain(slope: Array, x: Array, y: Array) -> Array:
     return select((x < 0) | (y < 0), np.nan, slope)
 
 
-def _exprel(g: Array, out: Array, x: Array) -> Array:
-    return g * select(abs(x) < 1, sp.power_series(x, coefficients=_EXPREL_SLOPE), (np.exp(x) - out) / x)
+def exprel_slope(out: Array, x: Array) -> Array:
+    return select(abs(x) < 1, sp.power_series(x, coefficients=_EXPREL_SLOPE), (np.exp(x) - out) / x)
+
+
+def _poch_in_base(g: Array, out: Array, z: Array, m: Array) -> Array:
+    # Where gamma has a pole at `z`, either the result is zero or the one at `z + m` cancels it.
+    at_pole = select(out == 0, sp.gamma(z + m) * _rgamma(1, sp.rgamma(z), z), out * digamma_step(1 - z, -m))
+    return g * select((z <= 0) & (np.floor(z) == z), at_pole, out * digamma_step(z, m))
 
 
 def _sinc(g: Array, out: Array, x: Array) -> Array:
@@ -137,7 +123,8 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "log_expit": lambda g, _out, x: g * sigmoid_op(-x),
     "logit": lambda g, out, x: if_defined(g / (x * (1 - x)), out),
     "entr": lambda g, _out, x: g * (-1 - np.log(x)),
-    "exprel": _exprel,
+    "exprel": lambda g, out, x: g * exprel_slope(out, x),
+    "cosm1": lambda g, _out, x: -g * np.sin(x),
     "sinc": _sinc,
     "power_series": _power_series,
     "i0 numpy.i0": lambda g, _out, x: g * sp.i1(x),
@@ -153,24 +140,16 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "k0e": lambda g, out, x: g * (out - sp.k1e(x)),
     "k1e": lambda g, out, x: g * (out - sp.k0e(x) - out / x),
 }
-for _names, _rule in _SLOPES.items():
-    for _name in _names.split():
-        define(_name, Elementwise(_rule))
 
 _PARTIALS: dict[str, tuple[Rule, ...]] = {
-    "polygamma": (_not_provided("polygamma", "n"), lambda g, _out, n, x: g * sp.polygamma(n + 1, x)),
-    "gammainc": (_not_provided("gammainc", "a"), lambda g, _out, a, x: g * _gamma_density(a, x)),
-    "gammaincc": (_not_provided("gammaincc", "a"), lambda g, _out, a, x: -g * _gamma_density(a, x)),
-    "betainc": (
-        _not_provided("betainc", "a"),
-        _not_provided("betainc", "b"),
-        lambda g, _out, a, b, x: g * _beta_density(a, b, x),
-    ),
-    "betaln": (lambda g, _out, a, b: -g * _digamma_step(a, b), lambda g, _out, a, b: -g * _digamma_step(b, a)),
+    "polygamma": (not_provided("polygamma", "its order"), lambda g, _out, n, x: g * sp.polygamma(n + 1, x)),
+    "betaln": (lambda g, _out, a, b: -g * digamma_step(a, b), lambda g, _out, a, b: -g * digamma_step(b, a)),
     "beta": (
-        lambda g, out, a, b: -g * out * _digamma_step(a, b),
-        lambda g, out, a, b: -g * out * _digamma_step(b, a),
+        lambda g, out, a, b: -g * out * digamma_step(a, b),
+        lambda g, out, a, b: -g * out * digamma_step(b, a),
     ),
+    "poch": (_poch_in_base, lambda g, out, z, m: g * out * sp.digamma(z + m)),
+    "powm1": (lambda g, _out, x, y: g * y * x ** (y - 1), lambda g, _out, x, y: g * sp.xlogy(x**y, x)),
     "binom": (_binom_top, _binom_bottom),
     "xlogy": (lambda g, _out, _x, y: g * np.log(y), lambda g, out, x, y: if_defined(g * _quotient(x, y), out)),
     "xlog1py": (lambda g, _out, _x, y: g * np.log1p(y), lambda g, out, x, y: if_defined(g * _quotient(x, 1 + y), out)),
@@ -183,7 +162,6 @@ _PARTIALS: dict[str, tuple[Rule, ...]] = {
         lambda g, _out, x, y: g * _within_domain(1 - _quotient(x, y), x, y),
     ),
 }
-for _name, _rules in _PARTIALS.items():
-    define(_name, Elementwise(*map(widened, _rules)))
-
+define_all(_SLOPES | _PARTIALS)
+define("gammasgn", FLAT)
 define("relu", Additive(lambda g, out, _x: only(g, out != 0)))
