@@ -44,6 +44,8 @@ ROUTES: dict[Any, Callable[..., Any]] = {}
 """What to call in place of each long-lived library callable. Adapters fill it, and so does `route`."""
 ADAPTERS: dict[str, Callable[[Any], Any]] = {}
 """By package: what gives the routed form of one of its callables, or `None` for the usual treatment."""
+SPECIAL_METHODS: dict[str, Callable[[Any, str], Any]] = {}
+"""By package: what gives the routed form of an object's special method, bound, or `None` for the usual treatment."""
 ARRAY_LIKES: dict[type, Callable[[Any], Any]] = {}
 """What NumPy takes as arrays, but traced forms do not, and how to convert each."""
 
@@ -89,12 +91,19 @@ def read(owner: Any, name: str) -> Any:
 
 
 def special(owner: Any, name: str) -> Any:
-    """The routed form of a special method of `owner`, bound, if its code is followed."""
-    kind = type(owner)
-    if is_frozen_class(kind) or not is_users_method(method := class_attribute(kind.__mro__, name), name):
+    """The routed form of a special method of `owner`, bound, if its code is followed or an adapter has one."""
+    kind: Any = type(owner)
+    if is_frozen_class(kind):
         return None
+    if not is_users_method(method := class_attribute(kind.__mro__, name), name):
+        return (adapter := _adapter_of_special_methods(kind)) and adapter(owner, name)
     method = scopes.get().read(kind, OF_CLASS, name, method)
     return types.MethodType(route_function(method) if type(method) is types.FunctionType else route(method), owner)
+
+
+@functools.lru_cache(maxsize=1024)
+def _adapter_of_special_methods(kind: Any) -> Any:
+    return next(filter(None, (SPECIAL_METHODS.get(package_of(base.__module__)) for base in kind.__mro__)), None)
 
 
 def is_users_method(method: Any, name: str) -> bool:

@@ -18,6 +18,7 @@ from tracer.tensor import Tensor
 
 # The parts of the standard library that wrap the user's objects and functions.
 _FOLLOWED = frozenset({"collections", "collections.abc", "_collections_abc", "configparser", "contextlib", "functools"})
+_HOMELESS = {"SuperLU": "scipy.sparse.linalg"}  # compiled types that name no module
 _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
@@ -54,7 +55,8 @@ def module_of(function: Any) -> str:
             for kind in kinds
             if callable(vars(kind).get(function.__name__)) and not is_followed(vars(kind)[function.__name__])
         )
-        return str(next(compiled, kinds[0]).__module__)
+        kind = next(compiled, kinds[0])
+        return _HOMELESS.get(kind.__name__) or str(kind.__module__)
     if isinstance(function, type | types.BuiltinFunctionType | type(np.sum)) or _is_cythons(function):
         return str(function.__module__)
     return str(getattr(function, "__objclass__", type(function)).__module__)

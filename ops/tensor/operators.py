@@ -43,12 +43,21 @@ def _has_own_arithmetic(x: Any) -> bool:
     return hook not in (None, np.ndarray.__array_ufunc__) and type(x) not in (Tensor, Size) and not is_pandas(x)
 
 
+def _takes_over(x: Any) -> bool:
+    """Whether an ndarray would leave the operator to `x`, which is no array, as it does to a sparse matrix."""
+    kind = type(x)
+    asks = getattr(kind, "__array_ufunc__", True) is None or hasattr(kind, "__array_priority__")
+    return asks and not hasattr(kind, "__array__")
+
+
 def _arithmetic_of(x: Any) -> str:
     return f"the arithmetic of a {type(x).__name__} (take its bare values first)"
 
 
 def _with_stranger(op: Op, tensor: Tensor, other: Any, reflected: bool) -> Array:
     """An operator whose other operand needs converting, or has arithmetic of its own."""
+    if _takes_over(other):
+        return NotImplemented
     if is_plain(tensor) and not overrides.any_traced([other]):
         return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, "")
     if isinstance(other, list | tuple | str) and tensor.weak:  # `[0.0] * n` repeats, with a traced int too

@@ -8,16 +8,16 @@ import types
 from typing import Any
 
 from tracer.functions.routing.adapters.scipy import interpolate, solvers, sparse, stats
-from tracer.functions.routing.routing import ADAPTERS, usual_treatment
+from tracer.functions.routing.routing import ADAPTERS, SPECIAL_METHODS, usual_treatment
 from tracer.functions.routing.users_code import route_function
 from tracer.functions.state.handing import GUARDS
 from tracer.functions.state.purity import has_form
 
 
 def _adapt(function: Any) -> Any:
-    if has_form(function):
-        return None
-    for adapt in (stats.adapt, interpolate.adapt, sparse.adapt, solvers.adapt):
+    if (routed := sparse.adapt(function)) is not None or has_form(function):
+        return routed
+    for adapt in (stats.adapt, interpolate.adapt, solvers.adapt):
         if (routed := adapt(function)) is not None:
             return routed
     if type(inner := getattr(function, "__func__", function)) is not types.FunctionType:
@@ -29,3 +29,4 @@ def _adapt(function: Any) -> Any:
 
 
 ADAPTERS["scipy"], GUARDS["scipy"] = _adapt, stats.guard
+SPECIAL_METHODS["scipy"] = sparse.special_method

@@ -1,0 +1,170 @@
+"""The functions and methods of sparse matrices: run by a traced form, by SciPy once, or by SciPy on each replay."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.context import Attrs, active
+from tracer.functions.routing.adapters.scipy.sparse.drafts import Draft, draft_of
+from tracer.functions.routing.adapters.scipy.sparse.matrices import (
+    become,
+    before_change,
+    closed,
+    holds_traced,
+    local,
+    mapped,
+    on_values,
+    opened,
+)
+from tracer.functions.routing.calls import Callee
+from tracer.functions.routing.routing import call_on_real_arrays
+from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.hosts import Handover, Kind
+from tracer.functions.state.scope import scopes
+from tracer.interop.overrides import Unsupported
+from tracer.ops.primitives.casts import stop_gradient_op
+from tracer.ops.scipy.sparse import IN_LISTS, AsMatrix, Sparse, converted, is_sparse, static, with_dtype
+from tracer.ops.scipy.sparse_methods import CHANGING, METHODS, positions_in
+from tracer.tensor import Tensor, is_traced
+from tracer.values.strictness import lenient
+
+
+def on_host(function: Any, kind: Kind = Kind.PURE) -> Callee:
+    """SciPy's own code, on real values, and again on each replay. It refuses a value with a derivative."""
+    return Callee(function, functools.partial(call_on_real_arrays, function), kind)
+
+
+class Arguments:
+    """Those of one call, and what is among them."""
+
+    def __init__(self, args: Any, kwargs: Attrs) -> None:
+        self.matrices: list[Any] = []
+        self.has_traced = self.has_strangers = False
+        self.args, self.kwargs = mapped(self._note, (tuple(args), kwargs))
+        self._opened: list[tuple[Sparse, Any]] = []
+
+    def _note(self, given: Any) -> Any:
+        if is_sparse(value := local(given)):
+            self.matrices.append(value)
+            self.has_traced |= holds_traced(value)
+        elif type(value) is Tensor:
+            self.has_traced |= is_traced(value)
+        elif not (is_atom(value) or isinstance(value, np.ndarray | slice | type)):
+            self.has_strangers = True
+        return value
+
+    def _open(self, value: Any) -> Any:
+        if not is_sparse(value):
+            return value
+        self._opened.append((found := opened(value), value))
+        return found
+
+    @lenient
+    def given_to(self, form: Callable[..., Any]) -> Any:
+        args, kwargs = mapped(self._open, (self.args, self.kwargs))
+        return form(*args, **kwargs)
+
+    def source_of(self, result: Any) -> Any:
+        """The matrix that a form has given back as it was, or `None`."""
+        return next((matrix for found, matrix in self._opened if found is result), None)
+
+
+def call(function: Any, form: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
+    """A call that changes nothing. Without a form, traced values must be able to leave for SciPy."""
+    if not active.get():
+        return function(*args, **kwargs)
+    given = Arguments(args, kwargs)
+    if given.has_traced:
+        if form is None:
+            return on_host(function)(*args, **kwargs)
+        try:
+            result = given.given_to(form)
+        except Unsupported as refusal:
+            if (handed := Handover(scopes.get(), function, args, kwargs)).has_derivative or not handed.has_values():
+                raise
+            refusal.withdraw()
+            return on_host(function)(*args, **kwargs)
+        if (source := given.source_of(result)) is None:
+            return closed(result)
+        result = source
+    elif given.has_strangers:
+        return on_host(function)(*args, **kwargs)
+    else:
+        result = on_values(function, given.args, given.kwargs, given.matrices)
+    return args[0] if args and result is given.args[0] else result
+
+
+def call_method(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if name == "__getitem__":
+        args = static(mapped(local, args))
+        if (draft := draft_of(matrix)) is not None:
+            found = draft.positions[args[0]]
+            return closed(Sparse.at(found, draft.pool) if is_sparse(found) else draft.pool.at(found))
+    return call(getattr(type(matrix), name), METHODS.get(name), matrix, *args, **kwargs)
+
+
+def _stopped(value: Any) -> Any:
+    """An argument without its derivative."""
+    if is_sparse(value := local(value)) and holds_traced(value):
+        found = opened(value)
+        return closed(found.holding(stop_gradient_op(found.data)))
+    return stop_gradient_op(value) if is_traced(value) else value
+
+
+def call_flat(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method that gives indices, counts or truth values, so that no derivative is lost in it."""
+    return call(getattr(type(matrix), name), None, *mapped(_stopped, (matrix, *args)), **kwargs)
+
+
+def change(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method that changes the matrix in place."""
+    scope, function = scopes.get(), getattr(type(matrix), name)
+    if not active.get():
+        return function(matrix, *args, **kwargs)
+    if name == "__setitem__":
+        args = static(mapped(local, args[0])), args[1]
+    is_outer, is_listed = scope.is_outer(matrix), matrix.format in IN_LISTS
+    values = Arguments(args, kwargs)
+    if not (values.has_traced or holds_traced(matrix if is_listed else local(matrix))):
+        if is_outer or values.has_strangers:
+            return on_host(getattr(matrix, name), Kind.UNKNOWN)(*args, **kwargs)
+        before_change(matrix)
+        return on_values(function, (matrix, *values.args), values.kwargs, [matrix, *values.matrices])
+    if is_listed:
+        if is_outer:
+            scope.hinder(f"it puts traced values into a `{type(matrix).__name__}` that was made outside it")
+        result = values.given_to(functools.partial(_change_draft, name, matrix))
+    else:
+        before = opened(local(matrix))
+        result = values.given_to(functools.partial(CHANGING[name], before))
+        is_twins_own = is_outer and not getattr(before.structure, "has_canonical_format", True)
+        if result is not NotImplemented and (result is not before or is_twins_own):
+            become(matrix, result)
+    return result if result is NotImplemented else matrix if name.startswith("__i") else None
+
+
+def _change_draft(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+    before_change(matrix)
+    if name.startswith("__i"):
+        if name in CHANGING and type(args[0]) is Sparse:
+            return NotImplemented
+        new = METHODS[name.replace("__i", "__")](opened(matrix), *args)
+        if type(new) is Sparse:
+            become(matrix, with_dtype(converted(new, type(matrix), matrix.format), matrix.dtype))
+            return None
+        name, args = "__setitem__", ((slice(None),) * matrix.ndim, new.values if type(new) is AsMatrix else new)
+    if (draft := draft_of(matrix)) is None:
+        draft = Draft(matrix, opened(matrix))
+    if name == "__setitem__":
+        draft.positions[args[0]] = positions_in(draft.pool, args[1])
+    else:
+        _set_diagonal(draft, *args, **kwargs)
+    return None
+
+
+def _set_diagonal(draft: Draft, values: Any, k: Any = 0) -> None:
+    draft.positions.setdiag(positions_in(draft.pool, values), static(k))

@@ -1,0 +1,106 @@
+"""Factorisations, linear operators and the iterative solvers."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from tracer.context import active, floor
+from tracer.functions.routing.adapters.scipy.sparse.calls import Arguments, call, on_host
+from tracer.functions.routing.adapters.scipy.sparse.matrices import closed, mapped
+from tracer.functions.routing.attributes import attribute
+from tracer.functions.routing.routing import construct, route
+from tracer.functions.routing.users_code import route_function
+from tracer.functions.state.hosts import Handover, Kind
+from tracer.functions.state.journal import Journal
+from tracer.functions.state.scope import scopes
+from tracer.handles.plain import call_on_values
+from tracer.ops.primitives.krylov import iterate_on_values
+from tracer.ops.primitives.sparse_factors import factors_of, sparse_linalg
+from tracer.ops.scipy.sparse import static
+from tracer.ops.scipy.sparse_linalg import Factors, Operator, solve_factored
+from tracer.tensor import peek, reveal
+from tracer.values.strictness import lenient
+
+
+@lenient
+def solve(factors: Any, rhs: Any, trans: str = "N") -> Any:
+    """`SuperLU.solve`. A replay that stores a `Factorisation` makes SciPy's object for it, so this takes both."""
+    scopes.get().pin(factors)  # neither kind ever changes
+    given, is_ours = Arguments((rhs,), {}), type(factors) is Factorisation
+    if given.has_traced or (is_ours and active.get()):
+        return closed(solve_factored(factors._factors if is_ours else factors, given.args[0], trans))
+    real = factors._real(peek) if is_ours else factors  # as in a host call, where nothing is traced
+    return call_on_values(real.solve, (*given.args, trans), {}, "")
+
+
+class Factorisation:
+    """Stands for a `SuperLU` object, whose solves are traced in the matrix's entries too."""
+
+    solve = solve
+
+    def __init__(self, factors: Factors) -> None:
+        self._factors, self.shape = factors, (factors.size, factors.size)
+        if isinstance(scope := scopes.get(), Journal):
+            scope.recipes[id(self)] = self, factors_of, (*factors.matrix, factors.size, factors.settings), {}
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return sparse_linalg.SuperLU  # type: ignore[no-any-return]
+
+    def _real(self, value_of: Callable[[Any], Any]) -> Any:
+        entries, rows, columns = self._factors.matrix
+        return factors_of(value_of(entries), rows, columns, self._factors.size, self._factors.settings)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("L", "U", "nnz", "perm_c", "perm_r"):
+            raise AttributeError(f"'SuperLU' object has no attribute {name!r}")
+        scopes.get().pin(self)
+        return copy.deepcopy(getattr(self._real(lambda entries: reveal(entries, f"`SuperLU.{name}`")), name))
+
+
+def factorise(function: Any, form: Callable[..., Factors], /, *args: Any, **kwargs: Any) -> Any:
+    """`splu`, `spilu` and `factorized`. A constant matrix is kept too, for right-hand sides that are traced."""
+    if not active.get():
+        return function(*args, **kwargs)
+    made = Factorisation(Arguments(args, kwargs).given_to(form))
+    return made.solve if function.__name__ == "factorized" else made
+
+
+def is_operator(value: Any) -> bool:
+    return "scipy.sparse.linalg" in sys.modules and issubclass(type(value), sparse_linalg.LinearOperator)
+
+
+def followed(function: Any) -> Any:
+    """The routed form of anything in the module of `LinearOperator`, which is plain Python around the user's own."""
+    if isinstance(function, type):
+        return functools.partial(construct, function)
+    if type(function) is types.MethodType:
+        return types.MethodType(route_function(function.__func__), function.__self__)  # type: ignore[arg-type]
+    return lambda *args, **kwargs: route_function(function)(*args, **kwargs)
+
+
+def iterate(function: Any, form: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """An iterative solver."""
+    if not active.get():
+        return function(*args, **kwargs)
+    if kwargs.get("callback") is None and not any(map(is_operator, (*args, *kwargs.values()))):
+        return call(function, form, *args, **kwargs)
+    handed = Handover(scopes.get(), function, args, kwargs)
+    if not handed.has_derivative and floor.get() is None and handed.has_values():
+        return on_host(function, Kind.UNKNOWN)(*args, **kwargs)  # the user's code need not be traceable then
+    if kwargs.get("callback") is not None:
+        watch = functools.partial(on_host(iterate_on_values, Kind.UNKNOWN), callback=kwargs["callback"])
+        form = functools.partial(form, watch=watch)
+    x, info = Arguments(*mapped(_as_operator, (args, kwargs))).given_to(form)
+    return closed(x), info
+
+
+def _as_operator(value: Any) -> Any:
+    if not is_operator(value):
+        return value
+    return Operator(route(attribute(value, "matvec")), static(attribute(value, "shape")), attribute(value, "dtype"))

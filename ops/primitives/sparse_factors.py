@@ -1,0 +1,101 @@
+"""SuperLU's factors of sparse matrices, and a memory of the latest ones.
+
+A graph holds only arrays, so a solve cannot hand its factors to the next. It finds them again by the matrix's content:
+one factorisation then serves the adjoint, and all the steps of a loop, on any engine.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.interop.lazy import LazyModule
+from tracer.spec import Array
+from tracer.values.snapshots import frozen_copy, same_bytes
+
+scipy_sparse, sparse_linalg = LazyModule("scipy.sparse"), LazyModule("scipy.sparse.linalg")
+
+Settings = tuple[tuple[str, Any], ...]
+"""The keywords of `splu`, with its `options` in the same form. With `incomplete`, they are those of `spilu`."""
+
+_ALWAYS_KEPT, _MOST_KEPT, _MOST_BYTES = 2, 16, 1 << 28
+_WORTH_A_TRIAL, _FULLEST_COLUMN = 2000, 256
+
+
+class _Factored(NamedTuple):
+    key: tuple[int, Settings]
+    entries: Array
+    rows: Array
+    columns: Array
+    factors: Any
+
+    @property
+    def nbytes(self) -> int:
+        return int(getattr(self.factors, "nnz", 0) * (self.entries.itemsize + 4) + 3 * self.entries.nbytes)
+
+
+_latest: tuple[_Factored, ...] = ()  # rebound and never changed, so that threads need no lock
+
+
+def factors_of(entries: Array, rows: Array, columns: Array, size: int, settings: Settings) -> Any:
+    """The `SuperLU` object of a square matrix, or `None` if it is exactly singular."""
+    global _latest
+    for position, known in enumerate(latest := _latest):
+        if known.key == (size, settings) and same_bytes(entries, known.entries):
+            if _same_indices(rows, known.rows) and _same_indices(columns, known.columns):
+                if position:
+                    _latest = (known, *latest[:position], *latest[position + 1 :])
+                return known.factors
+    totals = np.cumsum([known.nbytes for known in latest[: _MOST_KEPT - 1]])
+    _latest = latest = latest[: max(_ALWAYS_KEPT - 1, int(np.searchsorted(totals, _MOST_BYTES)))]
+    factors = _factorise(scipy_sparse.csc_array((entries, (rows, columns)), shape=(size, size)), dict(settings))
+    _latest = (_Factored((size, settings), frozen_copy(entries), _kept(rows), _kept(columns), factors), *latest)
+    return factors
+
+
+def _kept(indices: Array) -> Array:
+    """A graph's constants are frozen already, and are then known again without a look at them."""
+    return indices if indices.base is None and not indices.flags.writeable else frozen_copy(indices)
+
+
+def _same_indices(given: Array, known: Array) -> bool:
+    return given is known or same_bytes(given, known)
+
+
+def _factorise(matrix: Any, settings: dict[str, Any]) -> Any:
+    if "options" in settings:
+        settings["options"] = dict(settings["options"])
+    try:
+        if settings.pop("incomplete", False):
+            return sparse_linalg.spilu(matrix, **settings)
+        matrix.eliminate_zeros()  # a static pattern may hold many that SciPy's would not
+        return (None if settings else _without_pivoting(matrix)) or sparse_linalg.splu(matrix, **settings)
+    except RuntimeError as error:
+        if "singular" not in str(error):
+            raise
+        return None
+
+
+def _without_pivoting(matrix: Any) -> Any:
+    """Factors with the pivots on the diagonal, if a trial solve shows them to be as good as SciPy's.
+
+    A mesh gives a symmetric pattern. An ordering for such patterns about halves the fill and the time, but holds only
+    as long as no rows are swapped.
+    """
+    size, counts = matrix.shape[0], np.diff(matrix.indptr)
+    is_mesh = size >= _WORTH_A_TRIAL and matrix.nnz > 4 * size and counts.max() <= _FULLEST_COLUMN
+    if not is_mesh or not matrix.diagonal().all():
+        return None
+    pattern = matrix.astype(bool)
+    if (pattern != pattern.T).nnz > matrix.nnz // 10:  # entries that cancel may do so on one side only
+        return None
+    try:
+        factors = sparse_linalg.splu(matrix, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    except RuntimeError:
+        return None
+    truth, epsilon = np.cos(np.arange(size)).astype(matrix.dtype), np.finfo(matrix.dtype).eps
+    with np.errstate(all="ignore"):
+        error = factors.solve(matrix @ truth) - truth
+        is_stable = np.all(abs(matrix @ error) <= 100 * epsilon * (abs(matrix) @ np.ones(size)))
+        return factors if is_stable and abs(error).max() <= epsilon**0.4 else None

@@ -1,0 +1,68 @@
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from tests.ops.table import complexes, normal, sample
+
+ROWS, COLUMNS = np.array([[0, 0, 1, 2, 1, 1, 2], [0, 2, 1, 2, 0, 1, 1]])  # with a duplicate, and out of order
+STRONG_DIAGONAL = 4 * sparse.eye_array(3, format="csc")
+CLASSES = [
+    f"{form}_{kind}" for form in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil") for kind in ("array", "matrix")
+]
+ITERATIVE = "bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr".split()
+
+
+def names(text, module="scipy.sparse"):
+    return " ".join(f"{module}.{name}" for name in text.split())
+
+
+def assembled(entries):
+    return sparse.csc_array((entries, (ROWS, COLUMNS)))
+
+
+def converted(v):
+    matrix = assembled(v)
+    for name in CLASSES:
+        matrix = getattr(sparse, name)(matrix)
+    return matrix @ v[:3]
+
+
+def built(v):
+    a, d = sparse.diags(v[:2], 1, format="csr"), sparse.diags_array([v[2], v[3]], offsets=[-1, 0], shape=(3, 3))
+    left = sparse.hstack([sparse.tril(d), sparse.triu(sparse.spdiags(v[:3], 1, 3, 3))])
+    joined = sparse.block_diag([sparse.vstack([left, sparse.kron(v[:2].reshape(1, 2), a)]), linalg.matrix_power(a, 2)])
+    return sparse.block_array([[sparse.bmat([[joined]]), None], [None, sparse.kronsum(a, [[1.0]])]]).sum(
+        1
+    ) * linalg.norm(d)
+
+
+def solved(v, b):
+    a = assembled(v) + STRONG_DIAGONAL.astype(v.dtype)
+    x = linalg.spsolve(a.tocsr(), linalg.splu(a).solve(b, "H"))
+    return linalg.spsolve_triangular(sparse.triu(a, format="csr"), linalg.factorized(a)(x), lower=False)
+
+
+def preconditioned(v, b):
+    a = assembled(v) + STRONG_DIAGONAL.astype(v.dtype)
+    operator = linalg.LinearOperator((3, 3), lambda x: a @ x + v[0] * x, dtype=b.dtype)
+    m = linalg.LinearOperator((3, 3), linalg.spilu(a).solve, dtype=b.dtype)
+    return linalg.gmres(operator, b, M=m, rtol=1e3 * np.finfo(b.dtype).eps)[0]
+
+
+def iterated(v, b):
+    a = assembled(v)
+    return linalg.cg(a @ a.T + STRONG_DIAGONAL.astype(v.dtype), b, rtol=1e3 * np.finfo(b.dtype).eps)[0]
+
+
+sample(names(" ".join(CLASSES)), converted, normal(7))
+sample(
+    names("diags diags_array spdiags hstack vstack bmat block_array block_diag tril triu kron kronsum")
+    + " "
+    + names("linalg.matrix_power linalg.norm"),
+    built,
+    normal(7),
+)
+sample(names("spsolve splu factorized spsolve_triangular", "scipy.sparse.linalg"), solved, complexes(7), complexes(3))
+# These differ only in the name that one op is given. `test_sparse.py` goes through them all.
+sample(names(" ".join(ITERATIVE), "scipy.sparse.linalg"), iterated, normal(7), normal(3))
+sample(names("spilu gmres", "scipy.sparse.linalg"), preconditioned, normal(7), normal(3))

@@ -1,0 +1,369 @@
+"""Sparse matrices with traced entries, against SciPy and finite differences."""
+
+import types
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.sparse import linalg
+
+import tracer
+from tests.ops.samples.sparse import CLASSES, COLUMNS, ITERATIVE, ROWS
+from tests.ops.table import normal, positive
+from tests.support import assert_same, central_difference, replayed
+from tracer.ops.primitives import sparse_factors
+from tracer.ops.primitives.sparse import sparse_solve
+
+pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+
+V = positive(7)
+CONSTANT = sparse.csr_array(np.array([[4.0, 0, 1], [0, 5, 0], [-1, 0, 6]]))
+
+
+def coo(v):
+    return sparse.coo_array((v, (ROWS, COLUMNS)), shape=(3, 3))
+
+
+def regular(v):
+    return (coo(v) + CONSTANT).tocsc()
+
+
+def as_dense(x):
+    return x.toarray() if sparse.issparse(x) else np.asarray(x)
+
+
+def check(f, *, traces=1):
+    """`f` gives a list. Its members must be SciPy's, on a first call and a replay, with the right derivatives."""
+
+    def loss(v):
+        return sum(np.sum(np.sin(np.real(as_dense(x)) + normal(*x.shape))) for x in f(v))
+
+    traced = tracer.function(f, engine="graph")
+    for v in (V, V + 0.1):
+        for position, (found, expected) in enumerate(zip(traced(v.copy()), f(v.copy()), strict=True)):
+            assert type(found) is type(expected), position
+            assert_same(as_dense(found), as_dense(expected))
+    assert traced.explain().traces == traces
+    (slope,) = central_difference(lambda v: [loss(v)], [V], [direction := normal(7)])
+    for gradient in (tracer.grad(loss), replayed(tracer.grad(loss))):
+        np.testing.assert_allclose(gradient(V.copy()) @ direction, slope, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_every_class(name):
+    kind = getattr(sparse, name)
+
+    def f(v):
+        a, x, m = kind(coo(v)), v[:3], np.outer(v[:3], v[3:6])
+        assert isinstance(a, kind)
+        assert sparse.issparse(a)
+        found = [a, a.T, a.tocsc(), a.tocoo(), a.asformat("dia"), a.copy(), kind(m), -a, a * v[0], 2 * a / v[1]]
+        found += [a + a.T, a - CONSTANT, CONSTANT @ a, a * a, a.multiply(x), a.multiply(CONSTANT), a.power(2), a**2]
+        found += [a @ x, np.ones(3) @ a, a @ m, m @ a, a.dot(x), a.diagonal(1), a.sum(), a.trace(), a.toarray()]
+        return found + ([a + m, m - a, a.sum(0), a.mean(axis=1), a.todense()] if "array" in name else [])
+
+    check(f)
+
+
+@pytest.mark.parametrize("name", ["csr_array", "csc_array", "lil_matrix", "dok_array"])
+def test_subscripts_and_assignment(name):
+    def f(v):
+        a, block = getattr(sparse, name)(coo(v)), np.ix_([2, 0], [0, 1])
+        found = [a[1, 1], a[0, 1], a[1:, :][:, [2, 0]], a[block], a[[0, 1], [0, 1]], a[np.array([True, False, True])]]
+        a[0, 0] += v[1]
+        a[0, 1] = v[2] ** 2
+        a[1, :] = 0
+        a[block] += v[:4].reshape(2, 2)
+        found += [a.copy(), a[2]]
+        a.setdiag(v[:2], k=-1)
+        a.setdiag(1.5)
+        a *= v[3]
+        a += CONSTANT
+        return [*found, a]
+
+    check(f)
+
+
+def written_entries(v):
+    a, constant, values = coo(v).tocsr(), CONSTANT.copy(), np.ones(2)
+    view, around = a.T, sparse.csr_array((values, [0, 1], [0, 1, 2]))
+    a.data[1:] *= v[0]
+    constant.data[:2] = v[:2]
+    values[0] = v[3]
+    replaced = sparse.eye(3, format="csr")
+    replaced.data = v[:3] ** 2
+    return [view, constant, around, replaced, a.data, a.indices, sum(row.sum() for row in a)]
+
+
+def canonical(v):
+    a, b = coo(v), sparse.csr_matrix((2 * v[:4], [1, 0, 1, 1], [0, 3, 4]))
+    before = [a.data.copy(), b.sqrt(), abs(b), b.tolil()]
+    a.sum_duplicates()
+    b.sum_duplicates()
+    a.eliminate_zeros()
+    return [*before, a.data, a.row, b.data, b.indices, np.array(a.nnz), a.reshape(1, 9), *a.nonzero(), a > 1]
+
+
+def by_elements(v):
+    k, d = sparse.lil_matrix((41, 41)), sparse.dok_matrix((3, 3))
+    k[0, 0] = 1.0
+    for i in range(40):
+        k[i : i + 2, i : i + 2] += v[i % 7] * np.array([[1, -1], [-1, 1]])
+        d[i % 3, i % 2] += v[i % 7]
+    return [linalg.spsolve(k.tocsr(), np.ones(41)) / 100, d]
+
+
+OUTER_FACTORS = linalg.splu(sparse.csc_array(CONSTANT[::-1]))
+OUTER_SOLVE, OUTER_LIL = linalg.factorized(CONSTANT.tocsc()), CONSTANT.tolil()
+
+
+class Shifted(linalg.LinearOperator):
+    def __init__(self, shift):
+        super().__init__(float, (3, 3))
+        self.shift = shift
+
+    def _matvec(self, x):
+        return CONSTANT @ x + self.shift * x
+
+
+PROGRAMS = {
+    "written entries": written_entries,
+    "canonical": canonical,
+    "by elements": by_elements,
+    "lists": lambda v: [
+        sparse.csr_matrix(([v[0], 2, v[1]], ([0, 1, 1], [1, 0, 0])), dtype=complex),
+        sparse.coo_matrix([[v[0], 0], [1, v[1]]]),
+        sparse.dia_array((v[:6].reshape(2, 3), [0, -1]), shape=(3, 3)),
+        sparse.diags([-1, 2 * v[0], -1], [-1, 0, 1], shape=(4, 4), format="csr"),
+        sparse.diags([v[:3], np.zeros(2)], offsets=(0, 1), format="csr").data,
+        sparse.coo_array((v[:2], ([0, 3],))),
+    ],
+    "constants": lambda v: [
+        *(v[0] * sparse.identity(3), sparse.eye(3, k=1) * v[1] + CONSTANT, np.float64(2) * coo(v), CONSTANT / v[0]),
+        *(CONSTANT.T @ v[:3], v[:3] @ CONSTANT, CONSTANT * v[:3], OUTER_LIL @ v[:3], OUTER_LIL * v[0]),
+        *(sparse.kron(sparse.eye(2), coo(v)), sparse.kron(coo(v), CONSTANT, "csr"), CONSTANT[1:, :] @ v[:3]),
+    ],
+    "direct solves": lambda v: [
+        *(linalg.spsolve(regular(v), v[:6].reshape(3, 2)), linalg.spsolve(coo(v) + CONSTANT, [[1], [2], [3]])),
+        *(linalg.spsolve(CONSTANT, v[:3], "NATURAL"), linalg.spsolve(regular(v), coo(v).tocsc()[:, [0]])),
+        *(linalg.splu(regular(v), options={"Equil": False}).solve(v[:3], trans="T"), OUTER_SOLVE(v[:3])),
+        *(OUTER_FACTORS.solve(v[:3]), OUTER_FACTORS.solve(v[:6].reshape(3, 2), "T")),
+        linalg.spsolve_triangular(sparse.tril(regular(v), format="csr"), v[:3], unit_diagonal=True),
+        linalg.factorized(CONSTANT.tocsc())(v[:3]),
+    ],
+    "norms": lambda v: [linalg.norm(coo(v), *args) for args in [(), (1,), (np.inf,), (None, 0), (1, 1)]],
+    "operators": lambda v: [
+        *((2 * Shifted(v[0]) + linalg.aslinearoperator(coo(v)).T) @ v[:3], Shifted(1.0)(v[:3])),
+        linalg.bicgstab(Shifted(v[0]), v[:3], rtol=1e-13, M=sparse.diags(1 / regular(v).diagonal()))[0],
+        linalg.gmres(regular(v).toarray(), v[:3], v[3:6], rtol=1e-13, restart=3)[0],
+        linalg.gmres(regular(v), v[:3], rtol=1e-13, M=linalg.LinearOperator((3, 3), OUTER_FACTORS.solve))[0],
+    ],
+    "iterative": lambda v: [
+        getattr(linalg, name)(regular(v) @ regular(v).T, v[:3], rtol=1e-13)[0] for name in ITERATIVE
+    ],
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_programs(name):
+    check(PROGRAMS[name])
+
+
+def test_single_precision_and_integers_keep_scipys_dtypes():
+    def f(v, n):
+        a, b = coo(v).tocsr(), coo(n).tocsr()
+        return [a * 2.0, a / 2, a + b, b / 2, b @ v[:3], b.sum(), a.mean(), linalg.spsolve(b, v[:3]), a.astype(float)]
+
+    args = V.astype(np.float32), np.arange(1, 8, dtype=np.int32)
+    assert_same(*([as_dense(x) for x in g(*args)] for g in (replayed(f), f)), rtol=1e-5)
+
+
+def test_an_entry_that_happens_to_be_zero_keeps_its_derivative():
+    def f(p):
+        k = sparse.csr_matrix(np.array([[2, p[0]], [0, 3]])) + p[1] * sparse.eye(2, k=-1)
+        k.eliminate_zeros()
+        return linalg.spsolve(k, [2.0, 3.0]).sum()
+
+    np.testing.assert_allclose(replayed(tracer.grad(f))(np.zeros(2)), [-1 / 2, -1 / 3])
+
+
+@pytest.fixture
+def factorisations(monkeypatch):
+    """The size of each matrix that SuperLU is given."""
+    sizes, factorise = [], sparse_factors._factorise
+    monkeypatch.setattr(sparse_factors, "_latest", ())
+    monkeypatch.setattr(sparse_factors, "_factorise", lambda a, *rest: sizes.append(a.shape[0]) or factorise(a, *rest))
+    return sizes
+
+
+def test_implicit_steps_roll_and_share_one_factorisation(engine, factorisations):
+    def f(p):
+        k = sparse.diags([-p[0], 1 + 2 * p[0], -p[0]], [-1, 0, 1], shape=(9, 9), format="csc")
+        solve, u = linalg.factorized(k), np.linspace(0, p[1], 9)
+        for _ in range(40):
+            u = linalg.spsolve(k, solve(u + 0.1 * np.sin(u)))
+        return u @ u
+
+    p, traced = np.array([0.1, 2.0]), tracer.function(tracer.grad(f))
+    traced(p + 0.01)
+    np.testing.assert_allclose(traced(p).sum(), central_difference(lambda p: [f(p)], [p], [np.ones(2)])[0], rtol=1e-6)
+    assert factorisations == [9, 9]
+    assert engine == "eager" or "rolled" in traced.explain().loops.popitem()[1].split()
+
+
+def test_a_matrix_is_assembled_anew_in_each_trip_of_a_rolled_loop():
+    def f(v):
+        u = v[:3]
+        for _ in range(40):
+            u = (
+                linalg.spsolve(CONSTANT + sparse.diags(u**2) @ coo(v), u + 1)
+                + 0.1 * linalg.cg(CONSTANT.T @ CONSTANT, u, rtol=1e-13)[0]
+            )
+        return [u]
+
+    check(f)
+    (traced := tracer.function(f))(V)
+    assert list(traced.explain().loops.values()) == ["rolled"]
+
+
+@pytest.mark.parametrize("shift", [0.0, -4.0 + 1e-13], ids=["definite", "with tiny pivots"])
+def test_a_large_mesh_is_solved_as_accurately_as_by_scipy(shift, factorisations):
+    line = sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(46, 46))
+    mesh, load = sparse.kronsum(line, line.tocsr()[:45, :45], "csc"), normal(46 * 45)
+
+    def f(shifts):
+        return load @ linalg.spsolve(mesh + sparse.diags(shifts, format="csc"), load)
+
+    value, gradient = tracer.value_and_grad(f)(shifts := np.full(load.size, shift))
+    np.testing.assert_allclose(value, f(shifts), rtol=1e-9)
+    assert_same(gradient, -(linalg.spsolve(mesh + shift * sparse.eye(load.size), load) ** 2), rtol=1e-8, atol=1e-8)
+    assert factorisations == [load.size]
+
+
+def test_a_singular_matrix_is_reported_as_by_scipy(engine):
+    def matrix(p):
+        return sparse.csc_array((p, ([0, 1], [0, 1])))
+
+    solved = tracer.function(tracer.value_and_grad(lambda p: linalg.spsolve(matrix(p), np.ones(2)).sum()))
+    factored = tracer.function(lambda p: linalg.splu(matrix(p)).shape)
+    for _ in range(2):
+        solved(np.ones(2)), factored(np.ones(2))
+    with pytest.warns(linalg.MatrixRankWarning, match="exactly singular"):
+        value, gradient = solved(np.array([1.0, 0.0]))
+    assert np.isnan([value, *gradient]).all()
+    with pytest.raises(RuntimeError, match="exactly singular"):
+        factored(np.array([1.0, 0.0]))
+
+
+def test_an_unconverged_solve_has_scipys_value_and_no_derivative():
+    def f(v):
+        x, info = linalg.cg(regular(v) @ regular(v).T, v[:3], maxiter=1)
+        return x.sum(), info
+
+    (value, info), gradient = replayed(tracer.value_and_grad(f, has_aux=True))(V)
+    assert_same((value, info), f(V))
+    assert np.isnan(gradient).all()
+
+
+def test_a_tiny_cotangent_is_not_lost_below_the_absolute_tolerance():
+    def f(b):
+        return 1e-30 * linalg.bicgstab(CONSTANT, b, atol=1e-9, rtol=0)[0].sum()
+
+    assert_same(1e30 * tracer.grad(f)(V[:3]), linalg.spsolve(CONSTANT.T, np.ones(3)), rtol=1e-8)
+
+
+def test_a_callback_is_called_as_by_scipy():
+    seen = []
+
+    def f(v):
+        m = linalg.LinearOperator((3, 3), linalg.spilu(regular(v).T.tocsc()).solve)
+        return linalg.gmres(regular(v), v[:3], M=m, rtol=1e-12, callback=seen.append, callback_type="x")[0].sum()
+
+    expected = f(V), seen.copy()
+    for transformed in (tracer.value_and_grad(f), *[tracer.function(tracer.value_and_grad(f))] * 2):
+        seen.clear()
+        assert_same((transformed(V)[0], seen), expected)
+
+
+def test_outer_matrices_and_factors_may_change_between_calls():
+    held = types.SimpleNamespace(a=CONSTANT.copy(), lu=OUTER_FACTORS)
+
+    def f(x):
+        return held.a.T @ held.lu.solve(x) + (2 * held.a).diagonal()
+
+    changes = [
+        lambda: held.a.data.__imul__(2),
+        lambda: held.a.indices.__setitem__(2, 2),
+        lambda: setattr(held, "a", coo(V)),
+        lambda: setattr(held, "lu", linalg.splu(regular(V))),
+    ]
+    traced = tracer.function(f)
+    for change in changes:
+        traced(V[:3])
+        change()
+        assert_same(traced(V[:3]), f(V[:3]))
+
+
+@pytest.mark.parametrize("transform", [tracer.grad, lambda f: tracer.function(tracer.grad(f))], ids=["grad", "replay"])
+def test_the_users_objects_are_left_with_real_matrices(transform):
+    model = types.SimpleNamespace(outer=CONSTANT.copy())
+
+    def f(v):
+        model.k, model.draft = regular(v), sparse.lil_array((2, 2))
+        model.draft[0, 1], model.solve = v[0], linalg.factorized(model.k)
+        model.outer.setdiag(v[:3])
+        return (model.outer @ model.solve(v[:3])).sum()
+
+    transformed = transform(f)
+    for v in (V, V + 1, V + 2, V + 3):
+        transformed(v)
+        assert type(model.k.data) is type(model.outer.data) is np.ndarray
+        assert_same(model.draft.toarray(), np.array([[0, v[0]], [0, 0]]))
+        assert_same([model.outer.diagonal(), regular(v) @ model.solve(V[:3])], [v[:3], V[:3]])
+
+
+def test_a_matrix_and_its_indices_may_be_arguments():
+    def f(v, a, rows):
+        return linalg.spsolve(a + sparse.csr_array((v, (rows, COLUMNS)), shape=a.shape), v[:3])
+
+    traced = tracer.function(f)
+    for args in [
+        (V, CONSTANT, ROWS),
+        (V, 2 * CONSTANT, ROWS),
+        (V, CONSTANT, ROWS[::-1]),
+        (V, CONSTANT.T.tocsr(), ROWS),
+    ]:
+        assert_same(traced(*args), f(*args))
+
+
+def test_a_saved_graph_solves(tmp_path):
+    def f(v):
+        return linalg.spsolve(regular(v), linalg.gmres(Shifted(v[0]), OUTER_FACTORS.solve(v[:3]), rtol=1e-12)[0]).sum()
+
+    tracer.trace(tracer.grad(f), V).save(path := tmp_path / "solve.graph")
+    assert_same(tracer.load_graph(path)(V + 1), tracer.grad(f)(V + 1))
+
+
+def test_indices_outside_the_matrix_never_reach_superlu():
+    with pytest.raises(ValueError, match="exceeds"):
+        sparse_solve(np.ones(2), np.array([0, 2]), np.array([0, 1]), np.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("f", "error", "message"),
+    [
+        (lambda v: coo(v) + 1, NotImplementedError, "nonzero scalar"),
+        (lambda v: coo(v) @ v, ValueError, "dimension mismatch"),
+        (lambda v: coo(v).tocsr()[3, 0], IndexError, "out of range"),
+        (lambda v: linalg.spsolve(coo(v).tocsr()[:2], v[:2]), ValueError, "square"),
+        (lambda v: linalg.spsolve_triangular(0 * regular(v), v[:3]), np.linalg.LinAlgError, "singular"),
+        (lambda v: linalg.spilu(regular(v)).solve(v[:3]), tracer.TracerError, "preconditioner"),
+        (lambda v: linalg.splu(regular(v)).U, tracer.TracerError, "SuperLU.U"),
+        (lambda v: coo(v).tolil().data[0], tracer.TracerError, "tocsr"),
+        (lambda v: linalg.eigsh(regular(v), 1)[0], tracer.TracerError, "eigsh"),
+        (lambda v: coo(v) / coo(v), tracer.TracerError, "dense"),
+    ],
+)
+def test_errors_and_refusals(f, error, message):
+    with pytest.raises(error, match=message):
+        tracer.grad(lambda v: f(v).sum())(V)
