@@ -100,8 +100,8 @@ ndtri = _special("ndtri", _jax("ndtri"))
 gamma = _special("gamma", _where_positive("gamma"))
 gammaln = _special("gammaln", _where_positive("gammaln"))
 digamma = _special("digamma", _where_positive("digamma"))
-betaln, betainc, rgamma = _specials("betaln betainc rgamma")
-_specials("loggamma gammasgn beta binom poch powm1 cosm1 zetac")
+betaln, betainc, binom, rgamma = _specials("betaln betainc binom rgamma")
+_specials("loggamma gammasgn beta poch powm1 cosm1 zetac")
 zeta, riemann_zeta = _behind("zeta"), _behind("riemann_zeta")
 
 _specials("gammainc gammaincc gammaincinv gammainccinv betaincc betaincinv betainccinv")
@@ -122,6 +122,26 @@ _special("kl_div", _lower_kl_div)
 i0e, i1e = _special("i0e", _jax("i0e")), _special("i1e", _jax("i1e"))
 i0, i1 = _special("i0", _jax("i0")), _special("i1", _jax("i1"))
 j0, j1, y0, y1, k0, k1, k0e, k1e = _specials("j0 j1 y0 y1 k0 k1 k0e k1e")
+
+_specials("jv jve yv yve iv ive kv kve yn kn hankel1 hankel1e hankel2 hankel2e struve modstruve")
+ber, bei, ker, kei, berp, beip, kerp, keip = _specials("ber bei ker kei berp beip kerp keip")
+SPHERICAL = {kind: (_behind(f"spherical_{kind}n"), _behind(f"spherical_{kind}n_d")) for kind in "jyik"}
+"""Each kind of spherical Bessel function, and its derivative."""
+
+ellipk, ellipe, elliprd, elliprf, elliprg = _specials("ellipk ellipe elliprd elliprf elliprg")
+_specials("ellipkm1 ellipkinc ellipeinc elliprc elliprj agm")
+
+wofz, expn, sindg, cosdg = _specials("wofz expn sindg cosdg")
+_specials("dawsn erfi voigt_profile exp1 expi spence wrightomega huber pseudo_huber exp10 tandg cotdg")
+lambertw = _behind("lambertw")
+for _name in ("airy", "airye", "ellipj", "fresnel", "sici", "shichi"):
+    ufunc_op(f"scipy.special.{_name}", xla=None, multiple=True)
+
+hyp0f1, hyp1f1, hyp2f1, hyperu, lpmv = _specials("hyp0f1 hyp1f1 hyp2f1 hyperu lpmv")
+eval_jacobi, eval_gegenbauer, eval_chebyu = _specials("eval_jacobi eval_gegenbauer eval_chebyu")
+eval_genlaguerre, eval_hermite, eval_hermitenorm = _specials("eval_genlaguerre eval_hermite eval_hermitenorm")
+_specials("eval_legendre eval_laguerre eval_chebyt eval_chebyc eval_chebys")
+_specials("eval_sh_legendre eval_sh_chebyt eval_sh_chebyu eval_sh_jacobi")
 
 polygamma = elementwise("polygamma", lambda n, x: special.polygamma(n, x)[()])
 

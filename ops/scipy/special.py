@@ -14,7 +14,17 @@ from tracer.ops.numpy.ufuncs import implements_ufunc
 from tracer.ops.primitives.casts import asarray, cast, operand
 from tracer.ops.primitives.elementwise import call_ufunc, select
 from tracer.ops.primitives.shapes import reshape
-from tracer.ops.primitives.special import digamma, gamma, gammaln, polygamma, riemann_zeta, special, zeta
+from tracer.ops.primitives.special import (
+    SPHERICAL,
+    digamma,
+    gamma,
+    gammaln,
+    lambertw,
+    polygamma,
+    riemann_zeta,
+    special,
+    zeta,
+)
 from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, shape_of, shaped
 
@@ -27,11 +37,38 @@ def _zeta(x: Any, q: Any = None) -> Array:
     return call_ufunc(riemann_zeta, [operand(x)]) if q is None else call_ufunc(zeta, [operand(x), operand(q)])
 
 
+@implements("scipy.special.lambertw")
+def _lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Array:
+    return lambertw(operand(z), cast(asarray(k), np.long), operand(tol))
+
+
+def _spherical(kind: str) -> Callable[..., Array]:
+    def form(n: Any, z: Any, derivative: bool = False) -> Array:
+        function, order, z = SPHERICAL[kind][bool(derivative)], cast(asarray(n), np.long), asarray(z)
+        if z.dtype.kind == "c":
+            return function(order, z)
+        # SciPy's loops for real numbers need them positive.
+        is_negative = z < 0
+        value = function(order, select(is_negative, -z, z))
+        if kind == "k":
+            mirrored = np.real(function(order, select(is_negative, z, 1) + 0j))
+        else:
+            mirrored = select((order + bool(derivative) + (kind == "y")) % 2 == 0, value, -value)
+        dtype = getattr(special, f"spherical_{kind}n")(0, np.ones(1, z.dtype)).dtype
+        return cast(select(is_negative, mirrored, value), dtype)[()]
+
+    return form
+
+
+for _kind in SPHERICAL:
+    implements(f"scipy.special.spherical_{_kind}n")(_spherical(_kind))
+
+
 def _as_in_numpy(name: str) -> Callable[[Array], Array]:
     return lambda x: getattr(np, name)(cast(x, getattr(special, name).resolve_dtypes((shaped(x).dtype, None))[0]))
 
 
-for _name in ("log1p", "expm1"):
+for _name in ("log1p", "expm1", "exp2", "cbrt"):
     implements_ufunc(f"scipy.special.{_name}")(_as_in_numpy(_name))
 
 

@@ -1,3 +1,3 @@
 """Gradients of the special functions, by the chapters of SciPy's manual, and of the activations."""
 
-from tracer.grads.rules.special import distributions, elementary, zeta  # noqa: F401
+from tracer.grads.rules.special import bessel, distributions, elementary, elliptic, hypergeometric, integrals, zeta  # noqa: F401

@@ -11,18 +11,17 @@ import numpy as np
 from tracer.grads.cotangents import only
 from tracer.grads.families import FLAT, Additive, Rule
 from tracer.grads.registry import define
-from tracer.grads.rules.special.tables import define_all, not_provided
+from tracer.grads.rules.special.tables import define_all
 from tracer.ops.primitives import special as sp
 from tracer.ops.primitives.elementwise import abs_slope, if_defined, select
 from tracer.ops.primitives.special import sigmoid_op
-from tracer.spec import Array, shaped
+from tracer.spec import Array
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ROOT_TAU = math.sqrt(math.tau)
 
 _EXPREL_SLOPE = tuple((k + 1) / math.factorial(k + 2) for k in range(22))
 _SINC_SLOPE = tuple((-1) ** k * 2 * k * math.pi ** (2 * k) / math.factorial(2 * k + 1) for k in range(1, 15))
-_I1_OVER_X = tuple(0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(12))
 
 
 def _power_series(g: Array, _out: Array, x: Array, *, coefficients: tuple[float, ...]) -> Array:
@@ -43,12 +42,6 @@ def _rgamma(g: Array, out: Array, x: Array) -> Array:
     # The reflection formula is finite at the poles of gamma, where its reciprocal is smooth.
     reflected = sp.gamma(1 - x) * (np.cos(np.pi * x) - sp.digamma(1 - x) * np.sin(np.pi * x) / np.pi)
     return g * select(np.real(x) < 0.5, reflected, select(x == np.inf, 0, -out * sp.digamma(x)))
-
-
-def _digamma(g: Array, out: Array, x: Array) -> Array:
-    if shaped(x).dtype.kind == "c":
-        return not_provided("digamma", "a complex argument")(g, out, x)
-    return g * sp.zeta(2.0, x)
 
 
 def digamma_step(a: Array, b: Array) -> Array:
@@ -91,7 +84,8 @@ def exprel_slope(out: Array, x: Array) -> Array:
 
 def _poch_in_base(g: Array, out: Array, z: Array, m: Array) -> Array:
     # Where gamma has a pole at `z`, either the result is zero or the one at `z + m` cancels it.
-    at_pole = select(out == 0, sp.gamma(z + m) * _rgamma(1, sp.rgamma(z), z), out * digamma_step(1 - z, -m))
+    at_zero = sp.gamma(z + m) * _rgamma(1, sp.rgamma(z), z) + out * sp.digamma(z + m)
+    at_pole = select(out == 0, at_zero, out * digamma_step(1 - z, -m))
     return g * select((z <= 0) & (np.floor(z) == z), at_pole, out * digamma_step(z, m))
 
 
@@ -100,9 +94,8 @@ def _sinc(g: Array, out: Array, x: Array) -> Array:
     return g * select(abs(x) < 0.5, series, (np.cos(np.pi * x) - out) / x)
 
 
-def _over_x(out: Array, x: Array, sign: int, scale: Array = 1) -> Array:
-    """`out / x` for a Bessel function of order one: `i1` if `sign` is 1, and `j1` if it is -1."""
-    return select(abs(x) < 1, scale * sp.power_series(sign * x * x, coefficients=_I1_OVER_X), out / x)
+def _pseudo_huber_in_delta(g: Array, out: Array, delta: Array, r: Array) -> Array:
+    return g * (out / delta) ** 2 / np.hypot(delta, r)
 
 
 _SLOPES: dict[str, Callable[..., Any]] = {
@@ -118,7 +111,6 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "gammaln math.lgamma": lambda g, _out, x: g * sp.digamma(x),
     "loggamma": lambda g, out, x: if_defined(g * sp.digamma(x), out),
     "rgamma": _rgamma,
-    "digamma": _digamma,
     "expit sigmoid": lambda g, out, x: g * out * sigmoid_op(-x),
     "log_expit": lambda g, _out, x: g * sigmoid_op(-x),
     "logit": lambda g, out, x: if_defined(g / (x * (1 - x)), out),
@@ -127,27 +119,24 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "cosm1": lambda g, _out, x: -g * np.sin(x),
     "sinc": _sinc,
     "power_series": _power_series,
-    "i0 numpy.i0": lambda g, _out, x: g * sp.i1(x),
-    "i1": lambda g, out, x: g * (sp.i0(x) - _over_x(out, x, 1)),
-    "i0e": lambda g, out, x: g * (sp.i1e(x) - abs_slope(x) * out),
-    "i1e": lambda g, out, x: g * (sp.i0e(x) - abs_slope(x) * out - _over_x(out, x, 1, np.exp(-abs(x)))),
-    "j0": lambda g, _out, x: -g * sp.j1(x),
-    "j1": lambda g, out, x: g * (sp.j0(x) - _over_x(out, x, -1)),
-    "y0": lambda g, _out, x: -g * sp.y1(x),
-    "y1": lambda g, out, x: g * (sp.y0(x) - out / x),
-    "k0": lambda g, _out, x: -g * sp.k1(x),
-    "k1": lambda g, out, x: -g * (sp.k0(x) + out / x),
-    "k0e": lambda g, out, x: g * (out - sp.k1e(x)),
-    "k1e": lambda g, out, x: g * (out - sp.k0e(x) - out / x),
+    "exp10": lambda g, out, _x: g * math.log(10) * out,
+    "sindg": lambda g, _out, x: g * math.radians(1) * sp.cosdg(x),
+    "cosdg": lambda g, _out, x: g * -math.radians(1) * sp.sindg(x),
+    "tandg": lambda g, out, _x: g * math.radians(1) * (1 + out * out),
+    "cotdg": lambda g, out, _x: g * -math.radians(1) * (1 + out * out),
 }
 
 _PARTIALS: dict[str, tuple[Rule, ...]] = {
-    "polygamma": (not_provided("polygamma", "its order"), lambda g, _out, n, x: g * sp.polygamma(n + 1, x)),
     "betaln": (lambda g, _out, a, b: -g * digamma_step(a, b), lambda g, _out, a, b: -g * digamma_step(b, a)),
     "beta": (
         lambda g, out, a, b: -g * out * digamma_step(a, b),
         lambda g, out, a, b: -g * out * digamma_step(b, a),
     ),
+    "huber": (
+        lambda g, _out, delta, r: g * _within_domain(select(abs(r) > delta, abs(r) - delta, 0), delta, delta),
+        lambda g, _out, delta, r: g * _within_domain(select(abs(r) > delta, delta * np.sign(r), r), delta, delta),
+    ),
+    "pseudo_huber": (_pseudo_huber_in_delta, lambda g, _out, delta, r: g * delta * r / np.hypot(delta, r)),
     "poch": (_poch_in_base, lambda g, out, z, m: g * out * sp.digamma(z + m)),
     "powm1": (lambda g, _out, x, y: g * y * x ** (y - 1), lambda g, _out, x, y: g * sp.xlogy(x**y, x)),
     "binom": (_binom_top, _binom_bottom),

@@ -1,4 +1,4 @@
-"""Gradients of the zeta functions."""
+"""Gradients of the zeta functions, and of the polygamma functions, which are multiples of them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tracer.grads.rules.special.tables import define_all, in_double, not_provided, per_node
+from tracer.grads.rules.special.tables import define_all, in_double, not_provided, per_node, refuse
 from tracer.ops.primitives import special as sp
 from tracer.ops.primitives.elementwise import if_defined, select
 from tracer.spec import Array, shaped
@@ -31,7 +31,7 @@ def _hurwitz_slope(s: Array, q: Array) -> Array:
 
 def _riemann_slope(g: Array, out: Array, s: Array) -> Array:
     if shaped(s).dtype.kind == "c":
-        return not_provided("zeta", "a complex argument")()
+        refuse("zeta", "a complex argument")
     reflects = s < -0.5
     t = select(reflects, 1 - s, s)
     slope, angle = _hurwitz_slope(t, 1.0), np.pi / 2 * s
@@ -42,12 +42,26 @@ def _riemann_slope(g: Array, out: Array, s: Array) -> Array:
 
 def _hurwitz_in_s(g: Array, out: Array, s: Array, q: Array) -> Array:
     if shaped(out).dtype.kind == "c":
-        return not_provided("zeta", "a complex argument")()
+        refuse("zeta", "a complex argument")
     return g * if_defined(_hurwitz_slope(s, q), out)
+
+
+def _digamma(g: Array, _out: Array, z: Array) -> Array:
+    if shaped(z).dtype.kind != "c":
+        return g * sp.zeta(2.0, z)
+    reflects = np.real(z) < 0.5
+    w = select(reflects, 1 - z, z)
+    head, end = np.sum((per_node(w) + np.arange(float(_TERMS))) ** -2, -1), 1 / (w + _TERMS)
+    slope = head + end * (end / 2 + sp.power_series(end * end, coefficients=(1.0, *_BERNOULLI)))
+    # The square of a sine, written so that it does not overflow far from the real axis.
+    angle = select(np.imag(z) < 0, -1j * math.tau, 1j * math.tau) * (z - np.rint(np.real(z)))
+    return g * select(reflects, -(math.tau**2) * np.exp(angle) / np.expm1(angle) ** 2 - slope, slope)
 
 
 define_all(
     {
+        "digamma": _digamma,
+        "polygamma": (not_provided("polygamma", "its order"), lambda g, _out, n, x: g * sp.polygamma(n + 1, x)),
         "riemann_zeta zetac": _riemann_slope,
         "zeta": (_hurwitz_in_s, lambda g, out, s, q: if_defined(-g * s * sp.zeta(s + 1, np.real(q)), out)),
     }

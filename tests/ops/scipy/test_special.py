@@ -77,7 +77,9 @@ def test_slopes_at_zero_and_in_the_tails(f, x, order, expected):
     np.testing.assert_allclose([tracer.grad(f)(x), tracer.jvp(f, (x,), (1.0,))[1]], expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize("f", [lambda s: special.zeta(s + 1j).real, lambda n: special.polygamma(n, 1)])
+@pytest.mark.parametrize(
+    "f", [lambda s: special.zeta(s + 1j).real, lambda v: special.jv(v, 1), lambda n: special.polygamma(n, 1)]
+)
 def test_a_partial_derivative_that_is_not_provided_is_refused(f):
     with pytest.raises(tracer.TracerError, match="no derivative"):
         tracer.grad(f)(2.0)

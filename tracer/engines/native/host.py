@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import sys
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tracer.engines.native.ir import DType, UfuncLoop
 from tracer.interop.lazy import LazyModule
 
 binding = LazyModule("llvmlite.binding")
@@ -59,11 +61,26 @@ def capsule_pointer(capsule: Any) -> int:
     return int(prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, _capsule_name(capsule)))
 
 
-@functools.cache
-def scipy_function(name: str, arity: int) -> int | None:
-    """The address of SciPy's own code for a special function of doubles. It takes one more argument, an int."""
-    wanted = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
-    for exported, capsule in importlib.import_module("scipy.special.cython_special").__pyx_capi__.items():
-        if exported.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name and _capsule_name(capsule) == wanted:
-            return capsule_pointer(capsule)
+class _Ufunc(ctypes.Structure):
+    """The start of `PyUFuncObject`, as NumPy's C interface declares it."""
+
+    _fields_ = (
+        ("head", ctypes.c_char * object.__basicsize__),
+        *((name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")),
+        *((name, ctypes.POINTER(ctypes.c_void_p)) for name in ("functions", "data")),
+        ("ntypes", ctypes.c_int),
+    )
+
+
+def ufunc_loop(ufunc: Any, inputs: tuple[DType, ...]) -> UfuncLoop | None:
+    """The loop that a ufunc runs for these dtypes, if it lists one. The ufunc must outlive any code that calls it."""
+    if type(ufunc) is not np.ufunc or ufunc.signature is not None:
+        return None
+    fields = _Ufunc.from_address(id(ufunc))
+    if (fields.nin, fields.nout, fields.ntypes) != (ufunc.nin, ufunc.nout, ufunc.ntypes):
+        return None
+    for number, signature in enumerate(ufunc.types):
+        given, results = (tuple(map(np.dtype, codes)) for codes in signature.split("->"))
+        if given == inputs and fields.functions[number]:
+            return UfuncLoop(fields.functions[number], (fields.data and fields.data[number]) or 0, inputs, results)
     return None

@@ -187,12 +187,26 @@ class Load(Expr):
     dtype: DType
 
 
-class Extern(NamedTuple):
-    """A pure C function of floats. `vector` asks for the variant that takes many at once, in every use alike."""
+class UfuncLoop(NamedTuple):
+    """The inner loop of a ufunc for some dtypes: its address, and that of the data which it is to be given."""
 
-    library: Literal["libm", "scipy"]
+    function: int
+    data: int
+    inputs: tuple[DType, ...]
+    outputs: tuple[DType, ...]
+
+
+class Extern(NamedTuple):
+    """A pure C function of floats. `vector` asks for the variant that takes many at once, in every use alike.
+
+    With `loop` it is one of SciPy's ufuncs, where a complex operand or result counts as two real ones, and `part`
+    says which of the results is wanted.
+    """
+
     name: str
     vector: bool = False
+    loop: UfuncLoop | None = None
+    part: int = 0
 
 
 class Status:

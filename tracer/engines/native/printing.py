@@ -76,7 +76,8 @@ class _Printer:
                 return f"({self.expression(x)} {_SYMBOLS[op]} {self.expression(y)})"
         assert isinstance(expr, Apply)
         name = expr.op.name if isinstance(expr.op, Extern) else "check" if isinstance(expr.op, Check) else expr.op
-        return f"{expr.dtype if name == 'cast' else name}({', '.join(map(self.expression, expr.operands))})"
+        part = f"[{expr.op.part}]" if isinstance(expr.op, Extern) and expr.op.part else ""
+        return f"{expr.dtype if name == 'cast' else name}({', '.join(map(self.expression, expr.operands))}){part}"
 
     def lines(self, block: Block, indent: str = "") -> Iterator[str]:
         for statement in block:

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import scipy.special
 
+import tracer
 from tests.support import assert_same
 from tests.tracer.engines.native.support import compiled, natively
-from tracer.engines.native.lowering.elementwise import SCIPY_SPECIALS
 from tracer.engines.native.lowering.formulas import C_NAMES, FORMULAS
+from tracer.ops.primitives.elementwise import UFUNC_PATHS
 
 UFUNCS = sorted({name for name, _ in FORMULAS if isinstance(getattr(np, name, None), np.ufunc)})
 DTYPES = list(map(np.dtype, "? i1 i4 i8 u1 u8 f4 f8 c8 c16".split()))
@@ -106,11 +107,46 @@ def test_equal_inputs_give_equal_outputs(size):
     assert all(all(program(np.full(size, x))) for x in np.linspace(0.1, 9, 200))
 
 
-@pytest.mark.parametrize("name", SCIPY_SPECIALS)
-def test_special_functions_are_scipys_own(name):
-    f = getattr(scipy.special, name)
-    args = [np.linspace(0.05, 0.95, 9)[:: (-1) ** i] for i in range(f.nin)]
-    assert_same(natively(f, *args)[0], f(*args), rtol=1e-15, atol=0)
+def test_special_functions_are_scipys_own():
+    names = [op.name for path, op in UFUNC_PATHS.items() if "scipy" in path and (op.name, "f") not in FORMULAS]
+    x, counts = np.linspace(0.05, 0.95, 4), np.arange(2, 6)
+    takes_counts = {"bdtr": [1], "nbdtr": [0, 1], "yn": [0], "kn": [0], "expn": [0], "eval_h": [0], "pdtri": [0]}
+
+    def f(x, counts):
+        results = []
+        for name in names:
+            ufunc = getattr(scipy.special, name)
+            places = next((places for start, places in takes_counts.items() if name.startswith(start)), [])
+            result = ufunc(*(counts if i in places else x[:: (-1) ** i] for i in range(ufunc.nin)))
+            results += result if ufunc.nout > 1 else [result]
+        return results
+
+    assert_same(list(natively(f, x, counts)), f(x, counts), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16", "i4"])
+@pytest.mark.parametrize("shape", [(), (11,)])
+def test_special_functions_of_each_type(dtype, shape):
+    def f(z):
+        special = scipy.special
+        return [
+            special.lambertw(z, -1),
+            special.jv(2, z),
+            special.wofz(z),
+            special.eval_legendre(3, z),
+            *special.sici(z),
+        ]
+
+    z = (np.arange(math.prod(shape)).reshape(shape) * 0.7 + 1 + 0.5j * (dtype[0] == "c"))[()]
+    z = (z if dtype[0] == "c" else z.real).astype(dtype)
+    assert_same(list(natively(f, z)), f(z), rtol=0, atol=0)
+
+
+def test_a_special_function_does_not_hide_an_earlier_overflow():
+    f = tracer.function(lambda x: scipy.special.ndtr(x * 1e300), engine="native")
+    f(np.ones(8)), f(np.ones(8))
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        f(np.full(8, 1e300))
 
 
 NUMBERS = [True, 0, 3, -2, 2**53 + 1, 2**62, -(2**63), 0.0, -0.0, 2.5, -8.0, 2.0**53, 1e308, math.inf, math.nan, 1j, 0j]

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.engines.native.host import address_of, c_library, host, scipy_function, vector_function
+from tracer.engines.native.host import address_of, c_library, host, vector_function
 from tracer.engines.native.ir import BOOL, FLOAT, Buffer, Const, DType, Extern, identity
+from tracer.engines.native.llvm.types import type_of
+from tracer.engines.native.llvm.ufunc_calls import caller
 
 
 class Register(NamedTuple):
@@ -28,10 +30,6 @@ class Register(NamedTuple):
         return f"{self.type} {self.text}"
 
 
-_TYPES = {"b": {1: "i1"}, "f": {4: "float", 8: "double"}} | {
-    kind: {n: f"i{8 * n}" for n in (1, 2, 4, 8)} for kind in "iu"
-}
-
 # By op, for floats, signed integers and unsigned ones. No float op has a flag that would let LLVM change its value.
 _BINARY = {
     "add": ("fadd", "add", "add"),
@@ -47,11 +45,6 @@ _BINARY = {
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }
-
-
-def type_of(dtype: DType, lanes: int = 0) -> str:
-    element = _TYPES[dtype.kind][dtype.itemsize]
-    return f"<{lanes} x {element}>" if lanes else element
 
 
 def literal(value: Any, dtype: DType) -> Register:
@@ -131,6 +124,11 @@ class Instructions:
     def apply(self, op: str | Extern, operands: Sequence[Register], dtype: DType) -> Register:
         lanes = max([x.lanes for x in operands])
         operands = [self.widened(x, lanes) for x in operands] if lanes else operands
+        if isinstance(op, Extern) and op.loop is not None:
+            symbol, results, definition = caller(op.name, op.loop, lanes)
+            self.declarations[definition] = None
+            call = self.pure(f"call {results} @{symbol}(ptr %frame, {', '.join(map(str, operands))})")
+            return Register(self.pure(f"extractvalue {results} {call}, {op.part}"), dtype, lanes)
         if isinstance(op, Extern):
             return self._vector_call(op, operands) if op.vector else self._scalar_call(op, operands)
         return Register(self._applied(op, operands, type_of(dtype, lanes), dtype), dtype, lanes)
@@ -178,11 +176,8 @@ class Instructions:
             )
         # Under a name of ours, so that LLVM does not put its own mathematics in the function's place.
         c_name = function.name + "f" * (x.dtype != FLOAT)
-        name = f"{function.library}.{c_name}"
-        if function.library == "scipy":
-            self._symbols[name] = scipy_function(c_name, len(operands)) or 0
-            operands = [*operands, literal(0, np.dtype(np.int32))]
-        elif name not in self._symbols:
+        name = f"libm.{c_name}"
+        if name not in self._symbols:
             self._symbols[name] = address_of(getattr(c_library(), c_name))
         return Register(self._call(name, x.type, operands), x.dtype)
 

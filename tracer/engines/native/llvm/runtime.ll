@@ -133,7 +133,7 @@ end:
   ret i64 %answer
 }
 
-define internal void @keep_flags(ptr %frame) {
+define void @keep_flags(ptr %frame) {
 entry:
   %raised = call i32 @take_flags()
   %any = icmp ne i32 %raised, 0

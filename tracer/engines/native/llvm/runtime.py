@@ -29,8 +29,9 @@ declare i64 @enter(ptr, ptr, ptr, ptr, ptr)
 declare i64 @poll(ptr)
 declare i64 @share(ptr, ptr, ptr, i64)
 declare i64 @call_back(ptr, ptr, ptr)
+declare void @keep_flags(ptr)
 """
-_SHARED = ("enter", "poll", "share", "call_back")
+_SHARED = ("enter", "poll", "share", "call_back", "keep_flags")
 
 _MOST_HELPERS = 63  # a loop has few more pieces than that
 _GET_FLAGS = 28  # the place of `PyUFunc_getfperr` in NumPy's table of C functions

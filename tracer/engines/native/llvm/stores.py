@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tracer.engines.native.ir import BOOL, INT, Apply, Buffer, Check, Const, Expr, Index, Load, Position, Store, Var
-from tracer.engines.native.llvm.instructions import Instructions, Register, literal, type_of
+from tracer.engines.native.llvm.instructions import Instructions, Register, literal
+from tracer.engines.native.llvm.types import type_of
 
 _BYTE = np.dtype(np.uint8)
 _ZERO = literal(0, INT)

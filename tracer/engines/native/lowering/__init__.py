@@ -1,6 +1,16 @@
 """From a graph to the loop IR. Each module lowers one family of ops, and importing it registers them."""
 
-from tracer.engines.native.lowering import control, elementwise, indexing, linalg, products, reductions, stacks, views
+from tracer.engines.native.lowering import (
+    control,
+    elementwise,
+    indexing,
+    linalg,
+    products,
+    reductions,
+    scipy_ufuncs,
+    stacks,
+    views,
+)
 from tracer.engines.native.lowering.kernels import Kernel, lower
 from tracer.engines.native.lowering.scope import is_lowered
 
@@ -14,6 +24,7 @@ __all__ = [
     "lower",
     "products",
     "reductions",
+    "scipy_ufuncs",
     "stacks",
     "views",
 ]

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.engines.native.host import scipy_function
 from tracer.engines.native.ir import BOOL, FLOAT, INT, Apply, Check, Const, DType, Expr, Extern, Index, Status
 from tracer.engines.native.lowering.arrays import Counted, Elements, Formula, Point, Stored, as_index
 from tracer.engines.native.lowering.formulas import C_NAMES, FORMULAS, Libm, Rule
@@ -26,12 +25,7 @@ from tracer.engines.native.lowering.scope import CHEAP, DTYPES, Scope, is_lowere
 from tracer.graph import Constant, Graph, Node
 from tracer.op import Op
 from tracer.passes.expansion import NO_MASKS
-from tracer.spec import PYTHON_TYPES, Spec, broadcast_shapes, result_type
-
-SCIPY_SPECIALS = """
-    erfcx erfinv erfcinv ndtr log_ndtr ndtri gamma gammaln digamma betaln betainc loggamma rgamma gammainc gammaincc
-    beta binom logit exprel entr rel_entr kl_div i0e i1e i0 i1 j0 j1 y0 y1 k0 k1 k0e k1e
-    """.split()
+from tracer.spec import PYTHON_TYPES, Shaped, Spec, broadcast_shapes, result_type
 
 _PROMOTES = {
     "keep": "r-",
@@ -53,21 +47,21 @@ class Plan(NamedTuple):
     calls: frozenset[str]
 
 
-def _loop_dtypes(op: Op, specs: Sequence[Spec], result: Spec) -> Sequence[DType]:
+def loop_dtypes(op: Op, specs: Sequence[Shaped], result: Shaped) -> Sequence[DType]:
     if op.ufunc is not None:
         if result.weak:  # Python's operators count with bools, and compare ints as they are
             common = result_type(*specs)
             return [common if result.dtype == BOOL or common.kind == "c" else result.dtype] * len(specs)
         given = [PYTHON_TYPES[s.dtype.kind] if s.weak and s.dtype != BOOL else s.dtype for s in specs]
         given = [spec.dtype for spec in specs] if all(spec.weak for spec in specs) else given
-        return op.ufunc.resolve_dtypes((*given, None))[:-1]  # type: ignore[no-any-return]
+        return op.ufunc.resolve_dtypes((*given, *[None] * op.ufunc.nout))[: len(given)]  # type: ignore[no-any-return]
     roles = _PROMOTES.get(op.name, "r" * len(specs))
     peers = [spec for spec, role in zip(specs, roles, strict=True) if role == "c"]
     dtypes = {"r": result.dtype, "f": FLOAT, "c": result_type(*peers, 0.0)}
     return [dtypes.get(role, spec.dtype) for spec, role in zip(specs, roles, strict=True)]
 
 
-def _promoted(x: Scalar, spec: Spec, dtype: DType, exactly: bool) -> Scalar:
+def promoted(x: Scalar, spec: Shaped, dtype: DType, exactly: bool) -> Scalar:
     if spec.weak and spec.dtype == INT and dtype != INT:
         low, high = (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**62)) if dtype.kind in "iu" else (-(2**53), 2**53)
         if (dtype.kind in "iu" or exactly) and not (isinstance(x, Const) and low <= x.value <= high):
@@ -95,20 +89,14 @@ def _as_in_python(name: str, rule: Rule, m: Libm, *operands: Scalar) -> Scalar:
     return result
 
 
-def _from_scipy(name: str, m: Libm, *operands: Expr) -> Scalar:
-    return Apply(Extern("scipy", name), tuple(x.to(FLOAT) for x in operands), FLOAT).to(operands[0].dtype)
-
-
 @functools.lru_cache(maxsize=4096)
 def _plan(op: Op, types: tuple[tuple[DType, bool], ...], attrs: tuple[tuple[str, Any], ...]) -> Plan | None:
     *specs, result = (Spec((), dtype, weak) for dtype, weak in types)
     if any(spec.dtype not in DTYPES for spec in (*specs, result)):
         return None
-    dtypes = _loop_dtypes(op, specs, result)
+    dtypes = loop_dtypes(op, specs, result)
     kinds = dtypes[0].kind if op.name != "where" else result.dtype.kind
     rule = FORMULAS.get((op.name, kinds))
-    if op.name in SCIPY_SPECIALS and kinds == "f" and scipy_function(op.name.replace("digamma", "psi"), len(specs)):
-        rule = functools.partial(_from_scipy, op.name.replace("digamma", "psi"))
     is_mixed = op.ufunc is not None and len(set(dtypes)) > 1
     if rule is None or is_mixed or np.float16 in dtypes or (op.name == "tie_share" and dtypes[1].kind == "c"):
         return None
@@ -118,8 +106,8 @@ def _plan(op: Op, types: tuple[tuple[DType, bool], ...], attrs: tuple[tuple[str,
 
     def element(m: Libm, operands: Sequence[Scalar]) -> Scalar:
         exactly = in_python and (result.dtype == BOOL or op.name == "divide")
-        promoted = (_promoted(*each, exactly) for each in zip(operands, specs, dtypes, strict=True))
-        return converted(rule(m, *promoted, **dict(attrs)), result.dtype)
+        inputs = (promoted(*each, exactly) for each in zip(operands, specs, dtypes, strict=True))
+        return converted(rule(m, *inputs, **dict(attrs)), result.dtype)
 
     return Plan(element, *_measured(element(Libm(lambda _: False), [Stored.new((), s.dtype).at([]) for s in specs])))
 
@@ -135,7 +123,7 @@ def plan_for(node: Node) -> Plan | None:
     return _plan(node.op, tuple([(x.dtype, x.weak) for x in node.inputs + node.outputs]), tuple(node.attrs.items()))
 
 
-_NAMES = frozenset([*(name for name, _ in FORMULAS), *SCIPY_SPECIALS])
+_NAMES = frozenset(name for name, _ in FORMULAS)
 
 
 def vectorised_functions(graph: Graph) -> frozenset[str]:

@@ -50,7 +50,7 @@ class Libm:
             variant = self.takes_vectors(name) and vector_function(
                 name + "f" * (dtype != FLOAT), len(operands), dtype.itemsize
             )
-            return Apply(Extern("libm", name, bool(variant)), operands, dtype)
+            return Apply(Extern(name, bool(variant)), operands, dtype)
 
         return call
 

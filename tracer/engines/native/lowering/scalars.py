@@ -90,7 +90,7 @@ def applied(op: str, *operands: Expr) -> Expr:
 
 
 def libm(name: str, *operands: Expr) -> Expr:
-    return Apply(Extern("libm", name), operands, operands[0].dtype)
+    return Apply(Extern(name), operands, operands[0].dtype)
 
 
 def bits(x: Expr) -> Expr:

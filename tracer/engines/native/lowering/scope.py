@@ -38,6 +38,10 @@ class Lowering(NamedTuple):
 
 
 LOWERINGS: dict[str, Lowering] = {}
+"""By the name of the op."""
+
+OTHER_UFUNCS = "<ufunc>"
+"""The key of the lowering for a ufunc that has none under its name, or none for these dtypes."""
 
 
 def lowers(
@@ -54,13 +58,19 @@ def lowers(
     return register
 
 
+def _lowering_for(node: Node) -> Lowering:
+    own = LOWERINGS.get(node.op.name)
+    return own if own and (node.op.ufunc is None or own.accepts(node)) else LOWERINGS[OTHER_UFUNCS]
+
+
 def is_lowered(node: Node) -> bool:
     is_built_in = type(node.op) is Op and OPS.get(node.op.name, node.op) is node.op
-    if not is_built_in or node.op.name not in LOWERINGS or node.traps_floats:
+    if not is_built_in or node.traps_floats or not all(map(can_hold, (*node.inputs, *node.outputs))):
         return False
-    if (extents := extents_in(node)) and not (LOWERINGS[node.op.name].takes_ragged and all(n.name for n in extents)):
+    lowering = _lowering_for(node)
+    if (extents := extents_in(node)) and not (lowering.takes_ragged and all(n.name for n in extents)):
         return False
-    return all(map(can_hold, (*node.inputs, *node.outputs))) and LOWERINGS[node.op.name].accepts(node)
+    return lowering.accepts(node)
 
 
 def can_hold(value: Value) -> bool:
@@ -113,7 +123,7 @@ class Scope:
             if self._uses[parameter]:
                 self._bind(parameter, argument)
         for node, self._dying in zip(graph.nodes, graph.last_uses(), strict=True):
-            made = self._call_back(node) if node in on_numpy else LOWERINGS[node.op.name].lower(self, node)
+            made = self._call_back(node) if node in on_numpy else _lowering_for(node).lower(self, node)
             for value, array in zip(node.outputs, made if node.op.multiple else [made], strict=True):
                 assert (array.shape, array.dtype) == (value.shape, value.dtype), node.op
                 uses = self._uses[value] - (value in results)
