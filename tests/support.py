@@ -46,6 +46,21 @@ def central_difference(f, args, directions, step=1e-6):
     return optree.tree_map(lambda a, b: (a - b) / (2 * step), at(step), at(-step))
 
 
+def assert_derivatives(f, *args):
+    """The first and second derivatives of `f` along one direction, against central differences."""
+    directions = tuple(np.cos(np.arange(np.size(x)) + i).reshape(np.shape(x)) for i, x in enumerate(args))
+
+    def loss(*args):
+        return sum(np.sum(np.sin(np.real(y))) for y in optree.tree_leaves(f(*args)))
+
+    def slope(*args):
+        gradients = tracer.grad(loss, range(len(args)))(*args)
+        return sum(np.sum(np.real(g) * d) for g, d in zip(gradients, directions, strict=True))
+
+    expected = tuple(central_difference(g, args, directions) for g in (loss, slope))
+    assert_same(tracer.jvp(slope, args, directions), expected, rtol=2e-5, atol=1e-7)
+
+
 def numeric_gradient(f, x, step=1e-6):
     x = np.asarray(x, float)
     units = np.eye(x.size).reshape(x.size, *x.shape)

@@ -20,6 +20,7 @@ from tracer.functions.state.reads import Reads
 from tracer.handles.layouts import copy_in, layout_of
 from tracer.handles.views import Window, root_of, steps_of
 from tracer.interop.labelled import Labelled
+from tracer.interop.surrogates import Surrogate
 from tracer.spec import Array
 from tracer.tensor import Tensor, current, peek
 from tracer.values import trees
@@ -76,6 +77,9 @@ class Builder:
             return script.bind(value) if is_atom(value) and id(value) not in self.journal.places else self._tuple(value)
         if (place := self.journal.places.get(id(value))) is not None:
             return place.variable
+        if issubclass(kind, Surrogate):
+            make, *given = value.recipe()
+            return self._let(script.call(make, self.listed(given)))
         if (recipe := self._recipes.get(id(value))) is not None:
             _, function, args, kwargs = recipe
             made = self._let(f"{self.expression(function)}(*{self._tuple(args)}, **{self.keyed(kwargs.items())})")

@@ -20,6 +20,7 @@ from tracer.functions.state.libraries import (
 )
 from tracer.functions.state.log import content_of, same_content
 from tracer.interop.labelled import Labelled
+from tracer.interop.surrogates import Surrogate
 from tracer.tensor import Tensor
 from tracer.values.text import Text
 
@@ -102,6 +103,9 @@ class Replacer:
         kind, new = type(value), value
         if kind in STAND_INS:
             new = self._convert(value)
+        elif issubclass(kind, Surrogate):
+            make, *given = value.recipe()
+            new = make(*(self._replaced(part, pending) for part in given))
         elif issubclass(kind, tuple | frozenset):
             new = accesses.with_values(value, [self._replaced(part, pending) for part in accesses.members(value)])
         elif not self._is_off_limits(value):

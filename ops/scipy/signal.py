@@ -93,8 +93,6 @@ def _convolve_any_rank(in1: Any, in2: Any, mode: Any = "full", method: Any = "au
     if method == "fft" or not x.ndim:
         result = _fftconvolve(x, y, mode) if x.ndim else x * y
         return cast(result if x.dtype.kind in "fc" else np.rint(result), x.dtype)
-    if x.ndim > 2:
-        raise Unsupported("direct convolution is traced in one or two dimensions.", "Pass method='fft'.")
     if checked_mode(mode) == "valid":
         return convolve_op(*_larger_first(x, y, range(x.ndim)), rank=x.ndim, mode=mode)
     full = convolve_op(x, y, rank=x.ndim, mode="full")

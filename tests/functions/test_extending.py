@@ -148,7 +148,7 @@ def test_custom_vjp_composes_with_every_transform(engine):
 
 
 def test_custom_vjp_wraps_code_that_cannot_be_traced():
-    smooth = tracer.custom_vjp(lambda x: scipy.signal.lfilter([0.5], [1, -0.5], x))
+    smooth = tracer.custom_vjp(lambda x: scipy.signal.upfirdn([0.5, 0.25], x)[:-1])
     smooth.defvjp(lambda x: (smooth(x), None), lambda _, g: (smooth(g[::-1])[::-1],))
     f = lambda x: np.sum(smooth(x) ** 2)
     x = np.arange(4.0)

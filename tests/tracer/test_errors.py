@@ -27,7 +27,7 @@ RUNS = {
 every_run = pytest.mark.parametrize("run", RUNS.values(), ids=RUNS)
 
 ESCAPES = {
-    "unsupported call": lambda x: np.sum(scipy.signal.lfilter([1.0], [1.0, 0.5], x)),
+    "unsupported call": lambda x: np.sum(scipy.signal.upfirdn([1.0, 0.5], x)),
     "python float": lambda x: x[0].__float__() * x[1],
     "plain array": lambda x: np.sum(x.__array__() * x),
     "foreign write": lambda x: np.sum(tracer.vmap(lambda v: np.add(x, v, out=OUTSIDE))(x)),
@@ -73,7 +73,7 @@ def test_a_write_into_an_outer_array_is_made_or_refused_with_its_line(name):
 
 
 def test_a_refusal_names_the_call():
-    with pytest.raises(TracerError, match=r"scipy\.signal\.lfilter.*gradient would be lost"):
+    with pytest.raises(TracerError, match=r"scipy\.signal\.upfirdn.*gradient would be lost"):
         tracer.grad(ESCAPES["unsupported call"])(X)
 
 

@@ -302,7 +302,7 @@ def test_fresh_arrays_act_as_real_ones():
         b[:2].sort()
         text = f"{a.flags.c_contiguous} {a.strides} {b} {a.tobytes()[:1]} {np.array(['a', 'b'])[np.arange(1)]}"
         lookup = {"k": 2}[np.array(["k"])[0]] + [1, 2][np.ones(2, int)[0]] + len(text) + len(memoryview(b))
-        return np.sum(x * a) * lookup + scipy.signal.lfilter([1.0], [1.0, 0.5], b)[2] + a.view(np.int64)[0, 0]
+        return np.sum(x * a) * lookup + scipy.signal.upfirdn([1.0, 0.5], b)[2] + a.view(np.int64)[0, 0]
 
     assert_same(tracer.value_and_grad(f)(x), (f(x), numeric_gradient(f, x)), rtol=1e-6, atol=1e-6)
 
@@ -381,8 +381,8 @@ def test_arithmetic_that_a_bare_array_would_get_wrong_is_refused(f):
 
 
 def test_an_untraced_call_is_named():
-    with pytest.raises(tracer.TracerError, match=r"(?s)`scipy.signal.lfilter`.*test_routing.py:\d+ .*custom_vjp"):
-        tracer.grad(lambda x: scipy.signal.lfilter([1.0], [1.0, 0.5], x).sum())(x)
+    with pytest.raises(tracer.TracerError, match=r"(?s)`scipy.signal.upfirdn`.*test_routing.py:\d+ .*custom_vjp"):
+        tracer.grad(lambda x: scipy.signal.upfirdn([1.0, 0.5], x).sum())(x)
 
 
 def test_tracebacks_and_debuggers_see_the_users_own_lines():

@@ -440,7 +440,7 @@ def test_a_cache_that_fills_once_is_traced_on_the_second_look():
 
 def test_untraced_libraries_work_on_data_with_no_derivative():
     def loss(w, data):
-        return np.sum(w * scipy.signal.lfilter([0.5], [1, -0.5], data))
+        return np.sum(w * scipy.signal.upfirdn([0.5, 0.25], data)[:-1])
 
     traced = tracer.function(tracer.grad(loss))
     for i in range(3):

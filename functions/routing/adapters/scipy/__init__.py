@@ -7,7 +7,7 @@ import functools
 import types
 from typing import Any
 
-from tracer.functions.routing.adapters.scipy import interpolate, solvers, sparse, stats
+from tracer.functions.routing.adapters.scipy import interpolate, partial_forms, solvers, sparse, stats
 from tracer.functions.routing.routing import ADAPTERS, SPECIAL_METHODS, usual_treatment
 from tracer.functions.routing.users_code import route_function
 from tracer.functions.state.handing import GUARDS
@@ -16,7 +16,7 @@ from tracer.functions.state.purity import has_form
 
 def _adapt(function: Any) -> Any:
     if (routed := sparse.adapt(function)) is not None or has_form(function):
-        return routed
+        return routed or partial_forms.adapt(function)
     for adapt in (stats.adapt, interpolate.adapt, solvers.adapt):
         if (routed := adapt(function)) is not None:
             return routed

@@ -1,35 +1,63 @@
-"""Interpolators."""
+"""Interpolators that SciPy has made from constant data. At traced points, a surrogate with the same data answers."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import sys
 from typing import Any
 
 from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.routing import call_on_real_arrays
 from tracer.functions.state.handing import VOUCHERS
 from tracer.functions.state.hosts import Kind
-from tracer.interop import overrides
-from tracer.ops.scipy.interpolate import traced_interpolator
+from tracer.functions.state.libraries import package_of
+from tracer.interop.overrides import any_traced
+from tracer.ops.scipy.curves import Interpolator
+from tracer.ops.scipy.fitpack import Bivariate, Univariate
+from tracer.ops.scipy.lookups import Grid, Table
+from tracer.ops.scipy.piecewise import PiecewisePolynomial
+from tracer.ops.scipy.splines import BasisSpline
+
+_SURROGATES: dict[str, type[Interpolator]] = {
+    "PPoly": PiecewisePolynomial,
+    "BSpline": BasisSpline,
+    "interp1d": Table,
+    "RegularGridInterpolator": Grid,
+    "UnivariateSpline": Univariate,
+    "BivariateSpline": Bivariate,
+}
 
 
-def _of_one_argument(function: Any) -> Callable[[Any], Any] | None:
-    curve = traced_interpolator(function)
-    return curve and (lambda x: curve(x) if overrides.any_traced([x]) else None)
+def _overrides_helpers(kind: type) -> bool:
+    """Whether a subclass has replaced a private method, which SciPy would call and a surrogate would not."""
+    theirs = {name for base in kind.__mro__ if package_of(base.__module__) == "scipy" for name in vars(base)}
+    added = (name for base in kind.__mro__ if package_of(base.__module__) != "scipy" for name in vars(base))
+    return any(name in theirs and name.startswith("_") and not name.startswith("__") for name in added)
 
 
-def _call_object(function: Any, form: Any, /, *args: Any, **kwargs: Any) -> Any:
-    result = form(*args) if len(args) == 1 and not kwargs else None
-    return call_on_real_arrays(function, *args, **kwargs) if result is None else result
+def _method_of_surrogate(function: Any) -> tuple[type[Interpolator], Any, str] | None:
+    """For an interpolator or a method of one that is traced: the class of its surrogate, itself, and the name."""
+    if (module := sys.modules.get("scipy.interpolate")) is None or isinstance(function, type):
+        return None
+    owner, name = (function.__self__, function.__name__) if hasattr(function, "__func__") else (function, "__call__")
+    for base, surrogate in _SURROGATES.items():
+        if issubclass(type(owner), getattr(module, base)) and not _overrides_helpers(type(owner)):
+            is_traced = name == "__call__" or (not name.startswith("_") and hasattr(surrogate, name))
+            return (surrogate, owner, name) if is_traced else None
+    return None
+
+
+def _call(function: Any, surrogate: type[Interpolator], owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if any_traced([*args, *kwargs.values()]):
+        return getattr(surrogate.of(owner), name)(*args, **kwargs)
+    return call_on_real_arrays(function, *args, **kwargs)
 
 
 def adapt(function: Any) -> Any:
-    if (form := _of_one_argument(function)) is None:
+    if (found := _method_of_surrogate(function)) is None:
         return None
-    return Callee(
-        function, functools.partial(_call_object, function, form), Kind.PURE, takes_tensors=True, knows_objects=True
-    )
+    run = functools.partial(_call, function, *found)
+    return Callee(function, run, Kind.PURE, takes_tensors=True, knows_objects=True)
 
 
-VOUCHERS["scipy.interpolate"] = lambda f: _of_one_argument(f) is not None
+VOUCHERS["scipy.interpolate"] = lambda function: _method_of_surrogate(function) is not None

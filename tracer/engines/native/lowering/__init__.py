@@ -1,6 +1,7 @@
 """From a graph to the loop IR. Each module lowers one family of ops, and importing it registers them."""
 
 from tracer.engines.native.lowering import (
+    banded,
     control,
     elementwise,
     indexing,
@@ -8,6 +9,8 @@ from tracer.engines.native.lowering import (
     products,
     reductions,
     scipy_ufuncs,
+    searching,
+    signals,
     stacks,
     views,
 )
@@ -16,6 +19,7 @@ from tracer.engines.native.lowering.scope import is_lowered
 
 __all__ = [
     "Kernel",
+    "banded",
     "control",
     "elementwise",
     "indexing",
@@ -25,6 +29,8 @@ __all__ = [
     "products",
     "reductions",
     "scipy_ufuncs",
+    "searching",
+    "signals",
     "stacks",
     "views",
 ]

@@ -22,7 +22,7 @@ from tracer.engines.native.lowering.scalars import Scalar, applied, checked, fin
 from tracer.engines.native.lowering.scope import Scope
 from tracer.engines.native.scheduling.spreading import WORTH_THREADS
 
-_CANCELLED = 1000  # rounding errors; whether a smaller pivot is zero is for LAPACK to say
+CANCELLED = 1000  # rounding errors; whether a smaller pivot is zero is for LAPACK to say
 
 
 def one_of(stack: Stored, matrix: Point) -> Stored:
@@ -140,7 +140,7 @@ class Factors:
                 size = abs(upper.at([i, k]))
                 self._set(pivot, [], select(size > largest.at([]), Position(i), pivot.at([])))
                 self._set(largest, [], select(size > largest.at([]), size, largest.at([])))
-            noise = self._sizes.at([*matrix, Index(), k]) * (_CANCELLED * float(np.finfo(self._dtype).eps))
+            noise = self._sizes.at([*matrix, Index(), k]) * (CANCELLED * float(np.finfo(self._dtype).eps))
             swapped = select(pivot.at([]).eq(Position(k)), sign.at([]), -sign.at([]))
             self._set(sign, [], checked(largest.at([]) > noise, swapped))
             chosen = Index.of(Computed(pivot.at([]), self._n, sum(matrix, k).varies_with))
