@@ -161,7 +161,7 @@ MEMBER = Access("next(islice(container_type({o}).__iter__({o}), {k}, None), MISS
 MEMBERS = Access("tuple(members({o}))", "{o}")
 """For the keys of a dict, or the elements of another container, when all are atoms."""
 LENGTH = Access("container_type({o}).__len__({o})", "len({o})")
-HAS_ANY = Access("container_type({o}).__len__({o}) > 0", "bool({o})")
+HAS_ANY = Access("(container_type({o}).__len__({o}) > 0)", "bool({o})")
 CONTAINS = Access("container_type({o}).__contains__({o}, {k})", "{k!r} in {o}")
 NAMES = Access("tuple({o}.__dict__)", "vars({o})")
 ANSWER = Access("answer({k}, {o})", "{o}")

@@ -241,7 +241,7 @@ class Reads(Scope):
             self.read(array, accesses.ATTRIBUTE, "shape", array.shape)
             place.snapshot = array.ravel().tolist()
             elements = self.admit(f"{place.variable}.ravel().tolist()", list(place.snapshot), place.label)
-            self.pin(self.contents(elements))
+            self.pin(list(self.contents(elements)))  # each element: the list is a new one each time
             return
         self.pin(array)
         if is_numeric_array(array):

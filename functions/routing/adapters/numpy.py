@@ -178,6 +178,13 @@ def _ndenumerate(arr: Any) -> Any:
     return ((index, arr[index]) for index in np.ndindex(arr.shape)) if type(arr) is Tensor else np.ndenumerate(arr)
 
 
+def _nditer(*args: Any, **kwargs: Any) -> Any:
+    """Over an array of objects it only hands them on, whatever they hold."""
+    is_of_objects = args and type(args[0]) is np.ndarray and args[0].dtype == object
+    only_reads = len(args) <= 2 and kwargs.keys() <= {"flags", "order"}
+    return (np.nditer if is_of_objects and only_reads else usual_treatment(np.nditer))(*args, **kwargs)
+
+
 def _is_series(function: Any) -> bool:
     return module_of(function).startswith("numpy.polynomial.") and type(function).__name__ in SERIES_CLASSES
 
@@ -218,6 +225,7 @@ ROUTES.update(
         np.isscalar: np.isscalar,
         np.iterable: lambda y: bool(y.shape) if type(y) is Tensor else np.iterable(y),
         np.vectorize: np.vectorize,
+        np.nditer: _nditer,
         np.ndenumerate: _ndenumerate,
         np.get_printoptions: question(np.get_printoptions),
     }

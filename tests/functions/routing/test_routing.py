@@ -293,6 +293,15 @@ def test_interpolators_at_traced_points(make):
     assert_same(replayed(tracer.value_and_grad(f), "graph")(x), (f(x), numeric_gradient(f, x)), rtol=1e-6)
 
 
+def test_nditer_hands_on_traced_objects():
+    def f(x):
+        boxed = np.empty(2, object)
+        boxed[0], boxed[1] = x, x * x
+        return sum(np.sum(part.item()) for part in np.nditer(boxed, flags=["refs_ok"]))
+
+    assert_same(replayed(tracer.grad(f), "graph")(x), 1 + 2 * x)
+
+
 def test_fresh_arrays_act_as_real_ones():
     def f(x):
         a = np.linspace(0, 1, 6)

@@ -50,6 +50,7 @@ frozen = base[:2]; frozen.flags.writeable = False
 items, options, flags = [1.0, [2.0]], {"a": 1.0, "b": {"c": np.ones(2)}}, {1, 2}
 space, queue = types.SimpleNamespace(k=1.0), collections.deque([1.0])
 spline = scipy.interpolate.CubicSpline([0, 1, 2], [1.0, 3.0, 2.0])
+boxed = np.array([np.ones(2), np.ones(3)], object)
 def helper(x, k=2.0): return x * k
 class Model:
     gain = 1.0
@@ -85,6 +86,8 @@ CHANGES = {
     "longer list": ("x * len(items)", "items.append(0)"),
     "dict": ("x * options['b']['c']", "options['b']['c'][0] = 3"),
     "new key": ("x * options.get('z', 1)", "options['z'] = 3"),
+    "emptied dict": ("x * (2 if options else 3)", "options.clear()"),
+    "array of objects": ("x * boxed[0]", "boxed[0][1] = 5"),
     "set": ("x * (3 in flags)", "flags.add(3)"),
     "deque": ("x * queue[-1]", "queue.append(2.0)"),
     "namespace": ("x * space.k", "space.k = 2.0"),
