@@ -1,7 +1,8 @@
-"""The digital filters of `scipy.signal`: running them, and their initial states."""
+"""The digital filters of `scipy.signal`: running them, their initial states, and their state-space form."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from tracer.ops.primitives.signals import convolve_op, flipped, lfilter_op, scip
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.ndimage import correlated_along
 from tracer.spec import Array
+
+_NEGLIGIBLE = 1e-14
 
 Run = Callable[[Array, Array], Array]
 """Filters a signal along its last axis, from the state that is at rest for a given first sample."""
@@ -176,6 +179,30 @@ def _sosfiltfilt(sos: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen:
         padlen = 3 * (2 * len(sos) + 1 - int(np.minimum(np.sum(sos[:, 2] == 0), np.sum(sos[:, 5] == 0))))
     states = reshape(_sosfilt_zi(sos), (len(sos), *(1,) * (x.ndim - 1), 2))
     return _both_ways(lambda x, first: _sosfilt(sos, x, zi=states * first)[0], x, axis, padtype, padlen)
+
+
+@implements("scipy.signal.tf2ss")
+def _tf2ss(num: Any, den: Any) -> tuple[Array, ...]:
+    num, den = np.atleast_2d(asarray(num)), np.atleast_1d(asarray(den))
+    if den.ndim != 1 or num.ndim != 2:
+        raise ValueError("Denominator polynomial must be rank-1 array, and numerator rank-1 or rank-2.")
+    while den.size and den[0] == 0:
+        den = den[1:]
+    if not den.size:
+        raise ValueError("Denominator must have at least on nonzero element.")
+    (num, den), order = (num / den[0], den / den[0]), den.size - 1
+    if np.all(abs(num[:, 0]) <= _NEGLIGIBLE):  # SciPy drops such coefficients. Here they keep their derivative.
+        message = "Badly conditioned filter coefficients (numerator): the results may be meaningless"
+        warnings.warn(message, scipy_signal.BadCoefficients, stacklevel=2)
+        while num.shape[1] > den.size and np.all(abs(num[:, 0]) <= _NEGLIGIBLE):
+            num = num[:, 1:]
+    if num.shape[1] > den.size:
+        raise ValueError("Improper transfer function. `num` is longer than `den`.")
+    num = flipped(_fitted(flipped(num, 1), den.size), 1)
+    if not order:
+        return np.zeros((1, 1)), np.zeros((1, 1)), np.zeros((len(num), 1)), num
+    companion = np.concatenate([-den[None, 1:], np.eye(order - 1, order)])
+    return companion, np.eye(order, 1), num[:, 1:] - num[:, :1] * den[1:], num[:, :1]
 
 
 @implements("scipy.signal.savgol_filter")

@@ -142,6 +142,13 @@ def test_machine_code_leaves_bad_tables_and_matrices_to_numpy():
         solve((1, 1), np.ones((3, 2)), normal(2))
 
 
+@pytest.mark.filterwarnings("ignore:Badly conditioned")
+def test_a_transfer_function_with_leading_zeros():
+    assert_as_scipy(lambda p: signal.tf2ss([[p[0], 0, 1, p[1]], [0, 0, 0, 2]], [0, 2, p[1], 1]), np.array([0.0, 3]))
+    assert_as_scipy(lambda p: signal.tf2ss(p[0], [p[1]]), np.array([1.0, 3]))
+    assert_derivatives(lambda p: signal.tf2ss(p, [2.0, 1, 1]), np.array([0.0, 3]))
+
+
 def test_a_sharp_filter_rounds_as_scipys_does():
     f = lambda x: signal.lfilter(*signal.butter(8, 0.02), x)
     assert_same(replayed(f, "native")(normal(2000)), f(normal(2000)))
