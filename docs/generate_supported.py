@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.testing.overrides import get_overridable_numpy_array_functions, get_overridable_numpy_ufuncs
 
+from tracer.functions.routing.adapters.scipy.stats.methods import METHODS as FAMILY_METHODS
+from tracer.functions.routing.adapters.scipy.stats.objects import NEWER_CLASSES, OLDER_NAMES
 from tracer.interop.overrides import OVERRIDES, override_for
 from tracer.ops.tensor.methods import METHODS
 
@@ -26,6 +28,8 @@ NOT_NUMERIC = {
     "Dates": "busday_count busday_offset datetime_as_string is_busday isnat",
     "Files": "fromfile genfromtxt loadtxt save savetxt savez savez_compressed",
 }
+COMPILED_DENSITIES = """gausshyper irwinhall ksone kstwo kstwobign landau levy_stable nchypergeom_fisher
+    nchypergeom_wallenius ncf nct studentized_range tukeylambda zipfian"""
 _NOT_NUMERIC_MODULES = ("numpy.strings", "numpy.char", "numpy.lib.recfunctions")
 
 
@@ -95,6 +99,20 @@ An alias, such as `numpy.abs` for `numpy.absolute`, works like the function that
 
 `numpy.vectorize` (without `signature`) and `numpy.apply_along_axis` call your function once for each
 element or row, as NumPy does, so the graph grows with the array. `tracer.vmap` traces it once.
+
+## Distributions
+
+The continuous and discrete families of `scipy.stats`, frozen or not, and your own subclasses of `rv_continuous` and
+`rv_discrete` are traced through their own formulas, with derivatives in the point, `loc`, `scale` and the shapes.
+
+| Of | Methods |
+|---|---|
+| Every family | {_listed(FAMILY_METHODS)} |
+| {_listed(NEWER_CLASSES)} | {_listed(OLDER_NAMES)} |
+| `gaussian_kde` | `evaluate`, `logpdf`, `pdf` |
+
+The multivariate families in the table above may be frozen too. Some derivatives are refused where SciPy has only
+compiled code for the density: {_listed(COMPILED_DENSITIES.split())}.
 
 ## The array API standard
 

@@ -25,6 +25,8 @@ from tracer.functions.state.names import nested_code
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Scopes = tuple[ast.AST, ...]
 
+_LONG_FILE = 20_000  # characters
+
 
 def recompile(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType) -> CodeType | None:
     """The routed form of `code`, or `None` if no source that compiles to `code` can be found."""
@@ -33,6 +35,25 @@ def recompile(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType)
     file = module_globals.get("__file__", "") if code.co_filename.startswith("<frozen ") else code.co_filename
     has_loader = getattr(module_globals.get("__spec__"), "loader", None) is not None  # or `linecache` warns
     text = "".join(linecache.getlines(file, module_globals if has_loader else None))
+    for part in (_statement_at(text, code.co_firstlineno), text) if len(text) > _LONG_FILE else (text,):
+        if (routed := _recompile_from(part, code, hooks)) is not None:
+            return routed
+    return None
+
+
+def _statement_at(text: str, line: int) -> str:
+    """The top-level definition around a line, in its place, since a library's file can take long to parse whole.
+
+    This is a guess from the margin alone. What is compiled from it is checked like anything else.
+    """
+    lines = text.split("\n")
+    starts = [i for i, x in enumerate(lines) if x.startswith(("def ", "class ", "@"))]
+    starts = [i for i in starts if not (i and lines[i - 1].startswith("@"))]
+    first = max((i for i in starts if i < line), default=0)
+    return "\n" * first + "\n".join([*lines[first : min((i for i in starts if i >= line), default=None)], ""])
+
+
+def _recompile_from(text: str, code: CodeType, hooks: ModuleType) -> CodeType | None:
     for definition, scopes in _definitions(text).get((code.co_name, code.co_firstlineno), ()):
         try:
             if not _is_same(_compile(definition, scopes, code), code, definition):
@@ -46,7 +67,7 @@ def recompile(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType)
 
 
 texts: dict[int, str] = {}
-"""By the id of each piece of routed code that is alive, the text of its file."""
+"""By the id of each piece of routed code that is alive, the text that it was compiled from."""
 
 
 def _bound(code: CodeType, hooks: ModuleType, text: str) -> CodeType:
@@ -99,7 +120,7 @@ def staged_loop(closure: CodeType, line: int, column: int, kind: str, hooks: Mod
     return _bound(_compile(staged, scopes, like), hooks, text)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=256)
 def _definitions(text: str) -> dict[tuple[str, int], list[tuple[Definition, Scopes]]]:
     """Every function in a file, by name and first line, with the functions and classes around it."""
     found: dict[tuple[str, int], list[tuple[Definition, Scopes]]] = {}

@@ -59,7 +59,11 @@ def module_of(function: Any) -> str:
         return _HOMELESS.get(kind.__name__) or str(kind.__module__)
     if isinstance(function, type | types.BuiltinFunctionType | type(np.sum)) or _is_cythons(function):
         return str(function.__module__)
-    return str(getattr(function, "__objclass__", type(function)).__module__)
+    module = str(getattr(function, "__objclass__", type(function)).__module__)
+    if type(call := class_attribute(type(function).__mro__, "__call__")) is types.FunctionType:
+        if package_of(inherited := module_of(call)) != package_of(module):  # a subclass of a library's class
+            return inherited
+    return module
 
 
 def class_attribute(bases: Sequence[type], name: str, default: Any = None) -> Any:

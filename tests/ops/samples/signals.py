@@ -3,7 +3,7 @@ import scipy.fft
 from numpy import polynomial
 from scipy import signal, stats
 
-from tests.ops.table import complexes, integers, normal, positive, recent_sample, sample, uniform
+from tests.ops.table import complexes, normal, positive, recent_sample, sample, uniform
 
 x, z, long, short = normal(3, 4), complexes(3, 4), normal(7), normal(4, seed=1)
 
@@ -108,35 +108,6 @@ for module, prefix in BASES.items():
 series("grid2d", normal(2), normal(3), normal(2, 2), order=1)
 
 
-def methods(distributions, names, *args, **options):
-    pairs = [(distribution, name) for distribution in distributions.split() for name in names.split()]
-    functions = [getattr(getattr(stats, distribution), name) for distribution, name in pairs]
-    dotted = " ".join(f"scipy.stats.{distribution}.{name}" for distribution, name in pairs)
-    sample(dotted, lambda *a: [f(*a) for f in functions], *args, **options)
-
-
-inside, loc, scale = uniform(0.2, 0.9, 3), np.float64(0.1), np.float64(1.3)
-methods("norm", "pdf logpdf cdf logcdf sf logsf ppf isf", inside, loc, scale, order=1)
-methods("laplace cauchy logistic expon uniform halfnorm", "pdf logpdf", inside, loc, scale, order=1)
-methods("gamma lognorm t chi2 invgamma weibull_min", "pdf logpdf", inside, positive(3), order=1)
-methods("beta", "pdf logpdf", inside, positive(3), scale, order=1)
-methods("poisson bernoulli", "pmf logpmf", integers(0, 2, 3), inside, order=1)
-methods("binom", "pmf logpmf", integers(0, 5, 3), np.int64(6), inside, order=1)
-
-
-def multivariate(x, mean, root):
-    cov, family = root @ root.T + np.eye(2), stats.multivariate_normal
-    return family.logpdf(x, mean, cov), family.pdf(x[0], cov=cov), family(mean, cov[0, 0]).logpdf(x)
-
-
-sample(
-    "scipy.stats.multivariate_normal scipy.stats.multivariate_normal.logpdf scipy.stats.multivariate_normal.pdf",
-    multivariate,
-    normal(3, 2),
-    normal(2),
-    normal(2, 2),
-    order=1,
-)
 sample(
     "scipy.stats.entropy scipy.stats.pearsonr",
     lambda p, q: [stats.entropy(p), stats.entropy(p, q, base=2), *stats.pearsonr(p, q)],
