@@ -54,7 +54,7 @@ ON_VALUES = {
     "scipy.special": "comb factorial perm roots_hermite roots_laguerre roots_legendre",
     "scipy.fft": "next_fast_len",
     "scipy.signal": "butter get_window",
-    "scipy.sparse": "eye eye_array find identity issparse isspmatrix",
+    "scipy.sparse": "eye eye_array identity issparse isspmatrix",
 }
 """By module, those that need real values."""
 

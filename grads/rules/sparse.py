@@ -1,18 +1,16 @@
-"""The gradient of a sparse solve: another solve, with the same factors."""
+"""Gradients of sparse products and solves. That of a solve is another solve, with the same factors."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracer.context import Attrs
 from tracer.errors import TracerError
-from tracer.grads.families import FLAT, Gradient, Parents
+from tracer.grads.families import FLAT, Gradient, Multilinear, Parents
 from tracer.grads.registry import define
 from tracer.ops.primitives.casts import cast
-from tracer.ops.primitives.sparse import gathered, sparse_product, sparse_solve_op
+from tracer.ops.primitives.sparse import sampled_product, sparse_product, sparse_solve_op
 from tracer.spec import Array
 
 
@@ -41,8 +39,7 @@ class _Solve(Gradient):
         def for_entries() -> Array:
             _refuse_incomplete(attrs)
             rows, columns = pattern[::-1] if attrs["transposed"] else pattern
-            products = gathered(-pulled, rows) * gathered(out, columns)
-            return products if products.ndim == 1 else np.sum(products, 1)
+            return sampled_product(-pulled, out, rows, columns)
 
         return [pulled if position else for_entries() for position, _ in parents]
 
@@ -59,3 +56,17 @@ def _tangent(tangents: Sequence[Array], x: Array, entries: Array, _b: Array, *pa
 
 define("sparse_solve", _Solve(_for_entries, _for_right_side, jvp=_tangent))
 define("sparse_factorise", FLAT)
+define(
+    "sparse_matmul",
+    Multilinear(
+        lambda g, _out, _entries, x, rows, columns, *, length: sampled_product(g, x, rows, columns),
+        lambda g, _out, entries, _x, rows, columns, *, length: sparse_product(entries, columns, rows, g, _x.shape[0]),
+    ),
+)
+define(
+    "sampled_matmul",
+    Multilinear(
+        lambda g, _out, _a, b, rows, columns: sparse_product(g, rows, columns, b, _a.shape[0]),
+        lambda g, _out, a, _b, rows, columns: sparse_product(g, columns, rows, a, _b.shape[0]),
+    ),
+)

@@ -12,12 +12,14 @@ import numpy as np
 
 from tracer.op import Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.casts import cast, promoted
 from tracer.ops.primitives.families import batch_by_loop
 from tracer.ops.primitives.indexing import ARRAY, add_at_op, getitem_op
 from tracer.ops.primitives.shapes import Batched, filled, move_axis, reshape
-from tracer.ops.primitives.sparse_factors import Settings, factors_of, sparse_linalg
+from tracer.ops.primitives.sparse_factors import Settings, factors_of, scipy_sparse, sparse_linalg
 from tracer.spec import Array, Shaped, Spec
+
+_AT_ONCE = 1 << 16  # elements
 
 
 def gathered(x: Array, positions: Array) -> Array:
@@ -26,8 +28,54 @@ def gathered(x: Array, positions: Array) -> Array:
 
 def sparse_product(entries: Array, rows: Array, columns: Array, x: Array, length: int) -> Array:
     """The matrix, which has `length` rows, times `x`. As a gather and a scatter, it compiles on every engine."""
+    if _is_wide(rows, x):
+        entries, x = promoted([entries, x])
+        return sparse_matmul_op(entries, x, rows, columns, length=length)
     terms = reshape(entries, (entries.shape[0], *(1,) * (x.ndim - 1))) * gathered(x, columns)
     return add_at_op(filled((length, *x.shape[1:]), 0, terms.dtype), terms, rows, index=(ARRAY,))
+
+
+def sampled_product(a: Array, b: Array, rows: Array, columns: Array) -> Array:
+    """The elements of `a @ b.T` at these places. Two vectors count as columns."""
+    if _is_wide(rows, a):
+        return sampled_matmul_op(*promoted([a, b]), rows, columns)
+    products = gathered(a, rows) * gathered(b, columns)
+    return products if products.ndim == 1 else np.sum(products, 1)
+
+
+def _is_wide(rows: Array, x: Array) -> bool:
+    """Whether a row of `x` for each entry would take far more memory than the operands do."""
+    is_static = x.ndim == 2 and type(x.shape[1]) is int and x.dtype.char in "fdFD"
+    return is_static and x.shape[1] > 2 and rows.size * x.shape[1] > _AT_ONCE
+
+
+def _matmul(entries: Array, x: Array, rows: Array, columns: Array, *, length: int) -> Array:
+    return scipy_sparse.coo_array((entries, (rows, columns)), shape=(length, len(x))) @ x
+
+
+def _infer_matmul(entries: Shaped, x: Shaped, rows: Shaped, columns: Shaped, *, length: int) -> Spec:
+    check_matrix(entries, rows, columns)
+    if x.ndim != 2 or x.dtype != entries.dtype:
+        raise ValueError(f"a sparse matrix of {entries.dtype} cannot multiply {x}")
+    return Spec((length, x.shape[1]), x.dtype)
+
+
+def _sampled(a: Array, b: Array, rows: Array, columns: Array) -> Array:
+    result, step = np.empty(len(rows), a.dtype), _AT_ONCE // max(a.shape[1], 1) + 1
+    for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+        np.einsum("ij,ij->i", a.take(rows[part], 0), b.take(columns[part], 0), out=result[part])
+    return result
+
+
+def _infer_sampled(a: Shaped, b: Shaped, rows: Shaped, columns: Shaped) -> Spec:
+    check_matrix(result := Spec(rows.shape, a.dtype), rows, columns)
+    if a.ndim != 2 or (a.shape[1:], a.dtype) != (b.shape[1:], b.dtype):
+        raise ValueError(f"the rows of {a} and {b} have no products")
+    return result
+
+
+sparse_matmul_op = primitive("sparse_matmul", _matmul, infer=_infer_matmul, fresh=True)
+sampled_matmul_op = primitive("sampled_matmul", _sampled, infer=_infer_sampled, fresh=True)
 
 
 def check_matrix(entries: Shaped, rows: Shaped, columns: Shaped) -> None:

@@ -6,6 +6,7 @@ one factorisation then serves the adjoint, and all the steps of a loop, on any e
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +24,30 @@ _ALWAYS_KEPT, _MOST_KEPT, _MOST_BYTES = 2, 16, 1 << 28
 _WORTH_A_TRIAL, _FULLEST_COLUMN = 2000, 256
 
 
+class _Indices:
+    """An index array. A graph's constants are frozen, so each needs comparing with it only once."""
+
+    def __init__(self, indices: Array) -> None:
+        self._indices = indices if _is_frozen(indices) else frozen_copy(indices)
+        self._equals = weakref.WeakValueDictionary({id(self._indices): self._indices})
+
+    def equals(self, indices: Array) -> bool:
+        if id(indices) in self._equals:
+            return True
+        if (is_equal := same_bytes(indices, self._indices)) and _is_frozen(indices):
+            self._equals[id(indices)] = indices
+        return is_equal
+
+
+def _is_frozen(array: Array) -> bool:
+    return array.base is None and not array.flags.writeable
+
+
 class _Factored(NamedTuple):
     key: tuple[int, Settings]
     entries: Array
-    rows: Array
-    columns: Array
+    rows: _Indices
+    columns: _Indices
     factors: Any
 
     @property
@@ -43,24 +63,15 @@ def factors_of(entries: Array, rows: Array, columns: Array, size: int, settings:
     global _latest
     for position, known in enumerate(latest := _latest):
         if known.key == (size, settings) and same_bytes(entries, known.entries):
-            if _same_indices(rows, known.rows) and _same_indices(columns, known.columns):
+            if known.rows.equals(rows) and known.columns.equals(columns):
                 if position:
                     _latest = (known, *latest[:position], *latest[position + 1 :])
                 return known.factors
     totals = np.cumsum([known.nbytes for known in latest[: _MOST_KEPT - 1]])
     _latest = latest = latest[: max(_ALWAYS_KEPT - 1, int(np.searchsorted(totals, _MOST_BYTES)))]
     factors = _factorise(scipy_sparse.csc_array((entries, (rows, columns)), shape=(size, size)), dict(settings))
-    _latest = (_Factored((size, settings), frozen_copy(entries), _kept(rows), _kept(columns), factors), *latest)
+    _latest = (_Factored((size, settings), frozen_copy(entries), _Indices(rows), _Indices(columns), factors), *latest)
     return factors
-
-
-def _kept(indices: Array) -> Array:
-    """A graph's constants are frozen already, and are then known again without a look at them."""
-    return indices if indices.base is None and not indices.flags.writeable else frozen_copy(indices)
-
-
-def _same_indices(given: Array, known: Array) -> bool:
-    return given is known or same_bytes(given, known)
 
 
 def _factorise(matrix: Any, settings: dict[str, Any]) -> Any:

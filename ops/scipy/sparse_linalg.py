@@ -11,20 +11,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.graph import Graph
+from tracer.interop.lazy import LazyModule
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives.casts import asarray, cast, item_op, stop_gradient_op
+from tracer.ops.primitives.indexing import ARRAY, add_at_op, getitem_op
 from tracer.ops.primitives.krylov import METHODS, krylov_op
-from tracer.ops.primitives.shapes import reshape, zeros_for
+from tracer.ops.primitives.shapes import filled, reshape, zeros_for
 from tracer.ops.primitives.sparse import gathered, sparse_factorise_op, sparse_solve
 from tracer.ops.primitives.sparse_factors import Settings, scipy_sparse, sparse_linalg
 from tracer.ops.primitives.validity import insist
-from tracer.ops.scipy.sparse import Sparse, Triplets, rearranged, static
+from tracer.ops.scipy.sparse import Sparse, Triplets, rearranged, static, summed, with_dtype
 from tracer.ops.scipy.sparse_arithmetic import dense, matmul, total
 from tracer.spec import Array, Spec
 from tracer.symbolic.bodies import trace_body
 from tracer.tensor import detach
 
-_TRIANGULAR: Settings = (("permc_spec", "NATURAL"), ("diag_pivot_thresh", 0.0))  # so its factors have no fill
+_csgraph = LazyModule("scipy.sparse.csgraph")
+
+_TRIANGULAR: Settings = (("permc_spec", "NATURAL"), ("diag_pivot_thresh", 0.0), ("relax", 1))
+"""With these, the factors of a triangular matrix have no more entries than it has."""
 
 
 def _settings(**given: Any) -> Settings:
@@ -52,10 +57,7 @@ def _right_side(b: Any, size: int) -> Array:
 def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     matrix = _square(A, "spsolve", ("csc", "csr"))
     if type(b) is Sparse and b.shape[1:] not in ((), (1,)):
-        raise Unsupported(
-            "`scipy.sparse.linalg.spsolve` is not traced for a sparse right-hand side with several columns.",
-            "Pass `b.toarray()`: the solution is dense in any case.",
-        )
+        return _for_sparse_columns(matrix, b)
     b = _right_side(dense(b) if type(b) is Sparse else b, matrix.shape[0])
     entries, rows, columns = matrix.triplets()
     by_rows = matrix.format == "csr"  # SciPy then factorises the transpose
@@ -64,10 +66,33 @@ def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -
     return sparse_solve(entries, *pattern, b, by_rows, _settings(permc_spec=permc_spec), warns=True)
 
 
-def _triangular_solve(matrix: Triplets, b: Array, lower: bool, transposed: bool = False) -> Array:
-    entries, rows, columns = matrix
-    pattern = (rows, columns) if lower else (columns, rows)
-    return sparse_solve(entries, *pattern, b, transposed == lower, _TRIANGULAR)
+def _for_sparse_columns(a: Sparse, b: Sparse) -> Sparse:
+    """A column of the solution fills the parts of the matrix that its right-hand side touches, and no others.
+    Parts that are not connected can share one dense column, so the inverse of a block-diagonal matrix stays small."""
+    if b.shape[0] != (size := a.shape[0]):
+        raise ValueError(f"matrix - rhs dimension mismatch ({a.shape} - {b.shape[0]})")
+    entries, rows, columns = b.triplets()
+    count, part = _csgraph.connected_components(scipy_sparse.csr_array(a.positions()) != 0, directed=False)
+    # For each part, the columns that touch it. Their rank among these says which dense column serves them there.
+    ranks = scipy_sparse.csr_array((np.ones(rows.size), (part[rows], columns)), (count, b.shape[1]))
+    widths = np.diff(ranks.indptr)
+    ranks.data = np.arange(ranks.nnz) - np.repeat(ranks.indptr[:-1], widths) + 1
+    packed = filled((size, int(widths.max(initial=1))), 0, entries.dtype)
+    if rows.size:
+        packed = add_at_op(packed, entries, rows, ranks[part[rows], columns] - 1, index=(ARRAY, ARRAY))
+    places = ranks[part].tocoo()
+    factors = _factorise("splu", with_dtype(a, np.result_type(a.dtype, b.dtype)))
+    values = getitem_op(solve_factored(factors, packed), places.row, places.data - 1, index=(ARRAY, ARRAY))
+    kind = a.kind if a.format in ("csc", "csr") else scipy_sparse.csc_array
+    return summed(kind(places), Triplets(values, places.row, places.col))
+
+
+@implements("scipy.sparse.linalg.inv")
+def _inv(A: Any) -> Any:
+    if type(A) is not Sparse:
+        raise TypeError("Input must be a sparse arrays")
+    identity = scipy_sparse.eye_array(A.shape[0], dtype=A.dtype, format="csc")
+    return _spsolve(A, Sparse.like(identity, lambda structure: structure.data))
 
 
 @implements("scipy.sparse.linalg.spsolve_triangular")
@@ -84,10 +109,9 @@ def _spsolve_triangular(
     diagonal = np.ones(size, matrix.dtype) if unit_diagonal else rearranged(lambda x: x.diagonal(), matrix.distinct())
     insist(diagonal != 0, "A is singular: zero entry on diagonal.", np.linalg.LinAlgError)
     inside, steps = np.flatnonzero(rows > columns if lower else rows < columns), np.arange(size)
-    triangle = Triplets(
-        np.concatenate([gathered(entries, inside), diagonal]), *(np.append(x[inside], steps) for x in (rows, columns))
-    )
-    return _triangular_solve(triangle, _right_side(b, size), lower)
+    entries = np.concatenate([gathered(entries, inside), diagonal])
+    rows, columns = (np.append(x[inside], steps) for x in (rows, columns))
+    return sparse_solve(entries, rows, columns, _right_side(b, size), settings=_TRIANGULAR)
 
 
 class Factors(NamedTuple):
@@ -127,14 +151,13 @@ def solve_factored(factors: Any, rhs: Any, trans: str = "N") -> Array:
         entries, rows, columns = factors.matrix
         return sparse_solve(entries, rows, columns, b, trans == "T", factors.settings)
     # The matrix itself is gone. With its rows and columns permuted, it is `L @ U`.
-    steps = [(factors.L, True), (factors.U, False)]
+    steps = [factors.L.tocoo(copy=False), factors.U.tocoo(copy=False)]
     before, after = factors.perm_r, factors.perm_c
     if trans == "T":
         steps, before, after = steps[::-1], after, before
     x = gathered(b, np.argsort(before))
-    for triangle, lower in steps:
-        listed = triangle.tocoo(copy=False)
-        x = _triangular_solve(Triplets(listed.data, listed.row, listed.col), x, lower, trans == "T")
+    for triangle in steps:
+        x = sparse_solve(triangle.data, triangle.row, triangle.col, x, trans == "T", _TRIANGULAR)
     return gathered(x, np.array(after))
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracer.interop.overrides import write
+from tracer.interop.overrides import Unsupported, write
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.shapes import zeros_for
 from tracer.ops.scipy import sparse_arithmetic as arithmetic
@@ -119,6 +120,16 @@ def _assign(matrix: Sparse, value: Any, assign: Callable[[Any, Any], None]) -> S
     return matrix
 
 
+def _extreme(function: Method, matrix: Sparse, axis: Any = None) -> Array:
+    if axis is not None:
+        raise Unsupported(
+            f"`{function.__name__}` of a sparse matrix along an axis is not traced.", "Reduce slices of its `data`."
+        )
+    entries = matrix.distinct().triplets().entries
+    has_gaps = entries.size < math.prod(matrix.shape)
+    return function(np.append(entries, matrix.dtype.type(0)) if has_gaps else entries)
+
+
 def _trace(matrix: Sparse, offset: Any = 0) -> Array:
     return np.sum(flat(METHODS["diagonal"](matrix, offset)))
 
@@ -138,6 +149,8 @@ METHODS: dict[str, Method] = {
     "conjugate": _conjugate,
     "dot": _dot,
     "getH": lambda matrix: arithmetic.transposed(_conjugate(matrix)),
+    "max": functools.partial(_extreme, np.max),
+    "min": functools.partial(_extreme, np.min),
     "mean": arithmetic.mean,
     "multiply": arithmetic.multiply,
     "power": _power,

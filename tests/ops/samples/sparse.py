@@ -5,7 +5,7 @@ from scipy.sparse import linalg
 from tests.ops.table import complexes, normal, sample
 
 ROWS, COLUMNS = np.array([[0, 0, 1, 2, 1, 1, 2], [0, 2, 1, 2, 0, 1, 1]])  # with a duplicate, and out of order
-STRONG_DIAGONAL = 4 * sparse.eye_array(3, format="csc")
+DIAGONAL = sparse.diags_array([3.0, 5.0], format="csc")
 CLASSES = [
     f"{form}_{kind}" for form in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil") for kind in ("array", "matrix")
 ]
@@ -36,22 +36,19 @@ def built(v):
     ) * linalg.norm(d)
 
 
-def solved(v, b):
-    a = assembled(v) + STRONG_DIAGONAL.astype(v.dtype)
-    x = linalg.spsolve(a.tocsr(), linalg.splu(a).solve(b, "H"))
-    return linalg.spsolve_triangular(sparse.triu(a, format="csr"), linalg.factorized(a)(x), lower=False)
+def dominant(entries):
+    return sparse.csc_array((entries + np.float32([4, 0, 4]), ([0, 1, 1], [0, 0, 1])))
+
+
+def solved_otherwise(v):
+    lower = dominant(v)
+    return linalg.inv(lower) @ linalg.spsolve_triangular(lower, linalg.factorized(DIAGONAL)(v[:2]))
 
 
 def preconditioned(v, b):
-    a = assembled(v) + STRONG_DIAGONAL.astype(v.dtype)
-    operator = linalg.LinearOperator((3, 3), lambda x: a @ x + v[0] * x, dtype=b.dtype)
-    m = linalg.LinearOperator((3, 3), linalg.spilu(a).solve, dtype=b.dtype)
+    operator = linalg.LinearOperator((2, 2), lambda x: v[0] * x[::-1] + (4 + v[1:]) * x, dtype=b.dtype)
+    m = linalg.LinearOperator((2, 2), linalg.spilu(DIAGONAL.astype(b.dtype)).solve, dtype=b.dtype)
     return linalg.gmres(operator, b, M=m, rtol=1e3 * np.finfo(b.dtype).eps)[0]
-
-
-def iterated(v, b):
-    a = assembled(v)
-    return linalg.cg(a @ a.T + STRONG_DIAGONAL.astype(v.dtype), b, rtol=1e3 * np.finfo(b.dtype).eps)[0]
 
 
 sample(names(" ".join(CLASSES)), converted, normal(7))
@@ -62,7 +59,18 @@ sample(
     built,
     normal(7),
 )
-sample(names("spsolve splu factorized spsolve_triangular", "scipy.sparse.linalg"), solved, complexes(7), complexes(3))
-# These differ only in the name that one op is given. `test_sparse.py` goes through them all.
-sample(names(" ".join(ITERATIVE), "scipy.sparse.linalg"), iterated, normal(7), normal(3))
-sample(names("spilu gmres", "scipy.sparse.linalg"), preconditioned, normal(7), normal(3))
+sample(
+    names("spsolve splu", "scipy.sparse.linalg"),
+    lambda v, b: linalg.spsolve(dominant(v).tocsr(), linalg.splu(DIAGONAL.astype(b.dtype)).solve(b, "H")),
+    complexes(3),
+    complexes(2),
+)
+sample(names("inv factorized spsolve_triangular", "scipy.sparse.linalg"), solved_otherwise, normal(3))
+# The iterative solvers differ only in the name that one op is given. `test_sparse.py` goes through them all.
+sample(
+    names(" ".join(ITERATIVE), "scipy.sparse.linalg"),
+    lambda v, b: linalg.bicgstab(dominant(v), b, rtol=1e3 * np.finfo(b.dtype).eps)[0],
+    normal(3),
+    normal(2),
+)
+sample(names("spilu gmres", "scipy.sparse.linalg"), preconditioned, normal(3), normal(2))

@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.sparse import linalg
+from scipy.sparse import csgraph, linalg
 
 import tracer
 from tests.ops.samples.sparse import CLASSES, COLUMNS, ITERATIVE, ROWS
@@ -101,7 +101,15 @@ def canonical(v):
     a.sum_duplicates()
     b.sum_duplicates()
     a.eliminate_zeros()
-    return [*before, a.data, a.row, b.data, b.indices, np.array(a.nnz), a.reshape(1, 9), *a.nonzero(), a > 1]
+    return [*before, a.data, a.row, b.data, b.indices, np.array(a.nnz), a.reshape(1, 9), *a.nonzero(), a > 1, a.max()]
+
+
+def by_triplets(v):
+    rows, columns, entries = [], [], []
+    for i in range(40):
+        for j in range(2):
+            rows.append(i), columns.append(i + j), entries.append(v[i % 7] * (j + 1))
+    return [sparse.csr_matrix((entries, (rows, columns)))]
 
 
 def by_elements(v):
@@ -129,6 +137,7 @@ class Shifted(linalg.LinearOperator):
 PROGRAMS = {
     "written entries": written_entries,
     "canonical": canonical,
+    "by triplets": by_triplets,
     "by elements": by_elements,
     "lists": lambda v: [
         sparse.csr_matrix(([v[0], 2, v[1]], ([0, 1, 1], [1, 0, 0])), dtype=complex),
@@ -150,6 +159,15 @@ PROGRAMS = {
         *(OUTER_FACTORS.solve(v[:3]), OUTER_FACTORS.solve(v[:6].reshape(3, 2), "T")),
         linalg.spsolve_triangular(sparse.tril(regular(v), format="csr"), v[:3], unit_diagonal=True),
         linalg.factorized(CONSTANT.tocsc())(v[:3]),
+    ],
+    "sparse solutions": lambda v: [
+        linalg.inv(blocks := sparse.block_diag([regular(v), [[v[0]]], coo(v)], "csc")),
+        linalg.spsolve(blocks.tocsr(), sparse.csc_array((v[:4], ([0, 3, 6, 1], [0, 0, 2, 2])))),
+    ],
+    "complex": lambda v: [
+        linalg.splu(a := regular(v) + 1j * coo(v).T).solve(v[:3] * (1 + 2j), "H"),
+        linalg.gmres(a.conj(), v[:3], rtol=1e-13)[0],
+        a.imag,
     ],
     "norms": lambda v: [linalg.norm(coo(v), *args) for args in [(), (1,), (np.inf,), (None, 0), (1, 1)]],
     "operators": lambda v: [
@@ -185,6 +203,37 @@ def test_an_entry_that_happens_to_be_zero_keeps_its_derivative():
         return linalg.spsolve(k, [2.0, 3.0]).sum()
 
     np.testing.assert_allclose(replayed(tracer.grad(f))(np.zeros(2)), [-1 / 2, -1 / 3])
+
+
+def test_kept_zeros_are_hidden_from_code_that_looks_at_the_structure():
+    def f(v):
+        full, cut = sparse.csr_array(np.diag(v[:3])), regular(v)
+        cut.data[cut.data < 4] = 0
+        cut.eliminate_zeros()
+        return [np.array([full.nnz, *(csgraph.connected_components(a)[0] for a in (full, cut))])]
+
+    assert_same(replayed(f)(V), f(V))
+    assert tracer.grad(lambda v: v[0] * (2 * sparse.csr_array(np.diag(v))).nnz)(V)[0] == 7
+    with pytest.raises(tracer.TracerError, match="keeps its zeros"):
+        tracer.grad(lambda v: sparse.csr_array(np.diag(v)).data.sum())(V)
+
+
+def test_the_inverse_of_a_diagonal_matrix_is_not_made_dense():
+    graph = tracer.trace(tracer.grad(lambda d: linalg.inv(sparse.diags(d, format="csc")).sum()), d := positive(500))
+    assert max(value.size for node in graph.nodes for value in node.outputs) == 500
+    assert_same(graph(d), -1 / d**2)
+
+
+def test_a_product_with_many_columns_holds_no_row_for_each_entry():
+    band, x = sparse.diags([1.0] * 21, range(-10, 11), shape=(60, 50)).tocoo(), normal(50, 80)
+
+    def f(v, product=lambda a, b: a @ b):
+        a = sparse.coo_array((np.resize(v, band.nnz), band.coords), band.shape)
+        return np.sum(np.sin(0.1 * product(a, v[0] * x)))
+
+    graph = tracer.trace(tracer.grad(f), V)
+    assert max(value.size for node in graph.nodes for value in node.outputs) <= 60 * 80
+    assert_same(tracer.hessian(f)(V), tracer.hessian(lambda v: f(v, lambda a, b: a.toarray() @ b))(V), rtol=1e-9)
 
 
 @pytest.fixture

@@ -6,23 +6,29 @@ import functools
 import types
 from typing import Any
 
+import numpy as np
+
+from tracer.errors import TracerError
 from tracer.functions.routing.adapters.scipy.sparse import calls, solvers
 from tracer.functions.routing.adapters.scipy.sparse.drafts import draft_of
-from tracer.functions.routing.adapters.scipy.sparse.matrices import local
+from tracer.functions.routing.adapters.scipy.sparse.matrices import holds_traced, local, opened
+from tracer.functions.routing.adapters.scipy.sparse.zeros import Kept, kept_by
 from tracer.functions.routing.attributes import attribute, look_up
-from tracer.functions.routing.routing import route, usual_treatment
+from tracer.functions.routing.routing import route
 from tracer.functions.state.handing import VOUCHERS
 from tracer.functions.state.libraries import class_attribute, module_of
 from tracer.functions.state.purity import has_form, is_pure
 from tracer.functions.state.scope import scopes
+from tracer.handles.plain import adopt
 from tracer.interop.overrides import override_for
 from tracer.ops.primitives.krylov import METHODS as ITERATIVE
 from tracer.ops.primitives.sparse_factors import sparse_linalg
-from tracer.ops.scipy.sparse import IN_LISTS, is_sparse
+from tracer.ops.scipy.sparse import IN_LISTS, INDEX_ARRAYS, is_sparse
 from tracer.ops.scipy.sparse_methods import ATTRIBUTES, CHANGING, METHODS
 
 _FLAT = frozenset("argmax argmin count_nonzero nonzero __eq__ __ne__ __lt__ __le__ __gt__ __ge__".split())
-_OF_STRUCTURE = frozenset({"nnz", "size", "getnnz"})
+_OF_STRUCTURE = frozenset("check_format get_shape getformat getmaxprint getnnz".split())
+_STORAGE = frozenset({"data", "row", "col", *INDEX_ARRAYS})
 _OF_OPERATORS = {"T": "transpose", "H": "adjoint"}
 
 
@@ -31,14 +37,31 @@ def _method(matrix: Any, name: str) -> Any:
         return functools.partial(calls.change, name, matrix)
     if name in METHODS or name in _FLAT:
         return functools.partial(calls.call_flat if name in _FLAT else calls.call_method, name, matrix)
+    if name in _OF_STRUCTURE and not scopes.get().is_outer(matrix):
+        return functools.partial(_of_structure, name, matrix)
     return None
+
+
+def _of_structure(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+    found = opened(matrix)
+    return adopt(getattr(found.real(np.ones(found.data.shape, found.dtype)), name)(*args, **kwargs))
 
 
 def _attribute(matrix: Any, name: str) -> Any:
     if name in ATTRIBUTES and hasattr(type(matrix), name):
         return calls.call(functools.partial(_plain_attribute, name), ATTRIBUTES[name], matrix)
-    if name in _OF_STRUCTURE and (draft := draft_of(matrix)) is not None:
-        return getattr(draft.positions.copy(), name)
+    if name in ("nnz", "size") or name in _STORAGE:
+        if kept_by([matrix]) is Kept.ALL and holds_traced(matrix) and matrix.format not in IN_LISTS:
+            count = np.count_nonzero(opened(matrix).data)
+            if name not in _STORAGE:
+                return int(count)
+            if count != matrix.data.size:
+                raise TracerError(
+                    f"a sparse matrix made from a traced array keeps its zeros, so `.{name}` would not be SciPy's.",
+                    "Build the matrix from `(values, (rows, columns))`, or use its methods and operators.",
+                )
+        elif name not in _STORAGE and (draft := draft_of(matrix)) is not None:
+            return getattr(draft.positions, name)
     if name in ("dtype", "nnz", "size") and matrix.format not in IN_LISTS and scopes.get().has_stores(matrix):
         return getattr(local(matrix), name)
     return look_up(matrix, name)
@@ -81,7 +104,7 @@ def adapt(function: Any) -> Any:
         return None
     owner = getattr(function, "__self__", None)
     if is_sparse(owner):
-        return _method(owner, name) or usual_treatment(function)
+        return _method(owner, name) or functools.partial(calls.call_unknown, function)
     if module.startswith("scipy.sparse.linalg"):
         if type(owner) is sparse_linalg.SuperLU and name == "solve":
             return functools.partial(solvers.solve, owner)
@@ -90,7 +113,11 @@ def adapt(function: Any) -> Any:
     if name.startswith(("issparse", "isspmatrix", "is_pydata_spmatrix")):
         return function
     if not has_form(function):
-        return functools.partial(calls.call, function, None) if is_pure(function) else usual_treatment(function)
+        return (
+            functools.partial(calls.call, function, None)
+            if is_pure(function)
+            else functools.partial(calls.call_unknown, function)
+        )
     is_factorisation = name in ("splu", "spilu", "factorized")
     caller = solvers.iterate if name in ITERATIVE else solvers.factorise if is_factorisation else calls.call
     return functools.partial(caller, function, override_for(function).form)  # type: ignore[union-attr]

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.context import Attrs, active
+from tracer.context import Attrs, active, floor
+from tracer.errors import TracerError
 from tracer.functions.routing.adapters.scipy.sparse.drafts import Draft, draft_of
 from tracer.functions.routing.adapters.scipy.sparse.matrices import (
     become,
@@ -20,12 +21,13 @@ from tracer.functions.routing.adapters.scipy.sparse.matrices import (
     on_values,
     opened,
 )
+from tracer.functions.routing.adapters.scipy.sparse.zeros import Kept, dropped, kept_by, note
 from tracer.functions.routing.calls import Callee
-from tracer.functions.routing.routing import call_on_real_arrays
+from tracer.functions.routing.routing import call_on_real_arrays, usual_treatment
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Handover, Kind
 from tracer.functions.state.scope import scopes
-from tracer.interop.overrides import Unsupported
+from tracer.interop.overrides import Unsupported, dotted_name
 from tracer.ops.primitives.casts import stop_gradient_op
 from tracer.ops.scipy.sparse import IN_LISTS, AsMatrix, Sparse, converted, is_sparse, static, with_dtype
 from tracer.ops.scipy.sparse_methods import CHANGING, METHODS, positions_in
@@ -68,9 +70,15 @@ class Arguments:
         args, kwargs = mapped(self._open, (self.args, self.kwargs))
         return form(*args, **kwargs)
 
-    def source_of(self, result: Any) -> Any:
-        """The matrix that a form has given back as it was, or `None`."""
-        return next((matrix for found, matrix in self._opened if found is result), None)
+    def is_first(self, result: Any) -> bool:
+        """Whether a form has given back its first argument as it was."""
+        return any(found is result and matrix is self.args[0] for found, matrix in self._opened[: len(self.args)])
+
+
+def may_leave(*values: Any) -> bool:
+    """Whether SciPy could be given these on each replay, with no derivative lost."""
+    handed = Handover(scope := scopes.get(), None, values)
+    return scope.records and floor.get() is None and not handed.has_derivative and handed.has_values()
 
 
 def call(function: Any, form: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
@@ -78,24 +86,24 @@ def call(function: Any, form: Callable[..., Any] | None, /, *args: Any, **kwargs
     if not active.get():
         return function(*args, **kwargs)
     given = Arguments(args, kwargs)
-    if given.has_traced:
-        if form is None:
-            return on_host(function)(*args, **kwargs)
-        try:
-            result = given.given_to(form)
-        except Unsupported as refusal:
-            if (handed := Handover(scopes.get(), function, args, kwargs)).has_derivative or not handed.has_values():
-                raise
-            refusal.withdraw()
-            return on_host(function)(*args, **kwargs)
-        if (source := given.source_of(result)) is None:
-            return closed(result)
-        result = source
-    elif given.has_strangers:
-        return on_host(function)(*args, **kwargs)
-    else:
+    if not (given.has_traced or given.has_strangers):
         result = on_values(function, given.args, given.kwargs, given.matrices)
-    return args[0] if args and result is given.args[0] else result
+        return args[0] if args and result is given.args[0] else result
+    is_from_dense = isinstance(function, type) and bool(args) and not (is_sparse(args[0]) or isinstance(args[0], tuple))
+    if form is None or not given.has_traced or (is_from_dense and may_leave(args)):
+        return on_host(function)(*args, **kwargs)
+    try:
+        result = given.given_to(form)
+    except Unsupported as refusal:
+        if not may_leave(args, kwargs):
+            raise
+        refusal.withdraw()
+        return on_host(function)(*args, **kwargs)
+    if given.is_first(result):
+        return args[0]
+    if is_sparse(result := closed(result)):
+        note(result, Kept.ALL if is_from_dense else kept_by(given.matrices))
+    return result
 
 
 def call_method(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -107,17 +115,40 @@ def call_method(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call(getattr(type(matrix), name), METHODS.get(name), matrix, *args, **kwargs)
 
 
-def _stopped(value: Any) -> Any:
-    """An argument without its derivative."""
-    if is_sparse(value := local(value)) and holds_traced(value):
-        found = opened(value)
-        return closed(found.holding(stop_gradient_op(found.data)))
-    return stop_gradient_op(value) if is_traced(value) else value
+def without_derivative(value: Any) -> Any:
+    """An argument for SciPy's own code, of a call that gives only indices or counts."""
+    if not is_sparse(value := local(value)):
+        return stop_gradient_op(value) if is_traced(value) else value
+    if not holds_traced(value):
+        return value
+    found = opened(value)
+    note(stopped := closed(found.holding(stop_gradient_op(found.data))), kept_by([value]))
+    return as_scipy_would(stopped)
+
+
+def as_scipy_would(value: Any) -> Any:
+    """An argument without the zeros that SciPy would have dropped, which a graph algorithm would take for edges."""
+    is_padded = is_sparse(value) and kept_by([value]) is not Kept.NONE
+    return on_host(dropped)(value) if is_padded and not Handover(scopes.get(), None, value).has_derivative else value
+
+
+def call_unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """One that has no traced form. SciPy's compiled code must not meet a matrix whose entries are a tensor."""
+    owner = getattr(function, "__self__", None)
+    matrices = list(filter(is_sparse, (owner, *args, *kwargs.values())))
+    if matrices and active.get() and Handover(scopes.get(), None, matrices).has_derivative:
+        name = f"{type(owner).__name__}.{function.__name__}" if is_sparse(owner) else dotted_name(function)
+        raise TracerError(
+            f"`{name}` has no traced form for a sparse matrix with a derivative.",
+            "For a small matrix, use the dense counterpart on `.toarray()`. Or wrap the computation, from the entries "
+            "to the result, in tracer.custom_vjp.",
+        )
+    return usual_treatment(function)(*map(as_scipy_would, args), **{k: as_scipy_would(x) for k, x in kwargs.items()})
 
 
 def call_flat(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A method that gives indices, counts or truth values, so that no derivative is lost in it."""
-    return call(getattr(type(matrix), name), None, *mapped(_stopped, (matrix, *args)), **kwargs)
+    return call(getattr(type(matrix), name), None, *mapped(without_derivative, (matrix, *args)), **kwargs)
 
 
 def change(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -144,6 +175,7 @@ def change(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_twins_own = is_outer and not getattr(before.structure, "has_canonical_format", True)
         if result is not NotImplemented and (result is not before or is_twins_own):
             become(matrix, result)
+    note(matrix, Kept.SOME if name == "eliminate_zeros" else kept_by(values.matrices))
     return result if result is NotImplemented else matrix if name.startswith("__i") else None
 
 

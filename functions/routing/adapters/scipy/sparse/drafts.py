@@ -51,7 +51,7 @@ class Draft:
             "Subscript the matrix itself, or convert it with `.tocsr()`.",
         )
 
-    __getitem__ = __setitem__ = __iter__ = __len__ = __array__ = _refuse
+    __getitem__ = __setitem__ = __iter__ = __len__ = __array__ = get = items = keys = values = _refuse
 
 
 def _assembled(positions: Any, blocks: Any) -> Any:

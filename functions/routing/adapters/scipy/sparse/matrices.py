@@ -20,6 +20,7 @@ from tracer.functions.state.atoms import NUMBERS
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import adopt, arrays_in, call_on_values
+from tracer.ops.primitives.casts import stacked_rows
 from tracer.ops.scipy.sparse import IN_LISTS, AsMatrix, Sparse, is_sparse, static, with_data
 from tracer.tensor import Tensor, detach, is_traced
 
@@ -35,6 +36,8 @@ def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
     if type(value) not in (list, tuple):
         return convert(value)
     parts = scopes.get().contents(value)
+    if (rows := stacked_rows(parts)) is not None:  # a rolled loop has filled it
+        return convert(rows)
     return parts if NUMBERS.issuperset(map(type, parts)) else type(value)(mapped(convert, part) for part in parts)
 
 

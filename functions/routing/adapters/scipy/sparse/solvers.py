@@ -9,8 +9,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tracer.context import active, floor
-from tracer.functions.routing.adapters.scipy.sparse.calls import Arguments, call, on_host
+from tracer.context import active
+from tracer.functions.routing.adapters.scipy.sparse.calls import Arguments, call, may_leave, on_host
 from tracer.functions.routing.adapters.scipy.sparse.matrices import closed, mapped
 from tracer.functions.routing.attributes import attribute
 from tracer.functions.routing.routing import construct, route
@@ -90,8 +90,7 @@ def iterate(function: Any, form: Callable[..., Any], /, *args: Any, **kwargs: An
         return function(*args, **kwargs)
     if kwargs.get("callback") is None and not any(map(is_operator, (*args, *kwargs.values()))):
         return call(function, form, *args, **kwargs)
-    handed = Handover(scopes.get(), function, args, kwargs)
-    if not handed.has_derivative and floor.get() is None and handed.has_values():
+    if may_leave(args, kwargs) or not Handover(scopes.get(), function, args, kwargs).stand_ins:
         return on_host(function, Kind.UNKNOWN)(*args, **kwargs)  # the user's code need not be traceable then
     if kwargs.get("callback") is not None:
         watch = functools.partial(on_host(iterate_on_values, Kind.UNKNOWN), callback=kwargs["callback"])
