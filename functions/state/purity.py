@@ -53,7 +53,9 @@ ON_VALUES = {
     "scipy.linalg": "circulant dft hadamard hankel hilbert toeplitz",
     "scipy.special": "comb factorial perm roots_hermite roots_laguerre roots_legendre",
     "scipy.fft": "next_fast_len",
-    "scipy.signal": "butter get_window",
+    "scipy.signal": "bessel bilinear butter cheby1 cheby2 ellip firwin get_window iirfilter iirnotch iirpeak "
+    "savgol_coeffs sos2tf tf2sos zpk2sos zpk2tf",
+    "scipy.interpolate": "splantider splder",
     "scipy.sparse": "eye eye_array identity issparse isspmatrix",
 }
 """By module, those that need real values."""

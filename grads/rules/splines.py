@@ -1,7 +1,8 @@
-"""The coefficients that SciPy finds for a spline are only ever a correction to those that carry the derivative."""
+"""What SciPy says about a spline is a constant, to which the traced forms add terms that carry the derivative."""
 
 from tracer.grads.families import FLAT
 from tracer.grads.registry import define
-from tracer.ops.primitives.splines import grid_coefficients_op
+from tracer.ops.primitives.splines import grid_coefficients_op, spline_roots_op
 
 define(grid_coefficients_op, FLAT)
+define(spline_roots_op, FLAT)

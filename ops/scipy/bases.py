@@ -63,7 +63,7 @@ def piece_of(breaks: Array, x: Array) -> Array:
 def spline_stencil(t: Array, k: int, x: Array, nu: int = 0, piece: Array = None) -> Stencil:
     """For the spline of degree `k` with the knots `t`."""
     piece = piece_of(t[k : len(t) - k], x) if piece is None else piece
-    return Stencil(consecutive(piece, k + 1), basis(x, [at(t[i:], piece) for i in range(1, 2 * k + 1)], nu))
+    return Stencil(consecutive(piece, k + 1), basis(x, [at(t, piece + i) for i in range(1, 2 * k + 1)], nu))
 
 
 def weighted(values: Array, stencils: Sequence[Stencil]) -> Array:

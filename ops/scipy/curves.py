@@ -8,16 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from tracer.errors import TracerError
 from tracer.handles.plain import adopt, call_on_values
 from tracer.interop.overrides import any_traced
-from tracer.interop.surrogates import Surrogate
+from tracer.interop.surrogates import Surrogate, public
 from tracer.ops.primitives.casts import asarray, cast, known
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.shapes import move_axis, reshape
 from tracer.ops.scipy.bases import with_trailing_axes
 from tracer.spec import Array
 from tracer.tensor import detach
-from tracer.values.strictness import lenient
 
 
 def held(given: Any, dtype: Any = None) -> Array:
@@ -79,6 +79,8 @@ class Interpolator(Surrogate):
         """SciPy does the rest, which it can if no derivative would be lost."""
         if name.startswith("_") or name == "kind" or not hasattr(self.kind, name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if name in ("extend", "set_smoothing_factor"):
+            raise TracerError(f"`{name}` cannot change an interpolator that has traced data.", "Make a new one.")
         _, _, *parts = self.recipe()
         return getattr(call_on_values(self.real, parts, {}, f"`scipy.interpolate.{self.kind.__name__}.{name}`"), name)
 
@@ -109,7 +111,7 @@ class Spline(Interpolator):
         inside = x == x if extrapolate else (np.minimum(first, last) <= x) & (x <= np.maximum(first, last))
         return nan_unless(inside, self.extended(x, nu))
 
-    @lenient
+    @public
     def __call__(self, x: Any, nu: Any = 0, extrapolate: Any = None) -> Array:
         points, shape = flat_points(x)
         y = self._at(points, int(nu), self.extrapolate if extrapolate is None else extrapolate)
@@ -119,7 +121,7 @@ class Spline(Interpolator):
         """The limits of an integral, for a spline that does not extrapolate."""
         return limits
 
-    @lenient
+    @public
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Array:
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
         limits, area = np.stack([reshape(held(x, float), ()) for x in (a, b)]), self.antiderivative()

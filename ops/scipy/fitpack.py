@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
+from tracer.interop.surrogates import public
 from tracer.ops.primitives.casts import asarray
 from tracer.ops.primitives.elementwise import keep_op
 from tracer.ops.primitives.shapes import broadcast, reshape
@@ -16,7 +17,6 @@ from tracer.ops.scipy.bases import spline_stencil, weighted
 from tracer.ops.scipy.curves import Interpolator, clamped, flat_points, held, laid_out
 from tracer.ops.scipy.splines import BasisSpline, bspline_of, followed_by_zeros, interpolating_spline
 from tracer.spec import Array, broadcast_shapes
-from tracer.values.strictness import lenient
 
 _BEYOND = ("extrapolate", "zeros", "raise", "const")
 
@@ -92,20 +92,20 @@ class Univariate(Interpolator):
     def real(kind: Any, *parts: Any) -> Any:
         return kind._from_tck(*parts)
 
-    @lenient
+    @public
     def __call__(self, x: Any, nu: Any = 0, ext: Any = None) -> Array:
         return _splev(x, self._eval_args, nu, self.ext if ext is None else _extension(ext))
 
-    @lenient
+    @public
     def integral(self, a: Any, b: Any) -> Array:
         return _splint(a, b, self._eval_args)
 
-    @lenient
+    @public
     def derivative(self, n: Any = 1) -> Univariate:
         tck = _spline(self._eval_args).derivative(n).tck
         return Univariate(scipy_interpolate.UnivariateSpline, tck, 1 if self.ext == 3 else self.ext)
 
-    @lenient
+    @public
     def antiderivative(self, n: Any = 1) -> Univariate:
         return Univariate(scipy_interpolate.UnivariateSpline, _spline(self._eval_args).derivative(-n).tck, self.ext)
 
@@ -152,7 +152,7 @@ class Bivariate(Interpolator):
     def real(kind: Any, *parts: Any) -> Any:
         return kind._from_tck((*parts[0], *parts[1]))
 
-    @lenient
+    @public
     def __call__(self, x: Any, y: Any, dx: Any = 0, dy: Any = 0, grid: Any = True) -> Array:
         points, stencils = [asarray(x), asarray(y)], []
         shape = (points[0].size, points[1].size) if grid else broadcast_shapes(*(part.shape for part in points))

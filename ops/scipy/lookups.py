@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
+from tracer.interop.surrogates import public
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, known, stop_gradient_op
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.shapes import broadcast, move_axis, reshape
@@ -21,7 +22,6 @@ from tracer.ops.scipy.piecewise import horner, pchip
 from tracer.ops.scipy.splines import BasisSpline, interpolating_spline
 from tracer.spec import Array, broadcast_shapes
 from tracer.tensor import detach
-from tracer.values.strictness import lenient
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3, "quintic": 5}
 _STEPS = {"nearest": "left", "nearest-up": "right", "previous": "right", "next": "left"}
@@ -64,7 +64,8 @@ class Table(Interpolator):
     def _between(self, x: Array) -> Array:
         knots, y = self.x, move_axis(self.y, self.axis, 0)
         if self.method in _STEPS:
-            steps = {"previous": knots[1:], "next": knots[:-1]}.get(self.method, knots[1:] / 2 + knots[:-1] / 2)
+            steps = {"previous": knots[1:], "next": knots[:-1]}.get(self.method)
+            steps = knots[1:] / 2 + knots[:-1] / 2 if steps is None else steps
             return at(y, np.searchsorted(steps, x, _STEPS[self.method]))  # type: ignore[call-overload]
         if self.method != "linear":
             values = self._fitted.extended(cast(x, float), 0)
@@ -77,7 +78,7 @@ class Table(Interpolator):
         width, offset = (with_trailing_axes(part - left, y.ndim - 1) for part in (right, x))
         return (end - start) / width * offset + start
 
-    @lenient
+    @public
     def __call__(self, x: Any) -> Array:
         given = detach(as_inexact(x))
         y = self._between(x := reshape(given, (given.size,)))
@@ -138,9 +139,9 @@ def _coordinates(xi: Any, rank: int) -> tuple[list[Array], tuple[int, ...]]:
 def _linear_stencil(line: Array, x: Array) -> Stencil:
     if len(line) == 1:
         return Stencil(np.zeros((2, len(x)), np.intp), np.stack([np.ones(len(x)), np.zeros(len(x))]))
-    piece = piece_of(line, x)
-    fraction = (x - at(line, piece)) / at(line[1:] - line[:-1], piece)
-    return Stencil(consecutive(piece, 2), np.stack([1 - fraction, fraction]))
+    left, right = at(line, places := consecutive(piece_of(line, x), 2))
+    fraction = (x - left) / (right - left)
+    return Stencil(places, np.stack([1 - fraction, fraction]))
 
 
 def _by_pchip(grid: Sequence[Array], values: Array, points: Sequence[Array]) -> Array:
@@ -210,7 +211,7 @@ class Grid(Interpolator):
         y = weighted(c, [spline_stencil(t, k, x, n) for t, x, n in zip(knots, points, orders, strict=True)])
         return y if method in _DEGREES else cast(y, self.values.dtype)
 
-    @lenient
+    @public
     def __call__(self, xi: Any, method: Any = None, *, nu: Any = None) -> Array:
         points, shape = _coordinates(xi, len(self.grid))
         inside = [(line[0] <= x) & (x <= line[-1]) for line, x in zip(self.grid, points, strict=True)]

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements
-from tracer.ops.primitives.casts import asarray
-from tracer.ops.primitives.elementwise import select
+from tracer.interop.surrogates import public
+from tracer.ops.primitives.casts import asarray, known, stop_gradient_op
+from tracer.ops.primitives.elementwise import divide_or_zero, select
 from tracer.ops.primitives.shapes import move_axis, zeros_for
-from tracer.ops.primitives.splines import scipy_interpolate
+from tracer.ops.primitives.splines import scipy_interpolate, spline_roots_op
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.bases import Stencil, at, collocated, consecutive, piece_of, solved, with_trailing_axes
-from tracer.ops.scipy.curves import Spline, held
+from tracer.ops.scipy.curves import Spline, held, laid_out
 from tracer.spec import Array
-from tracer.values.strictness import lenient
 
 
 def horner(coefficients: Iterable[Array], offset: Array) -> Array:
@@ -25,6 +25,13 @@ def horner(coefficients: Iterable[Array], offset: Array) -> Array:
     for coefficient in rest:
         y = y * with_trailing_axes(offset, y.ndim - offset.ndim) + coefficient
     return y
+
+
+def _differentiated(c: Array, nu: int) -> Array:
+    if nu >= len(c):
+        return np.zeros((1, *c.shape[1:]), c.dtype)
+    factors = np.array([math.perm(power, nu) for power in range(len(c) - 1, nu - 1, -1)], float)
+    return c[:-nu] * with_trailing_axes(factors, c.ndim - 1) if nu else c
 
 
 class PiecewisePolynomial(Spline):
@@ -35,24 +42,44 @@ class PiecewisePolynomial(Spline):
     def ends(self) -> tuple[Array, Array]:
         return self.x[0], self.x[-1]
 
-    def _differentiated(self, nu: int) -> Array:
-        if nu >= len(self.c):
-            return np.zeros((1, *self.c.shape[1:]), self.c.dtype)
-        factors = np.array([math.perm(power, nu) for power in range(len(self.c) - 1, nu - 1, -1)], float)
-        return self.c[:-nu] * with_trailing_axes(factors, self.c.ndim - 1) if nu else self.c
+    def _pieces(self, x: Array) -> tuple[Array, Array]:
+        """The coefficients of the piece that each point lies in, and where that starts."""
+        if known(self.x[0] <= self.x[-1]):
+            piece = piece_of(self.x, x)
+        else:
+            direction = select(self.x[-1] < self.x[0], -1.0, 1.0)
+            piece = piece_of(self.x * direction, x * direction)
+        return at(self.c, slice(None), piece), at(self.x, piece)
 
     def extended(self, x: Array, nu: int) -> Array:
-        direction = select(self.x[-1] < self.x[0], -1.0, 1.0)
-        piece = piece_of(self.x * direction, x * direction)
-        return horner((at(row, piece) for row in self._differentiated(nu)), x - at(self.x, piece))
+        c, start = self._pieces(x)
+        return horner(_differentiated(c, nu), x - start)
 
-    @lenient
+    @public
+    def solve(self, y: Any = 0.0, discontinuity: Any = True, extrapolate: Any = None) -> Array:
+        """SciPy finds the places. Their number is a length, so a trace holds while that stays the same."""
+        if self.c.ndim != 2:
+            return self.__getattr__("solve")(y, discontinuity, extrapolate)
+        y, extrapolate = held(y, float), bool(self.extrapolate if extrapolate is None else extrapolate)
+        given = map(stop_gradient_op, (self.c, self.x, y))
+        found, count = spline_roots_op(*given, discontinuity=bool(discontinuity), extrapolate=extrapolate)
+        c, start = self._pieces(roots := found[: int(count)])
+        is_jump = (roots == start) & (abs(horner(c, roots - start) - y) > 1e-9 * np.max(abs(self.c[-1] - y)))
+        for _ in range(3):  # Newton's steps of length zero, each of which doubles the number of right derivatives
+            miss, slope = horner(c, roots - start) - y, horner(_differentiated(c, 1), roots - start)
+            roots = roots - divide_or_zero(miss - stop_gradient_op(miss), select(is_jump, 1.0, slope))
+        return laid_out(select(is_jump, start, roots), roots.shape)
+
+    def roots(self, discontinuity: Any = True, extrapolate: Any = None) -> Array:
+        return self.solve(0.0, discontinuity, extrapolate)
+
+    @public
     def derivative(self, nu: Any = 1) -> PiecewisePolynomial:
         if nu < 0:
             return self.antiderivative(-nu)
-        return PiecewisePolynomial(self.kind, held(self._differentiated(nu)), self.x, self.extrapolate, self.axis)
+        return PiecewisePolynomial(self.kind, held(_differentiated(self.c, nu)), self.x, self.extrapolate, self.axis)
 
-    @lenient
+    @public
     def antiderivative(self, nu: Any = 1) -> PiecewisePolynomial:
         if nu <= 0:
             return self.derivative(-nu)
@@ -79,6 +106,11 @@ def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: Any = 0) -> PiecewiseP
         raise ValueError("`x` must be a row of at least 2 breakpoints, and `c` must have coefficients for each piece.")
     insist(np.all(x[1:] >= x[:-1]) | np.all(x[1:] <= x[:-1]), "`x` must be strictly increasing or decreasing.")
     return PiecewisePolynomial(scipy_interpolate.PPoly, c, x, _extrapolation(extrapolate), axis)
+
+
+@implements("scipy.interpolate.PPoly.construct_fast")
+def _unchecked_ppoly(c: Any, x: Any, extrapolate: Any = None, axis: Any = 0) -> PiecewisePolynomial:
+    return PiecewisePolynomial(scipy_interpolate.PPoly, held(c), held(x), _extrapolation(extrapolate), axis)
 
 
 class _Samples:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements
+from tracer.interop.surrogates import public
 from tracer.ops.primitives.shapes import filled, move_axis, one_axis, reshape
 from tracer.ops.primitives.splines import scipy_interpolate
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.bases import Stencil, at, collocated, piece_of, spline_stencil, weighted, with_trailing_axes
 from tracer.ops.scipy.curves import Spline, clamped, held
 from tracer.spec import Array
-from tracer.values.strictness import lenient
 
 
 def followed_by_zeros(c: Array, length: int) -> Array:
@@ -48,7 +48,7 @@ class BasisSpline(Spline):
     def _at(self, x: Array, nu: int, extrapolate: Any) -> Array:
         return super()._at(x, nu, extrapolate) if nu <= self.k + 1 else self.extended(x, nu)  # zero, even outside
 
-    @lenient
+    @public
     def derivative(self, nu: Any = 1) -> BasisSpline:
         t, c, k = self.tck
         if nu > k:
@@ -64,7 +64,7 @@ class BasisSpline(Spline):
         c = _with_ends(c, c, k + 1)[k + 1 :] if nu < 0 else followed_by_zeros(c, len(t))
         return BasisSpline(self.kind, t, c, k, self.extrapolate, self.axis)
 
-    @lenient
+    @public
     def antiderivative(self, nu: Any = 1) -> BasisSpline:
         area = self.derivative(-nu)
         area.extrapolate = self.extrapolate != "periodic" and self.extrapolate
@@ -73,6 +73,11 @@ class BasisSpline(Spline):
 
 def bspline_of(t: Array, c: Array, k: int, extrapolate: Any = True, axis: int = 0) -> BasisSpline:
     return BasisSpline(scipy_interpolate.BSpline, t, c, k, extrapolate, axis)
+
+
+@implements("scipy.interpolate.BSpline.construct_fast")
+def _unchecked_bspline(t: Any, c: Any, k: Any, extrapolate: Any = True, axis: Any = 0) -> BasisSpline:
+    return bspline_of(held(t), held(c), k, extrapolate, axis)
 
 
 @implements("scipy.interpolate.BSpline")

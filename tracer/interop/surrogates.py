@@ -2,7 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from tracer.interop.labelled import Labelled
+from tracer.values.strictness import leniently
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def unlabelled(given: Any) -> Any:
+    """Arguments for a library that takes pandas data as bare arrays."""
+    if type(given) is dict:
+        return {name: unlabelled(part) for name, part in given.items()}
+    if type(given) in (tuple, list) and not {Labelled, tuple, list}.isdisjoint(map(type, given)):
+        return type(given)(map(unlabelled, given))
+    return given.values if type(given) is Labelled else given
+
+
+def public(method: F) -> F:
+    """A method of a surrogate that the user's code calls."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return leniently(method, *unlabelled(args), **unlabelled(kwargs))
+
+    return cast(F, call)
 
 
 class Surrogate:

@@ -29,10 +29,21 @@ def surfaces(z):
 
 
 row("CubicSpline", lambda y, x: interpolate.CubicSpline(knots, y)(x), heights, points)
-row("PPoly", lambda c, x: interpolate.PPoly(c, other)(x), normal(3, 2), points)
+row(
+    "PPoly PPoly.construct_fast",
+    lambda c, x: interpolate.PPoly.construct_fast(interpolate.PPoly(c, other).c, other)(x),
+    normal(3, 2),
+    points,
+)
 row("PchipInterpolator pchip_interpolate Akima1DInterpolator CubicHermiteSpline", local_cubics, normal(3))
 row("make_interp_spline", lambda y: interpolate.make_interp_spline(knots, y)(points), heights)
-row("BSpline", lambda t, c, x: interpolate.BSpline(t, c, 1)(x), knots, normal(3), points)
+row(
+    "BSpline BSpline.construct_fast",
+    lambda t, c, x: interpolate.BSpline.construct_fast(*interpolate.BSpline(t, c, 1).tck)(x),
+    knots,
+    normal(3),
+    points,
+)
 row("interp1d", lambda y, x: interpolate.interp1d(knots, y)(x), normal(2, 5), points)
 row("splrep splev splint UnivariateSpline InterpolatedUnivariateSpline", fitpack, heights)
 row(

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pandas
 import pytest
 from scipy import interpolate
 from scipy.sparse.linalg import spsolve
@@ -199,6 +200,16 @@ def test_a_change_to_an_outer_table_is_seen():
         table.values[:] *= 2
 
 
+def test_pandas_data_and_subclasses():
+    class Doubled(interpolate.CubicSpline):
+        def twice(self, x):
+            return 2 * self(x)
+
+    column, doubled = pandas.Series(KNOTS), Doubled(KNOTS, HEIGHTS)
+    f = lambda p: np.sum(interpolate.CubicSpline(column, column * p[0])(column * p[1]) + doubled.twice(column * p[1]))
+    assert_same(replayed(tracer.grad(f), "graph")(HEIGHTS[:2]), numeric_gradient(f, HEIGHTS[:2]), rtol=1e-6)
+
+
 def test_a_loop_that_looks_values_up_is_rolled():
     def loss(y):
         force, x = interpolate.CubicSpline(KNOTS, y), 2.0
@@ -212,8 +223,26 @@ def test_a_loop_that_looks_values_up_is_rolled():
     assert len(step.explain().graph.nodes) < 300
 
 
+def test_roots_move_with_the_data():
+    def places(x, y, level):
+        curve = interpolate.CubicSpline(x, y)
+        steps = interpolate.PPoly(y[None, 1:], x)
+        return curve.solve(level), curve.derivative().roots(extrapolate=False), steps.roots()
+
+    expected = places(KNOTS, HEIGHTS, 0.1)
+    assert all(map(len, expected))
+    assert_same(replayed(places, "graph")(KNOTS, HEIGHTS, 0.1), expected)
+    assert_derivatives(places, KNOTS, HEIGHTS, 0.1)
+
+
+def test_points_that_are_left_out_do_not_spoil_the_gradient():
+    loss = lambda y, x: np.nansum(interpolate.CubicSpline(KNOTS, y, extrapolate=False)(x))
+    inside = POINTS[0, :2]
+    assert_same(tracer.grad(loss)(HEIGHTS, POINTS[0]), tracer.grad(loss)(HEIGHTS, inside))
+
+
 def test_a_method_that_is_not_traced_is_refused_by_name():
-    with pytest.raises(tracer.TracerError, match=r"CubicSpline\.roots"):
-        tracer.grad(lambda y: interpolate.CubicSpline(KNOTS, y).roots()[0])(HEIGHTS)
-    roots = lambda y: interpolate.CubicSpline(KNOTS, y).roots()
+    roots = lambda y: interpolate.InterpolatedUnivariateSpline(KNOTS, y).roots()
+    with pytest.raises(tracer.TracerError, match=r"InterpolatedUnivariateSpline\.roots"):
+        tracer.grad(lambda y: roots(y)[0])(HEIGHTS)
     assert_same(replayed(roots)(HEIGHTS), roots(HEIGHTS))

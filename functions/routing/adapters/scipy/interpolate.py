@@ -12,6 +12,7 @@ from tracer.functions.state.handing import VOUCHERS
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.libraries import package_of
 from tracer.interop.overrides import any_traced
+from tracer.interop.surrogates import unlabelled
 from tracer.ops.scipy.curves import Interpolator
 from tracer.ops.scipy.fitpack import Bivariate, Univariate
 from tracer.ops.scipy.lookups import Grid, Table
@@ -48,7 +49,7 @@ def _method_of_surrogate(function: Any) -> tuple[type[Interpolator], Any, str] |
 
 
 def _call(function: Any, surrogate: type[Interpolator], owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    if any_traced([*args, *kwargs.values()]):
+    if any_traced(unlabelled([*args, *kwargs.values()])):
         return getattr(surrogate.of(owner), name)(*args, **kwargs)
     return call_on_real_arrays(function, *args, **kwargs)
 

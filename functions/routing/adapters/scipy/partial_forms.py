@@ -16,13 +16,14 @@ from tracer.functions.routing.routing import call_on_real_arrays, usual_treatmen
 from tracer.functions.state.hosts import Handover, Kind
 from tracer.functions.state.scope import scopes
 from tracer.interop import overrides
-from tracer.interop.surrogates import Surrogate
+from tracer.interop.surrogates import Surrogate, unlabelled
 
 _PACKAGES = ("scipy.signal.", "scipy.ndimage.", "scipy.interpolate.")
 
 
 def _call(override: overrides.Override, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     on_host = Callee(function, functools.partial(call_on_real_arrays, function))
+    args, kwargs = unlabelled(args), unlabelled(kwargs)
     given = [*args, *kwargs.values()]
     if not overrides.any_traced([*given, *(x.recipe() for x in given if issubclass(type(x), Surrogate))]):
         may_write = "output" in (override.accepted[1] or ())
