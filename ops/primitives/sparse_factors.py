@@ -16,10 +16,12 @@ from tracer.spec import Array
 from tracer.values.snapshots import frozen_copy, same_bytes
 
 scipy_sparse, sparse_linalg = LazyModule("scipy.sparse"), LazyModule("scipy.sparse.linalg")
+csgraph = LazyModule("scipy.sparse.csgraph")
 
 Settings = tuple[tuple[str, Any], ...]
 """The keywords of `splu`, with its `options` in the same form. With `incomplete`, they are those of `spilu`."""
 
+_ORDERINGS = ("NATURAL", "MMD_ATA", "MMD_AT_PLUS_A", "COLAMD")
 _ALWAYS_KEPT, _MOST_KEPT, _MOST_BYTES = 2, 16, 1 << 28
 _WORTH_A_TRIAL, _FULLEST_COLUMN = 2000, 256
 
@@ -69,19 +71,33 @@ def factors_of(entries: Array, rows: Array, columns: Array, size: int, settings:
                 return known.factors
     totals = np.cumsum([known.nbytes for known in latest[: _MOST_KEPT - 1]])
     _latest = latest = latest[: max(_ALWAYS_KEPT - 1, int(np.searchsorted(totals, _MOST_BYTES)))]
-    factors = _factorise(scipy_sparse.csc_array((entries, (rows, columns)), shape=(size, size)), dict(settings))
+    factors = _factorise(scipy_sparse.csc_array((entries, (rows, columns)), shape=(size, size)), settings)
     _latest = (_Factored((size, settings), frozen_copy(entries), _Indices(rows), _Indices(columns), factors), *latest)
     return factors
 
 
-def _factorise(matrix: Any, settings: dict[str, Any]) -> Any:
-    if "options" in settings:
-        settings["options"] = dict(settings["options"])
+def _keywords(settings: Settings) -> dict[str, Any]:
+    """SuperLU does not check all that it is told, and a graph may come from a file. The sizes of its panels and
+    supernodes bear only on speed, so they are left out, but for the least."""
+    given = {name: x for name, x in settings if name != "panel_size" and (name != "relax" or x == 1)}
+    options = given["options"] = {k: x for k, x in given.get("options", ()) if k not in ("PanelSize", "Relax")}
+    if any(
+        x is not None and str(x).upper() not in _ORDERINGS for x in (given.get("permc_spec"), options.get("ColPerm"))
+    ):
+        raise ValueError("invalid value for 'ColPerm' parameter")
+    return given
+
+
+def _factorise(matrix: Any, settings: Settings) -> Any:
+    keywords = _keywords(settings)
     try:
-        if settings.pop("incomplete", False):
-            return sparse_linalg.spilu(matrix, **settings)
+        if keywords.pop("incomplete", False):
+            return sparse_linalg.spilu(matrix, **keywords)
         matrix.eliminate_zeros()  # a static pattern may hold many that SciPy's would not
-        return (None if settings else _without_pivoting(matrix)) or sparse_linalg.splu(matrix, **settings)
+        if not matrix.diagonal().all():  # SuperLU may give up on a pattern that no entries could make regular
+            is_hopeless = csgraph.structural_rank(matrix.astype(bool)) < matrix.shape[0]
+            return None if is_hopeless else sparse_linalg.splu(matrix, **keywords)
+        return (None if settings else _without_pivoting(matrix)) or sparse_linalg.splu(matrix, **keywords)
     except RuntimeError as error:
         if "singular" not in str(error):
             raise
@@ -95,8 +111,7 @@ def _without_pivoting(matrix: Any) -> Any:
     as long as no rows are swapped.
     """
     size, counts = matrix.shape[0], np.diff(matrix.indptr)
-    is_mesh = size >= _WORTH_A_TRIAL and matrix.nnz > 4 * size and counts.max() <= _FULLEST_COLUMN
-    if not is_mesh or not matrix.diagonal().all():
+    if size < _WORTH_A_TRIAL or matrix.nnz <= 4 * size or counts.max() > _FULLEST_COLUMN:
         return None
     pattern = matrix.astype(bool)
     if (pattern != pattern.T).nnz > matrix.nnz // 10:  # entries that cancel may do so on one side only

@@ -27,6 +27,8 @@ def _construct(name: str, arg1: Any, shape: Any = None, dtype: Any = None, copy:
         matrix = converted(arg1, make, format)
     elif not isinstance(arg1, tuple):
         matrix = rearranged(make, arg1)
+    elif all(not isinstance(n, list | tuple) and not np.ndim(n) for n in arg1):  # a shape
+        matrix = Sparse.like(make(static(arg1)), lambda empty: empty.data)
     elif len(arg1) == 2 and format in ("bsr", "csc", "csr"):  # triplets, of which those in one place add up
         triplets = rearranged(lambda data: scipy_sparse.coo_array((data, static(arg1[1])), static(shape)), arg1[0])
         matrix = converted(triplets, make, format)

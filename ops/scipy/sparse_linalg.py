@@ -11,22 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.graph import Graph
-from tracer.interop.lazy import LazyModule
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives.casts import asarray, cast, item_op, stop_gradient_op
 from tracer.ops.primitives.indexing import ARRAY, add_at_op, getitem_op
 from tracer.ops.primitives.krylov import METHODS, krylov_op
 from tracer.ops.primitives.shapes import filled, reshape, zeros_for
 from tracer.ops.primitives.sparse import gathered, sparse_factorise_op, sparse_solve
-from tracer.ops.primitives.sparse_factors import Settings, scipy_sparse, sparse_linalg
+from tracer.ops.primitives.sparse_factors import Settings, csgraph, scipy_sparse, sparse_linalg
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.sparse import Sparse, Triplets, rearranged, static, summed, with_dtype
 from tracer.ops.scipy.sparse_arithmetic import dense, matmul, total
 from tracer.spec import Array, Spec
 from tracer.symbolic.bodies import trace_body
 from tracer.tensor import detach
-
-_csgraph = LazyModule("scipy.sparse.csgraph")
 
 _TRIANGULAR: Settings = (("permc_spec", "NATURAL"), ("diag_pivot_thresh", 0.0), ("relax", 1))
 """With these, the factors of a triangular matrix have no more entries than it has."""
@@ -72,7 +69,7 @@ def _for_sparse_columns(a: Sparse, b: Sparse) -> Sparse:
     if b.shape[0] != (size := a.shape[0]):
         raise ValueError(f"matrix - rhs dimension mismatch ({a.shape} - {b.shape[0]})")
     entries, rows, columns = b.triplets()
-    count, part = _csgraph.connected_components(scipy_sparse.csr_array(a.positions()) != 0, directed=False)
+    count, part = csgraph.connected_components(scipy_sparse.csr_array(a.positions()) != 0, directed=False)
     # For each part, the columns that touch it. Their rank among these says which dense column serves them there.
     ranks = scipy_sparse.csr_array((np.ones(rows.size), (part[rows], columns)), (count, b.shape[1]))
     widths = np.diff(ranks.indptr)

@@ -146,6 +146,7 @@ PROGRAMS = {
         sparse.diags([-1, 2 * v[0], -1], [-1, 0, 1], shape=(4, 4), format="csr"),
         sparse.diags([v[:3], np.zeros(2)], offsets=(0, 1), format="csr").data,
         sparse.coo_array((v[:2], ([0, 3],))),
+        sparse.csr_array((np.sum(v > 0), 2)),
     ],
     "constants": lambda v: [
         *(v[0] * sparse.identity(3), sparse.eye(3, k=1) * v[1] + CONSTANT, np.float64(2) * coo(v), CONSTANT / v[0]),

@@ -121,6 +121,8 @@ def on_values(function: Any, args: Sequence[Any], kwargs: dict[str, Any], matric
     """Let SciPy itself work on matrices that hold nothing traced."""
     stored = [x for x in matrices if x.format not in IN_LISTS]
     sources = [*(x.data for x in stored), *arrays_in([*args, *kwargs.values()])]
+    if (watcher := scopes.get().watcher) is not None:
+        watcher.before_real_use(sources)
     with _with_real_data(stored, sources):
         result = call_on_values(function, args, kwargs, "")
     if is_sparse(result) and result.format not in IN_LISTS and all(result is not x for x in matrices):
