@@ -362,12 +362,14 @@ def test_the_users_objects_are_left_with_real_matrices(transform):
         model.k, model.draft = regular(v), sparse.lil_array((2, 2))
         model.draft[0, 1], model.solve = v[0], linalg.factorized(model.k)
         model.outer.setdiag(v[:3])
+        model.lu = linalg.splu(model.k)
         return (model.outer @ model.solve(v[:3])).sum()
 
     transformed = transform(f)
     for v in (V, V + 1, V + 2, V + 3):
         transformed(v)
         assert type(model.k.data) is type(model.outer.data) is np.ndarray
+        assert type(model.lu) is linalg.SuperLU
         assert_same(model.draft.toarray(), np.array([[0, v[0]], [0, 0]]))
         assert_same([model.outer.diagonal(), regular(v) @ model.solve(V[:3])], [v[:3], V[:3]])
 

@@ -16,14 +16,14 @@ from tracer.functions.routing.attributes import attribute
 from tracer.functions.routing.routing import construct, route
 from tracer.functions.routing.users_code import route_function
 from tracer.functions.state.hosts import Handover, Kind
-from tracer.functions.state.journal import Journal
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
+from tracer.interop.surrogates import Surrogate
 from tracer.ops.primitives.krylov import iterate_on_values
-from tracer.ops.primitives.sparse_factors import factors_of, sparse_linalg
-from tracer.ops.scipy.sparse import static
+from tracer.ops.primitives.sparse_factors import Settings, factors_of, sparse_linalg
+from tracer.ops.scipy.sparse import Triplets, static
 from tracer.ops.scipy.sparse_linalg import Factors, Operator, solve_factored
-from tracer.tensor import peek, reveal
+from tracer.tensor import detach, is_traced, peek, reveal
 from tracer.values.strictness import lenient
 
 
@@ -38,19 +38,16 @@ def solve(factors: Any, rhs: Any, trans: str = "N") -> Any:
     return call_on_values(real.solve, (*given.args, trans), {}, "")
 
 
-class Factorisation:
+class Factorisation(Surrogate):
     """Stands for a `SuperLU` object, whose solves are traced in the matrix's entries too."""
 
     solve = solve
 
     def __init__(self, factors: Factors) -> None:
-        self._factors, self.shape = factors, (factors.size, factors.size)
-        if isinstance(scope := scopes.get(), Journal):
-            scope.recipes[id(self)] = self, factors_of, (*factors.matrix, factors.size, factors.settings), {}
+        self._factors, self.kind, self.shape = factors, sparse_linalg.SuperLU, (factors.size, factors.size)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return sparse_linalg.SuperLU  # type: ignore[no-any-return]
+    def recipe(self) -> tuple[Any, ...]:
+        return _factorised, *self._factors.matrix, self._factors.size, self._factors.settings
 
     def _real(self, value_of: Callable[[Any], Any]) -> Any:
         entries, rows, columns = self._factors.matrix
@@ -61,6 +58,12 @@ class Factorisation:
             raise AttributeError(f"'SuperLU' object has no attribute {name!r}")
         scopes.get().pin(self)
         return copy.deepcopy(getattr(self._real(lambda entries: reveal(entries, f"`SuperLU.{name}`")), name))
+
+
+def _factorised(entries: Any, rows: Any, columns: Any, size: int, settings: Settings) -> Any:
+    if is_traced(entries):
+        return Factorisation(Factors(Triplets(entries, rows, columns), size, settings))
+    return factors_of(detach(entries), rows, columns, size, settings)
 
 
 def factorise(function: Any, form: Callable[..., Factors], /, *args: Any, **kwargs: Any) -> Any:
