@@ -18,6 +18,7 @@ from tracer.tensor import Tensor
 
 # The parts of the standard library that wrap the user's objects and functions.
 _FOLLOWED = frozenset({"collections", "collections.abc", "_collections_abc", "configparser", "contextlib", "functools"})
+_FOLLOWED |= {"scipy.signal._ltisys"}  # linear systems, whose classes only hold arrays
 _HOMELESS = {"SuperLU": "scipy.sparse.linalg"}  # compiled types that name no module
 _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
 

@@ -6,7 +6,7 @@ from scipy import linalg, ndimage, signal
 
 import tracer
 from tests.ops.table import complexes, integers, normal, uniform
-from tests.support import assert_derivatives, assert_same, central_difference, replayed
+from tests.support import assert_derivatives, assert_same, central_difference, numeric_gradient, replayed
 from tests.tracer.engines.native.support import natively
 
 MODES = "reflect constant nearest mirror wrap grid-wrap grid-constant".split()
@@ -147,6 +147,23 @@ def test_a_transfer_function_with_leading_zeros():
     assert_as_scipy(lambda p: signal.tf2ss([[p[0], 0, 1, p[1]], [0, 0, 0, 2]], [0, 2, p[1], 1]), np.array([0.0, 3]))
     assert_as_scipy(lambda p: signal.tf2ss(p[0], [p[1]]), np.array([1.0, 3]))
     assert_derivatives(lambda p: signal.tf2ss(p, [2.0, 1, 1]), np.array([0.0, 3]))
+
+
+TIMES = np.linspace(0, 3, 200)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: signal.sosfilt(signal.butter(2, p[0], output="sos"), TIMES),
+        lambda p: abs(signal.freqz([1, p[0]], [1, p[1]], 8)[1]),
+        lambda p: signal.lsim(signal.lti([p[0]], [1, p[1], 1]), np.sin(TIMES), TIMES)[1],
+        lambda p: signal.dlsim(([p[0]], [1, p[1]], 1), TIMES)[1],
+    ],
+)
+def test_filter_design_and_linear_systems_are_followed(f):
+    loss, p = lambda p: np.sum(np.sin(f(p))), np.array([0.3, 0.55])
+    assert_same(replayed(tracer.value_and_grad(loss), "graph")(p), (loss(p), numeric_gradient(loss, p)), rtol=1e-6)
 
 
 def test_a_sharp_filter_rounds_as_scipys_does():

@@ -11,7 +11,11 @@ from tracer.functions.routing.adapters.scipy import interpolate, partial_forms, 
 from tracer.functions.routing.routing import ADAPTERS, SPECIAL_METHODS, usual_treatment
 from tracer.functions.routing.users_code import route_function
 from tracer.functions.state.handing import GUARDS
+from tracer.functions.state.libraries import module_of
 from tracer.functions.state.purity import has_form
+
+_ARRAY_API = ("scipy._lib.array_api", "scipy._lib._array_api")
+"""Thin wrappers around NumPy. They are always followed, or each use on a constant would be a host call."""
 
 
 def _adapt(function: Any) -> Any:
@@ -23,6 +27,8 @@ def _adapt(function: Any) -> Any:
     if type(inner := getattr(function, "__func__", function)) is not types.FunctionType:
         return None
     owner = () if inner is function else (function.__self__,)
+    if module_of(function).startswith(_ARRAY_API):
+        return lambda *args, **kwargs: route_function(inner)(*owner, *args, **kwargs)
     return dataclasses.replace(
         usual_treatment(function), follow=lambda: functools.partial(route_function(inner), *owner)
     )

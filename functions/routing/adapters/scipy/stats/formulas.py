@@ -116,9 +116,12 @@ def _lazyselect(condlist: Any, choicelist: Any, arrays: Any, default: Any = 0) -
     return reshape(result, shape)
 
 
-def _promote(*args: Any, force_floating: bool = False, xp: Any = None) -> tuple[Array, ...]:
-    dtype = np.result_type(*map(operand, args), *[0.0] * force_floating)
-    return tuple(cast(asarray(x), dtype) for x in args)
+def _promote(*args: Any, broadcast: bool = False, force_floating: bool = False, xp: Any = None) -> Any:
+    given = [operand(x) for x in args if x is not None]
+    arrays = [cast(asarray(x), np.result_type(*given, *[0.0] * force_floating)) for x in given]
+    promoted = iter(np.broadcast_arrays(*arrays) if broadcast else arrays)
+    results = tuple(None if x is None else next(promoted) for x in args)
+    return results[0] if len(results) == 1 else results
 
 
 def _log_tail(near: str, far: str, family: Any, x: Array, *shapes: Array) -> Array:
