@@ -40,10 +40,13 @@ def without_slope(x: Array, where: Array) -> Array:
 def _powers(logarithm: Array, base: Array, lower: Array, upper: Array = None) -> Array:
     """`exp(logarithm) * base**lower * (1 - base)**upper`, with the slopes that logarithms lose at 0 and 1."""
     term, factor = sp.split_power(base, lower)
-    if upper is None:
-        return np.exp(logarithm + term) * factor
-    other_term, other_factor = sp.split_power(-base, upper, plus_one=True)
-    return np.exp(logarithm + term + other_term) * factor * other_factor
+    if upper is not None:
+        other_term, other_factor = sp.split_power(-base, upper, plus_one=True)
+        term, factor = term + other_term, factor * other_factor
+    if type(factor) is float:
+        return np.exp(logarithm + term)
+    # A high power of zero may leave the rest too large to hold.
+    return np.exp(select((factor == 0) & (held(logarithm + term) > 700), 0.0, logarithm + term)) * factor
 
 
 def _binomial(_: Any, k: Array, n: Array, p: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.interop.overrides import Unsupported, implements
+from tracer.interop.overrides import implements
 from tracer.ops.primitives import special as sp
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, known, stop_gradient_op
 from tracer.ops.primitives.elementwise import select
@@ -51,8 +51,9 @@ class Ellipsoid:
     """
 
     def __init__(self, centre: Any, matrix: Any, allow_singular: Any) -> None:
-        if hasattr(matrix, "whiten"):
-            raise Unsupported("a `scipy.stats.Covariance` cannot be traced.", "Pass its `.covariance` instead.")
+        if hasattr(matrix, "whiten"):  # a `scipy.stats.Covariance`
+            centre = np.broadcast_to(asarray(0.0 if centre is None else centre), matrix.shape[-1])
+            matrix, allow_singular = matrix.covariance, matrix.rank < matrix.shape[-1]
         matrix = cast(asarray(1 if matrix is None else matrix), float)
         centre = np.zeros(len(matrix) if matrix.ndim == 2 else 1) if centre is None else cast(asarray(centre), float)
         if centre.size == 1:
@@ -63,7 +64,7 @@ class Ellipsoid:
             matrix = np.diag(matrix) if matrix.ndim else matrix * np.eye(len(centre))
         if matrix.shape != centre.shape * 2:
             raise ValueError(f"Dimension mismatch: 'cov' has shape {matrix.shape}, and 'mean' length {len(centre)}.")
-        self.centre, self.matrix, self.dim = centre, matrix, len(centre)
+        self.centre, self.matrix, self.dim, self.allow_singular = centre, matrix, len(centre), bool(allow_singular)
 
         insist(np.isfinite(matrix), "array must not contain infs or NaNs")
         spectrum = _spectrum(stop_gradient_op(matrix))
@@ -186,16 +187,21 @@ def _multinomial(x: Any, n: Any, p: Any) -> Array:
     return (select(is_possible, result, -np.inf) * select(is_valid, 1.0, np.nan))[()]
 
 
-def _log_wishart(is_inverse: bool, x: Any, df: Any, scale: Any) -> Array:
-    x, scale = cast(asarray(x), float), cast(asarray(1.0 if scale is None else scale), float)
+def wishart_parameters(df: Any, scale: Any) -> tuple[Array, Array]:
+    scale = cast(asarray(1.0 if scale is None else scale), float)
     scale = np.diag(np.atleast_1d(scale)) if scale.ndim < 2 else scale
+    df = asarray(len(scale) if df is None else df)
+    insist(~(df <= len(scale) - 1), "Degrees of freedom must be greater than the dimension of scale matrix minus 1.")
+    return df, scale
+
+
+def _log_wishart(is_inverse: bool, x: Any, df: Any, scale: Any) -> Array:
+    x, (df, scale) = cast(asarray(x), float), wishart_parameters(df, scale)
     dim = len(scale)
-    df = asarray(dim if df is None else df)
     if x.ndim < 2:
         x = reshape(x, (1, 1, x.size)) if dim == 1 else np.diag(x) if x.ndim else x * np.eye(dim)
     if scale.shape != (dim, dim) or x.shape[:2] != (dim, dim) or x.ndim > 3 or df.ndim:
         raise ValueError(f"'df' must be a scalar, and 'scale' {scale.shape} and 'x' {x.shape} square and of one size.")
-    insist(~(df <= dim - 1), "Degrees of freedom must be greater than the dimension of scale matrix minus 1.")
     x = np.moveaxis(np.atleast_3d(x), -1, 0)
     insist(np.all(np.isfinite(x)) & np.all(np.isfinite(scale)), "array must not contain infs or NaNs")
     of_x, of_scale = np.linalg.cholesky(x), np.linalg.cholesky(scale)

@@ -36,6 +36,7 @@ class WithAttribute(stats.rv_continuous):
 
 only_density, only_area, only_mass = OnlyDensity(a=0), OnlyArea(a=0), OnlyMass()
 frozen_gamma, estimate, newer = stats.gamma(2.5, scale=2), stats.gaussian_kde(POINTS.T[:2]), stats.Normal(mu=1, sigma=2)
+diagonal = stats.Covariance.from_diagonal([1.0, 2.0])
 on_a_line = stats.multivariate_normal(cov=np.ones((2, 2)), allow_singular=True)
 
 
@@ -77,6 +78,8 @@ CALLS = {
     "dirichlet": lambda p: stats.dirichlet(p).logpdf([[0.3, 0.2], [0.7, 0.8]]) + stats.dirichlet(p).mean(),
     "normal": lambda p: stats.multivariate_normal.logpdf(POINTS[:, :2], p, np.eye(2) + np.outer(p, p)),
     "wishart": lambda p: stats.wishart.logpdf(COV + p[0], 3 + p[1], X) + stats.invwishart(4, COV).logpdf(X * p[0]),
+    "a covariance object": lambda p: stats.multivariate_normal(p, diagonal).logpdf([1, 2]),
+    "a high power of zero": lambda p: stats.beta.pdf([0, 0.5], 2000 + p[0], 2000),
     "multinomial": lambda p: stats.multinomial(3, special.softmax(p)).logpmf([[1, 2], [3, 0]]),
     "kde": lambda p: estimate(p) + stats.gaussian_kde(X * p[1], p[0], weights=X).logpdf(X),
     "newer classes": lambda p: stats.Normal(mu=p[0], sigma=p[1]).logpdf(X) + newer.iccdf(p[0]),
@@ -102,7 +105,9 @@ def test_one_trace_serves_any_points_and_shapes(name):
     density = ["pmf", "logpmf"] if hasattr(family, "pmf") else ["pdf", "logpdf"]
 
     def everything(x, shape):
-        return [getattr(family, method)(x, shape) for method in (*density, "cdf", "logsf", "ppf", "isf")]
+        valid = np.fmax(shape, 0.25)  # SciPy 1.16 gives a count for the lowest quantile even of a bad shape
+        values = [getattr(family, method)(x, shape) for method in (*density, "cdf", "logsf")]
+        return values, family.ppf(x, valid), family.isf(x, valid), family.median(shape)
 
     graph = tracer.trace(everything, tracer.Spec(("n", 1)), tracer.Spec((4,)))
     x, shapes = np.array([[-np.inf, -1, 0, 0.3, 1, 2, 7.5, np.nan]]).T, np.array([-1, 0.5, 1, np.nan])

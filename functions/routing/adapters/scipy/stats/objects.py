@@ -20,7 +20,7 @@ from tracer.functions.state.hosts import Kind
 from tracer.interop.overrides import any_traced
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.distributions import stats
-from tracer.ops.scipy.multivariate import Ellipsoid, concentrations, log_kernel_estimate
+from tracer.ops.scipy.multivariate import Ellipsoid, concentrations, log_kernel_estimate, wishart_parameters
 
 HELD = {
     "multivariate_normal": ("mean", "cov", "allow_singular"),
@@ -48,8 +48,14 @@ class Frozen:
             centre, matrix = HELD[family][:2]
             ellipsoid = Ellipsoid(held[centre], held[matrix], held["allow_singular"])
             held |= {centre: ellipsoid.centre, matrix: ellipsoid.matrix, "dim": ellipsoid.dim}
+            held["allow_singular"] = ellipsoid.allow_singular
         elif family == "dirichlet":
             held["alpha"] = concentrations(held["alpha"])
+        elif family == "multinomial":
+            held["p"] = asarray(held["p"])
+        else:
+            held["df"], held["scale"] = wishart_parameters(held["df"], held["scale"])
+            held["dim"] = len(held["scale"])
         vars(self).update(held, _family=family)
 
     def __getattr__(self, name: str) -> Any:
@@ -64,6 +70,8 @@ def _freeze(name: str, /, *args: Any, **kwargs: Any) -> Any:
         return usual_treatment(family).run(*args, **kwargs)
     bound = inspect.signature(family).bind(*args, **kwargs)
     bound.apply_defaults()
+    if bound.arguments["seed"] is not None and not is_transformed([*args, *kwargs.values()]):
+        return usual_treatment(family)(*args, **kwargs)
     frozen = Frozen(name, {key: bound.arguments[key] for key in HELD[name]})
     if bound.arguments["seed"] is not None:
         vars(frozen)["rvs"] = functools.partial(_refuse, f"`{name}.rvs` with a `seed`", "Pass `random_state` to `rvs`.")
