@@ -140,9 +140,11 @@ for _name in ("airy", "airye", "ellipj", "fresnel", "sici", "shichi"):
 hyp0f1, hyp1f1, hyp2f1, hyperu, lpmv = _specials("hyp0f1 hyp1f1 hyp2f1 hyperu lpmv")
 eval_jacobi, eval_gegenbauer, eval_chebyu = _specials("eval_jacobi eval_gegenbauer eval_chebyu")
 eval_genlaguerre, eval_hermite, eval_hermitenorm = _specials("eval_genlaguerre eval_hermite eval_hermitenorm")
-_specials("eval_legendre eval_laguerre eval_chebyt eval_chebyc eval_chebys")
+eval_legendre = _special("eval_legendre")
+_specials("eval_laguerre eval_chebyt eval_chebyc eval_chebys")
 _specials("eval_sh_legendre eval_sh_chebyt eval_sh_chebyu eval_sh_jacobi")
 
+sph_harm_y = elementwise("sph_harm_y", lambda *args: special.sph_harm_y(*args))
 polygamma = elementwise("polygamma", lambda n, x: special.polygamma(n, x)[()])
 
 

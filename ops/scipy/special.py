@@ -17,12 +17,14 @@ from tracer.ops.primitives.shapes import reshape
 from tracer.ops.primitives.special import (
     SPHERICAL,
     digamma,
+    eval_legendre,
     gamma,
     gammaln,
     lambertw,
     polygamma,
     riemann_zeta,
     special,
+    sph_harm_y,
     zeta,
 )
 from tracer.ops.primitives.validity import insist
@@ -40,6 +42,19 @@ def _zeta(x: Any, q: Any = None) -> Array:
 @implements("scipy.special.lambertw")
 def _lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Array:
     return lambertw(operand(z), cast(asarray(k), np.long), operand(tol))
+
+
+@implements("scipy.special.sph_harm_y")
+def _sph_harm_y(n: Any, m: Any, theta: Any, phi: Any) -> Array:
+    return sph_harm_y(*map(operand, (n, m, theta, phi)))
+
+
+@implements("scipy.special.legendre_p")
+def _legendre_p(n: Any, z: Any) -> Array:
+    """The first axis is that of the derivatives, of which only the value is asked for."""
+    degree, z = asarray(n), asarray(z)
+    dtype = special.legendre_p(np.zeros(1, degree.dtype), np.zeros(1, z.dtype)).dtype
+    return cast(eval_legendre(degree, z), dtype)[None]
 
 
 def _spherical(kind: str) -> Callable[..., Array]:

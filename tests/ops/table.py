@@ -19,19 +19,23 @@ class Sample:
     order: int
     fixed_sizes: bool
     id: str
+    is_large: bool = False
 
 
-def sample(names, call, *args, order=2, fixed_sizes=True):
+def sample(names, call, *args, order=2, fixed_sizes=True, is_large=False):
     """Add a row: `call(*args)`, which must be a function of its arguments alone.
 
     `names` lists, with spaces between, the dotted names that the call exercises. Every argument is
     traced, and those in double precision are differentiated, up to `order`. `fixed_sizes=False`
     is for a call that needs the values (its result's size depends on them), and so works neither
-    from a Spec nor under vmap.
+    from a Spec nor under vmap. `is_large` is for a call whose second derivatives take seconds to
+    compile. They are checked on the two engines that run NumPy.
     """
     names = names.split()
     number = sum(other.names[0] == names[0] for other in SAMPLES)
-    SAMPLES.append(Sample(names, call, args, order, fixed_sizes, f"{names[0].removeprefix('numpy.')}-{number}"))
+    SAMPLES.append(
+        Sample(names, call, args, order, fixed_sizes, f"{names[0].removeprefix('numpy.')}-{number}", is_large)
+    )
 
 
 def recent_sample(name, call, *args, **options):

@@ -102,6 +102,8 @@ def stacked(results):
 @every_sample
 def test_value_derivatives_and_batching(sample, engine):
     trial = Trial(sample)
+    if sample.is_large and engine in ("native", "xla"):
+        trial.order = min(trial.order, 1)
     trial.check(replayed(trial.everything)(sample.args, trial.batch() if sample.fixed_sizes else []))
     if engine == "graph":  # not by way of a guard on a value that escaped
         assert_same(tracer.trace(sample.call, *sample.args)(*sample.args), trial.value)

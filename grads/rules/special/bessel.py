@@ -1,7 +1,4 @@
-"""Gradients of the Bessel functions and their kin.
-
-A slope is written in the orders on both sides, not in one of them and the function over `z`. So it is right at zero.
-"""
+"""Gradients of the Bessel functions and their kin."""
 
 from __future__ import annotations
 
@@ -42,7 +39,10 @@ def _recurrence(name: str, below: float, above: float, own: complex = 0) -> Rule
     def rule(g: Array, out: Array, v: Array, z: Array) -> Array:
         function = op_named(name)
         v = cast(v, _INT) if name in ("yn", "kn") else v + 0.0
-        slope = below * function(v - 1, z) + above * function(v + 1, z)
+        if name.startswith(("k", "y", "hankel")):  # these have a pole at zero anyway, so one call is saved
+            slope = 2 * below * function(v - 1, z) - v * out / z
+        else:
+            slope = below * function(v - 1, z) + above * function(v + 1, z)
         return g * (slope + own * out if own else slope)
 
     return rule

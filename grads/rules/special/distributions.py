@@ -61,16 +61,16 @@ def _beta_density(a: Array, b: Array, x: Array) -> Array:
 
 @in_double
 def _f_density(m: Array, n: Array, x: Array) -> Array:
-    odds = m * x / n
-    logarithm, factor = sp.split_power(odds, m / 2 - 1)
-    density = m / n * np.exp(logarithm - (m + n) / 2 * np.log1p(odds) - sp.betaln(m / 2, n / 2)) * factor
-    return select(x == np.inf, 0, density)
+    logarithm, factor = sp.split_power(x, m / 2 - 1)
+    logarithm = logarithm + m / 2 * np.log(m / n) - (m + n) / 2 * np.log1p(m * x / n) - sp.betaln(m / 2, n / 2)
+    return select(x == np.inf, 0, np.exp(logarithm) * factor)
 
 
 @in_double
 def _t_density(df: Array, t: Array) -> Array:
     df = select(df == np.inf, 1e30, df)
-    return np.exp(-(df + 1) / 2 * np.log1p(t * t / df) - sp.betaln(df / 2, 0.5)) / np.sqrt(df)
+    logarithm = -(df + 1) / 2 * np.log1p(t * t / df) - sp.betaln(df / 2, 0.5)
+    return select(np.isinf(t), 0, np.exp(logarithm) / np.sqrt(df))
 
 
 def _ratio_drift(m: Array, n: Array, top: Array, bottom: Array) -> Array:

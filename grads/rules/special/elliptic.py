@@ -18,8 +18,8 @@ _K_SERIES = [math.pi / 2 * (math.comb(2 * n, n) / 4**n) ** 2 for n in range(22)]
 _K_SLOPE = tuple(n * c for n, c in enumerate(_K_SERIES))[1:]
 _E_SLOPE = tuple(n * c / (1 - 2 * n) for n, c in enumerate(_K_SERIES))[1:]
 
-_GRID = np.linspace(0, 1, 128)
-_LONGEST = 110.0  # beyond this, those points are too far apart for six digits
+_GRID = np.linspace(0, 1, 176)
+_LONGEST = 150.0  # beyond this, those points are too far apart for six digits
 
 
 def _k_slope(k: Array, e: Array, m: Array, complement: Array) -> Array:

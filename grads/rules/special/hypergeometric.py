@@ -80,5 +80,15 @@ def _rule(slope: Callable[..., Array]) -> Rule:
     return lambda g, _out, *args: g * slope(*(x if shaped(x).dtype.kind in "fc" else cast(x, int) for x in args))
 
 
+def _harmonic_in_theta(g: Array, _out: Array, n: Array, m: Array, theta: Array, phi: Array) -> Array:
+    def ladder(step: int) -> Array:
+        size = np.sqrt(np.maximum((n - step * m) * (n + step * m + 1), 0))
+        return size * np.exp(-1j * step * phi) * sp.sph_harm_y(n, m + step, theta, phi)
+
+    n, m = cast(n, int), cast(m, int)
+    return g * select(np.sin(theta) < 0, -0.5, 0.5) * (ladder(1) - ladder(-1))  # SciPy takes the sine's magnitude
+
+
+define("sph_harm_y", Elementwise(None, None, _harmonic_in_theta, lambda g, out, _n, m, _theta, _phi: g * 1j * m * out))
 for _name, (_count, _slope) in _SLOPES.items():
     define(_name, Elementwise(*[not_provided(_name, "its parameters")] * _count, _rule(_slope)))

@@ -9,14 +9,14 @@ sample(
     lambda x, w: [np.histogram(x, 3, weights=w, density=True), np.histogram_bin_edges(x, 2, (0, 1))],
     x,
     weights,
-    order=1,
+    is_large=True,
 )
 sample(
     "numpy.histogram2d numpy.histogramdd",
     lambda x, w: [np.histogram2d(x, w, [2, [0, 1, 3]], weights=w), np.histogramdd(x[:, None], 2)],
     x,
     weights,
-    order=1,
+    is_large=True,
 )
 sample(
     "numpy.bincount numpy.trim_zeros",
@@ -41,6 +41,6 @@ sample(
     "numpy.intersect1d numpy.union1d numpy.setdiff1d numpy.setxor1d",
     lambda x: [f(x[:4], x[2:6]) for f in (np.intersect1d, np.union1d, np.setdiff1d, np.setxor1d)],
     x,
-    order=1,
+    is_large=True,
     fixed_sizes=False,
 )

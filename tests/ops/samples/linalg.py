@@ -25,7 +25,7 @@ sample(
         linalg.tensorsolve(a.reshape(2, 2, 4), a[0], axes=(0, 1)),
     ],
     0.2 * normal(4, 4) + np.eye(4),
-    order=1,
+    is_large=True,
 )
 sample(
     "numpy.linalg.norm numpy.linalg.vector_norm",
@@ -40,5 +40,5 @@ sample(
     "numpy.linalg.matrix_norm",
     lambda z: [linalg.matrix_norm(z), linalg.matrix_norm(z, ord=1, keepdims=True), linalg.norm(z, -np.inf, (2, 0))],
     complexes(2, 3, 2),
-    order=1,
+    is_large=True,
 )

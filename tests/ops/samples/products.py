@@ -10,7 +10,7 @@ sample(
     ],
     normal(2, 3),
     normal(2, 3, 4),
-    order=1,
+    is_large=True,
 )
 sample(
     "numpy.tensordot numpy.linalg.tensordot numpy.kron numpy.trace numpy.linalg.trace",
@@ -20,7 +20,7 @@ sample(
     ],
     normal(2, 3),
     normal(2, 3, 4),
-    order=1,
+    is_large=True,
 )
 sample(
     "numpy.vdot numpy.vecdot numpy.linalg.vecdot numpy.matvec numpy.vecmat",
@@ -30,14 +30,14 @@ sample(
     ],
     complexes(2, 3),
     complexes(2, 3, 2),
-    order=1,
+    is_large=True,
 )
 sample(
     "numpy.cross numpy.linalg.cross",
     lambda a, b: [np.cross(a, b, axisb=0, axisc=0), np.linalg.cross(a, b[:, 0])],
     normal(2, 3),
     normal(3, 2),
-    order=1,
+    is_large=True,
 )
 sample(
     "numpy.dot",

@@ -20,9 +20,11 @@ sample(
     "numpy.diff numpy.ediff1d numpy.unwrap",
     lambda x: [np.diff(x, 2), np.diff(x, axis=0, prepend=x[0, 0]), np.ediff1d(x, x[0]), np.unwrap(4 * x)],
     x,
-    order=1,
+    is_large=True,
 )
-sample("numpy.gradient", lambda x, t: [np.gradient(x, t[0]), np.gradient(x[0], t, edge_order=2)], x, grid, order=1)
+sample(
+    "numpy.gradient", lambda x, t: [np.gradient(x, t[0]), np.gradient(x[0], t, edge_order=2)], x, grid, is_large=True
+)
 sample(
     "numpy.trapezoid scipy.integrate.trapezoid",
     lambda x, t: [np.trapezoid(x, t), scipy.integrate.trapezoid(x, dx=t[0], axis=0)],
@@ -34,5 +36,5 @@ sample(
     lambda y, t: [scipy.integrate.simpson(y[:4], t[:4]), scipy.integrate.cumulative_trapezoid(y, t, initial=0)],
     x[0],
     grid,
-    order=1,
+    is_large=True,
 )

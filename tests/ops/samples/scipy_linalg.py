@@ -26,15 +26,15 @@ sample(
     ],
     definite,
     normal(3, 2),
-    order=1,
+    is_large=True,
 )
 sample(
     names("expm solve_sylvester solve_continuous_lyapunov"),
     lambda a: [linalg.expm(-a), linalg.solve_sylvester(a, a[:2, :2], a[:, :2]), linalg.solve_continuous_lyapunov(a, a)],
     definite,
-    order=1,
+    is_large=True,
 )
-sample(names("sqrtm"), lambda a: linalg.sqrtm(a), definite, order=1, fixed_sizes=False)
+sample(names("sqrtm"), lambda a: linalg.sqrtm(a), definite, is_large=True, fixed_sizes=False)
 sample(
     names("eigh eigvalsh eigvals svd svdvals qr pinv norm"),
     lambda a: [
@@ -42,18 +42,18 @@ sample(
         *(linalg.qr(a), linalg.pinv(a), linalg.norm(a)),
     ],
     definite,
-    order=0,
+    is_large=True,
 )
 sample(
     names("block_diag toeplitz circulant hankel"),
     lambda a: [linalg.block_diag(a, 2, a[0]), linalg.toeplitz(a, a[0, :2]), linalg.circulant(a), linalg.hankel(a[0])],
     normal(2, 3),
-    order=1,
+    is_large=True,
 )
 sample(
     "scipy.spatial.distance.cdist scipy.spatial.distance.pdist scipy.spatial.distance.squareform",
     lambda x, y: [distance.cdist(x, y, "cosine"), distance.squareform(distance.pdist(x))],
     normal(3, 2),
     normal(2, 2),
-    order=1,
+    is_large=True,
 )

@@ -39,12 +39,12 @@ sample(
     lambda a, v: [signal.convolve(a, v, "same"), signal.correlate(a, v, method="fft")],
     long,
     short,
-    order=1,
+    is_large=True,
 )
 
 knots = np.array([-1.0, -0.3, 0.4, 1.1])
 sample("numpy.interp", lambda a, xp, fp, left: np.interp(a, xp, fp, left), x, knots, short, 0.5)
-sample("numpy.interp", lambda a, xp, fp: np.interp(a, xp, fp, period=2.5), long, knots, complexes(4), order=1)
+sample("numpy.interp", lambda a, xp, fp: np.interp(a, xp, fp, period=2.5), long, knots, complexes(4), is_large=True)
 
 sample(
     "numpy.polyval numpy.polyadd numpy.polysub numpy.polyder numpy.polyint numpy.poly",
@@ -58,14 +58,14 @@ sample(
     ],
     short,
     long,
-    order=1,
+    is_large=True,
 )
 sample(
     "numpy.polymul numpy.polydiv",
     lambda u, v: [np.polymul(u, v), np.polydiv(u, v)],
     normal(5),
     short,
-    order=1,
+    is_large=True,
     fixed_sizes=False,
 )
 sample("numpy.roots", lambda p: np.roots(p), short, fixed_sizes=False)
@@ -75,7 +75,7 @@ sample(
     long,
     normal(7, seed=1),
     positive(7),
-    order=1,
+    is_large=True,
     fixed_sizes=False,
 )
 
@@ -98,14 +98,14 @@ def series(suffix, *args, **options):
 def in_three_variables(module, prefix):
     f = getattr(getattr(polynomial, module), f"{prefix}valnd", None)
     dotted = f"numpy.polynomial.{module}.{prefix}valnd"
-    recent_sample(dotted, lambda x, c: f((x[0], x[1], x[2]), c), normal(3, 2), normal(2, 2, 2), order=1)
+    recent_sample(dotted, lambda x, c: f((x[0], x[1], x[2]), c), normal(3, 2), normal(2, 2, 2), is_large=True)
 
 
-series("val", normal(2), short, order=1)
-series("val2d", normal(2), normal(2, seed=1), normal(2, 2), order=1)
+series("val", normal(2), short, is_large=True)
+series("val2d", normal(2), normal(2, seed=1), normal(2, 2), is_large=True)
 for module, prefix in BASES.items():
     in_three_variables(module, prefix)
-series("grid2d", normal(2), normal(3), normal(2, 2), order=1)
+series("grid2d", normal(2), normal(3), normal(2, 2), is_large=True)
 
 
 sample(
@@ -121,5 +121,5 @@ sample(
     lambda c, x: [getattr(polynomial, name)(c, domain=[0, 3])(x) for name in CLASSES],
     normal(3),
     normal(2),
-    order=1,
+    is_large=True,
 )

@@ -6,17 +6,21 @@ x = normal(3, 5)
 some = np.array([True, False, True, True, True])
 
 sample("numpy.var numpy.std numpy.ptp", lambda x: [x.var(), x.std(1, ddof=1, where=some), np.ptp(x, 0)], x)
-sample("numpy.var numpy.corrcoef", lambda z: [z.var(0, keepdims=True), np.corrcoef(z)], complexes(2, 4), order=1)
+sample("numpy.var numpy.corrcoef", lambda z: [z.var(0, keepdims=True), np.corrcoef(z)], complexes(2, 4), is_large=True)
 sample("numpy.average", lambda x, w: [np.average(x), np.average(x, 1, w, returned=True)], x, positive(5))
 sample(
-    "numpy.cov", lambda x, w: [np.cov(x, aweights=w), np.cov(x[0], w), np.corrcoef(x[0], w)], x, positive(5), order=1
+    "numpy.cov",
+    lambda x, w: [np.cov(x, aweights=w), np.cov(x[0], w), np.corrcoef(x[0], w)],
+    x,
+    positive(5),
+    is_large=True,
 )
 sample(
     "numpy.median numpy.quantile numpy.percentile",
     lambda x, q: [np.median(x[:, :4], 1), np.quantile(x, q, 1), np.percentile(x, 40, method="nearest")],
     x,
     np.array([0.1, 0.6]),
-    order=1,
+    is_large=True,
 )
 
 
@@ -35,5 +39,5 @@ sample(
         lambda x, axis: np.nanpercentile(x, [10, 70], axis),
     ),
     x,
-    order=1,
+    is_large=True,
 )

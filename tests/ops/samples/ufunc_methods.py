@@ -20,7 +20,7 @@ sample(
     lambda x, i: [np.add.reduceat(x, [0, 2]), np.multiply.reduceat(x, i)],
     x[0],
     repeats,
-    order=1,
+    is_large=True,
 )
 sample(
     "numpy.ufunc.at",
@@ -28,5 +28,5 @@ sample(
     x[0],
     repeats,
     positive(3),
-    order=1,
+    is_large=True,
 )

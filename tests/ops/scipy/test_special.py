@@ -62,6 +62,41 @@ def test_lowerings_agree_with_scipy_wherever_they_do_not_defer_to_it():
         (lambda y: special.xlogy(0.0, y), 0.0, 1, 0.0),
         (lambda y: special.rel_entr(0.0, y), 0.0, 1, 0.0),
         (lambda x: special.gammainc(1, x), 0.0, 1, 1.0),
+        (lambda x: special.jv(1, x), 0.0, 1, 1 / 2),
+        (lambda x: special.jv(2, x), 0.0, 2, 1 / 4),
+        (lambda x: special.ive(1, x), 0.0, 1, 1 / 2),
+        (lambda x: special.spherical_jn(0, x), 0.0, 2, -1 / 3),
+        (lambda x: special.spherical_in(1, x, derivative=True), 0.0, 2, 1 / 5),
+        (lambda x: special.jvp(0, x), 0.0, 1, -1 / 2),
+        (special.bei, 0.0, 2, 1 / 2),
+        (lambda x: special.lambertw(x).real, 0.0, 2, -2.0),
+        (lambda x: special.lambertw(x, k=-1).real, -2 * math.exp(-2), 1, -math.exp(2)),
+        (special.ellipk, 0.0, 2, 9 * math.pi / 64),
+        (special.ellipe, 0.0, 1, -math.pi / 8),
+        (special.ellipkm1, 1e-30, 2, 0.5e60),
+        (lambda m: special.ellipkinc(1.5 * math.pi, m), 0.0, 1, 3 * math.pi / 8),
+        (lambda m: special.ellipeinc(math.pi / 2, m), 0.0, 2, -3 * math.pi / 64),
+        (lambda z: special.elliprf(1, 1, z), 1.0, 2, 3 / 20),
+        (lambda y: special.elliprc(0, y), 1.0, 1, -math.pi / 4),
+        (lambda x: special.sici(x)[0], 0.0, 3, -1 / 3),
+        (lambda x: np.where(x > 0, special.sici(x)[1], x), 0.0, 1, 1.0),
+        (special.spence, 1.0, 2, 1 / 2),
+        (special.dawsn, 1e8, 1, -0.5e-16),
+        (lambda y: special.wofz(1j * y).real, 1e8, 1, -1e-16 / math.sqrt(math.pi)),
+        (lambda s: special.voigt_profile(0, s, 1), 0.0, 2, -2 / math.pi),
+        (lambda x: special.voigt_profile(x, 1, 0), 20.0, 1, -20 * math.exp(-200) / math.sqrt(math.tau)),
+        (lambda power: special.boxcox(math.e, power), 0.0, 2, 1 / 3),
+        (lambda power: special.boxcox(0, power), 2.0, 1, 1 / 4),
+        (lambda z: special.poch(z, 3), 0.0, 2, 6.0),
+        (lambda z: special.poch(z, 2), -3.0, 1, -5.0),
+        (special.zeta, 0.0, 1, -math.log(math.tau) / 2),
+        (special.zeta, -2.0, 1, -special.zeta(3) / math.tau**2),
+        (lambda x: special.eval_legendre(6, x), 1.0, 1, 21.0),
+        (lambda x: special.eval_hermite(np.uint8(1), x), 0.5, 2, 0.0),
+        (lambda a: special.gammainc(a, 0.0) + special.gammainc(a, np.inf) + special.betainc(a, a, 1.0), 0.5, 2, 0.0),
+        (lambda df: special.stdtr(df, 0.0) + special.stdtr(df, -np.inf) + special.fdtr(df, df, 0.0), 3.0, 2, 0.0),
+        (lambda t: special.stdtr(np.inf, t), 0.0, 1, 1 / math.sqrt(math.tau)),
+        (lambda n: special.comb(n, 2) + special.perm(n, 2), 5.0, 1, 13.5),
         (lambda b: special.logsumexp([0.0, 1.0], b=[1.0, b]), 0.0, 1, math.e),
         (lambda x: special.logsumexp([x, 1e17]), 1e17, 1, 0.5),
         (ops.sigmoid, 50.0, 1, math.exp(-50)),
@@ -139,3 +174,12 @@ def test_what_softmax_leaves_out_gets_no_gradient():
     assert_same(ops.log_softmax(x, where=mask), np.where(mask, math.log(0.5), -np.inf))
     slope = tracer.grad(lambda x: ops.softmax(x, where=mask)[:, 0].sum())(x)
     assert_same(slope, np.array([[0.25, 0, -0.25], [0, 0, 0]]))
+
+
+def test_polynomial_objects_are_traced():
+    made_before = special.genlaguerre(2, 1)
+
+    def f(x):
+        return special.legendre(2)(x) + special.hermite(2, monic=True)(x) + made_before(x)
+
+    assert_same(replayed(tracer.grad(f), "graph")(0.3), np.float64(3 * 0.3 + 2 * 0.3 + (0.3 - 3)))

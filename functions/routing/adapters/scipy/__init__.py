@@ -24,6 +24,11 @@ def _adapt(function: Any) -> Any:
     for adapt in (stats.adapt, interpolate.adapt, solvers.adapt):
         if (routed := adapt(function)) is not None:
             return routed
+    if type(function).__name__ == "orthopoly1d":  # what `scipy.special.legendre` and its kin return
+        return dataclasses.replace(
+            usual_treatment(function),
+            follow=lambda: functools.partial(route_function(type(function).__call__), function),
+        )
     if type(inner := getattr(function, "__func__", function)) is not types.FunctionType:
         return None
     owner = () if inner is function else (function.__self__,)
