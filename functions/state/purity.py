@@ -51,8 +51,8 @@ ON_VALUES = {
     "numpy.polynomial.legendre": "leggauss",
     "numpy.polynomial.hermite": "hermgauss",
     "scipy.linalg": "circulant dft hadamard hankel hilbert toeplitz",
-    "scipy.special": "chebyt chebyu comb factorial gegenbauer genlaguerre hermite hermitenorm jacobi jn_zeros jnp_zeros "
-    "laguerre legendre perm roots_hermite roots_laguerre roots_legendre",
+    "scipy.special": "chebyt chebyu comb factorial gegenbauer genlaguerre hermite hermitenorm jacobi jn_zeros "
+    "jnp_zeros laguerre legendre perm roots_hermite roots_laguerre roots_legendre",
     "scipy.fft": "next_fast_len",
     "scipy.signal": "bessel bilinear butter cheby1 cheby2 ellip firwin get_window iirfilter iirnotch iirpeak "
     "savgol_coeffs sos2tf tf2sos zpk2sos zpk2tf",

@@ -113,7 +113,7 @@ sample(
     lambda p, q: [stats.entropy(p), stats.entropy(p, q, base=2), *stats.pearsonr(p, q)],
     uniform(0.1, 1, 5),
     uniform(0.2, 2, 5),
-    order=1,
+    is_large=True,
 )
 CLASSES = "Polynomial Chebyshev Legendre Laguerre Hermite HermiteE".split()
 sample(

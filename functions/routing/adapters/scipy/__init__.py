@@ -24,14 +24,11 @@ def _adapt(function: Any) -> Any:
     for adapt in (stats.adapt, interpolate.adapt, solvers.adapt):
         if (routed := adapt(function)) is not None:
             return routed
-    if type(function).__name__ == "orthopoly1d":  # what `scipy.special.legendre` and its kin return
-        return dataclasses.replace(
-            usual_treatment(function),
-            follow=lambda: functools.partial(route_function(type(function).__call__), function),
-        )
-    if type(inner := getattr(function, "__func__", function)) is not types.FunctionType:
+    # What `scipy.special.legendre` and its kin return is an object that is called like a function.
+    method = function.__call__ if type(function).__name__ == "orthopoly1d" else function
+    if type(inner := getattr(method, "__func__", method)) is not types.FunctionType:
         return None
-    owner = () if inner is function else (function.__self__,)
+    owner = () if inner is method else (method.__self__,)
     if module_of(function).startswith(_ARRAY_API):
         return lambda *args, **kwargs: route_function(inner)(*owner, *args, **kwargs)
     return dataclasses.replace(
