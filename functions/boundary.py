@@ -9,6 +9,7 @@ import numpy as np
 
 from tracer.errors import TracerTypeError
 from tracer.handles.layouts import faithful_copy
+from tracer.handles.subclassed import Subclassed, assembled
 from tracer.ops.primitives.casts import exported, number
 from tracer.spec import Array, shaped
 from tracer.tensor import Tensor, detach
@@ -42,6 +43,8 @@ def exported_tree(tree: Any) -> Any:
     """A pytree with the tensors in it exported. Its other leaves are left as they are."""
 
     def export(leaf: Any) -> Any:
+        if type(leaf) is Subclassed:
+            return assembled(leaf._kind_, export(leaf._bare_), {name: export(x) for name, x in vars(leaf).items()})
         return exported([leaf], [detach(leaf)])[0] if type(leaf) is Tensor else leaf
 
     return trees.map_leaves(export, tree)

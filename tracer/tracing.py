@@ -13,6 +13,7 @@ import numpy as np
 from tracer.context import Attrs, Context, Handle, active, dispatch, outlived
 from tracer.errors import GraphTooLarge, TracerError, TracerTypeError, TracerValueError, UntraceableError, user_source
 from tracer.graph import GRAPH_METHODS, Constant, Graph, Node, Value
+from tracer.handles.subclassed import Subclassed, class_of, has_own_arithmetic
 from tracer.interop.exchange import from_dlpack, has_dlpack, refuse_random_key
 from tracer.interop.guard import guard
 from tracer.interop.overrides import OVERRIDES
@@ -266,11 +267,14 @@ def as_operand(value: Any) -> Array:
     """`value` as something that an op takes: a tensor, a scalar or a native ndarray of numbers."""
     if type(value) is Tensor or type(value) in PYTHON_DTYPES or type(value) is Size:
         return value
-    if isinstance(value, np.ndarray) and (hasattr(value, "mask") or isinstance(value, np.matrix)):
-        raise UntraceableError(
-            f"a {type(value).__name__} has arithmetic of its own, which tracing would lose.",
-            "Convert it to an ordinary array first, with np.asarray or .filled.",
-        )
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+        if has_own_arithmetic(kind := class_of(value)):
+            raise UntraceableError(
+                f"a {kind.__name__} has arithmetic of its own, which would be lost here.",
+                "Convert it to an ordinary array first, with np.asarray or .filled.",
+            )
+        if type(value) is Subclassed:
+            return as_operand(value._bare_)
     if type(value) is not np.ndarray and has_dlpack(value):
         value = from_dlpack(value)
     elif not isinstance(value, np.ndarray | np.generic):

@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import TracerTypeError, is_own_file
+from tracer.functions.boundary import differentiable, exported_tree
+from tracer.functions.routing.adapters.subclasses.instances import bare_of, in_place_of
 from tracer.functions.routing.routing import route
 from tracer.functions.state.handing import with_stand_ins
+from tracer.handles.subclassed import class_of, is_subclassed
+from tracer.ops.primitives.casts import number
 from tracer.values.strictness import is_strict, strict
 
 
@@ -25,6 +29,27 @@ def route_body(function: Any) -> Any:
     """The same, for a function whose result a transform will take apart, which may be an outer pytree."""
     routed = route_strictly(function)
     return lambda *args, **kwargs: with_stand_ins(routed(*args, **kwargs))
+
+
+def primal_of(leaf: Any, what: str) -> Any:
+    """The values with respect to which a leaf is differentiated."""
+    return differentiable(bare_of(leaf), what)
+
+
+def in_class_of(leaf: Any, tensor: Any) -> Any:
+    """What the function gets for a leaf whose values `tensor` stands for: a subclass of ndarray keeps its class."""
+    return in_place_of(leaf, tensor) if is_subclassed(leaf) else tensor
+
+
+def output_of(leaf: Any) -> Any:
+    """The values of a leaf of a result that is differentiated. Those beneath a mask mean nothing, and are refused."""
+    is_bare_enough = is_subclassed(leaf) and not hasattr(class_of(leaf), "mask")
+    return number(bare_of(leaf) if is_bare_enough else leaf, "the function's result")
+
+
+def returned_as(leaf: Any, value: Any) -> Any:
+    """What the caller gets for a leaf of the result that has this value."""
+    return exported_tree(in_place_of(leaf, value)) if is_subclassed(leaf) else value
 
 
 def with_arguments(

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import TracerTypeError
-from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux
-from tracer.functions.calling.callbacks import route_body
+from tracer.functions.boundary import checked_callable, exported_tree, split_aux
+from tracer.functions.calling.callbacks import in_class_of, output_of, primal_of, returned_as, route_body
 from tracer.functions.calling.foreign import accepts_foreign
 from tracer.functions.calling.wrappers import entry_point, result_of
 from tracer.functions.derivatives.reverse import grad, matching
 from tracer.functions.state.scope import scoped
 from tracer.grads.forward import ForwardContext
-from tracer.ops.primitives.casts import exported, number
+from tracer.ops.primitives.casts import exported
 from tracer.ops.primitives.shapes import zeros_for
 from tracer.spec import shaped
 from tracer.values import trees
@@ -45,18 +45,19 @@ def jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TracerTypeError("jvp takes tuples of primals and tangents.", "Write jvp(f, (x,), (v,)).")
     leaves, structure = trees.flatten(tuple(primals))
-    values = [differentiable(leaf, "a primal") for leaf in leaves]
+    values = [primal_of(leaf, "a primal") for leaf in leaves]
     directions = matching(tuple(tangents), structure, values, "the tangent")
     with scoped(), ForwardContext() as context:
-        result, aux = split_aux(route_body(fun)(*structure.unflatten(map(context.pair, values, directions))), has_aux)
+        inputs = map(in_class_of, leaves, map(context.pair, values, directions))
+        result, aux = split_aux(route_body(fun)(*structure.unflatten(inputs)), has_aux)
         outputs, out_structure = trees.flatten(result)
-        pairs = [context.split(number(leaf, "the function's result")) for leaf in outputs]
+        pairs = [context.split(output_of(leaf)) for leaf in outputs]
     context.searches.warn_if_any(is_flat=all(tangent is None for _, tangent in pairs))
     pushed = [zeros_for(shaped(value)) if tangent is None else tangent for value, tangent in pairs]
     pushed = [t[()] if type(t) is np.ndarray and not t.shape else t for t in pushed]
     results = exported([*(value for value, _ in pairs), *pushed], held=directions)
-    halves = (out_structure.unflatten(results[: len(pairs)]), out_structure.unflatten(results[len(pairs) :]))
-    return *halves, *([exported_tree(aux)] if has_aux else [])
+    value = out_structure.unflatten(map(returned_as, outputs, results))
+    return value, out_structure.unflatten(results[len(pairs) :]), *([exported_tree(aux)] if has_aux else [])
 
 
 def hvp(fun: Callable[..., Any], primals: Any = None, tangents: Any = None) -> Any:

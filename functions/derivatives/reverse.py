@@ -9,7 +9,14 @@ import numpy as np
 
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, differentiable, exported_tree, split_aux
-from tracer.functions.calling.callbacks import route_body, with_arguments
+from tracer.functions.calling.callbacks import (
+    in_class_of,
+    output_of,
+    primal_of,
+    returned_as,
+    route_body,
+    with_arguments,
+)
 from tracer.functions.calling.foreign import accepts_foreign
 from tracer.functions.calling.wrappers import entry_point, passing_arguments_on, result_of
 from tracer.functions.state.scope import scoped
@@ -32,17 +39,19 @@ class Recording:
     def __init__(self, function: Callable[[Any], Any], primal: Any, has_aux: bool, keep_all: bool = False) -> None:
         leaves, self.in_structure = trees.flatten(primal)
         with scoped(), TapeContext(keep_all) as self.tape:
-            inputs = [self.tape.follow(differentiable(leaf, "an argument")) for leaf in leaves]
+            inputs = [self.tape.follow(primal_of(leaf, "an argument")) for leaf in leaves]
             self.slots: list[Slot] = [tensor._spec for tensor in inputs]
-            result, self.aux = split_aux(function(self.in_structure.unflatten(inputs)), has_aux)
-            outputs, self.out_structure = trees.flatten(result)
-            self.outputs = [number(leaf, "the function's result") for leaf in outputs]
+            result, self.aux = split_aux(
+                function(self.in_structure.unflatten(map(in_class_of, leaves, inputs))), has_aux
+            )
+            self._leaves, self.out_structure = trees.flatten(result)
+            self.outputs = list(map(output_of, self._leaves))
             is_flat = not any(map(self.tape.owns, self.outputs))
         self.tape.searches.warn_if_any(is_flat)
 
     def result(self) -> Any:
         values = list(map(detach, self.outputs))
-        return self.out_structure.unflatten(exported(values, held=values))
+        return self.out_structure.unflatten(map(returned_as, self._leaves, exported(values, held=values)))
 
     def gradient(self, cotangents: Sequence[Array], keep: bool) -> Any:
         return self.in_structure.unflatten(pull_back(self.tape, self.outputs, cotangents, self.slots, keep))

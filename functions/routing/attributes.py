@@ -17,6 +17,7 @@ from tracer.functions.state.atoms import is_numeric_array
 from tracer.functions.state.libraries import CONTAINERS, class_attribute, is_followed, is_own
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import borrow
+from tracer.handles.subclassed import SUBCLASS_HOOKS, Subclassed, class_of, is_subclassed
 from tracer.interop import overrides
 from tracer.tensor import Tensor
 from tracer.values.text import Text
@@ -26,6 +27,7 @@ _UNCHANGING = frozenset({*CONTAINERS, str, Text, bytes, float, int, bool, comple
 _OF_MEMMAPS = frozenset({"flush", "filename", "offset", "mode"})
 _INTERCEPTORS = ("__getattr__", "__getattribute__")
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_COMPILED = (types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType)
 _INERT = (*_METHODS, types.MemberDescriptorType)
 """The descriptors that compute nothing."""
 
@@ -39,6 +41,10 @@ def attribute(owner: Any, name: str) -> Any:
             owner = scopes.get().memory.real_array(owner)
         elif name in ("shape", "size", "nbytes"):
             return with_traced_lengths(getattr(owner, name))
+        elif name == "__array_priority__":
+            owner = np.empty(0) if isinstance(owner, np.ndarray) else owner.__class__()
+        elif name in ("_data", "_mask"):  # by which `numpy.ma` knows its own arrays
+            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
         return getattr(owner, name)
     if kind is types.ModuleType:
         return _of_module(owner, name)
@@ -83,7 +89,7 @@ def _runs_followed_code(descriptor: Any) -> bool:
 
 def look_up(owner: Any, name: str) -> Any:
     """`object.__getattribute__`, and a library's `__getattr__`."""
-    scope, kind = scopes.get(), type(owner)
+    scope, kind, is_array = scopes.get(), class_of(owner), is_subclassed(owner)
     found = class_attribute(kind.__mro__, name, MISSING)
     if issubclass(kind, type) and not _is_data_descriptor(found):
         if (own := class_attribute(owner.__mro__, name, MISSING)) is not MISSING:
@@ -91,7 +97,7 @@ def look_up(owner: Any, name: str) -> Any:
     namespace = STORED.get(owner, "__dict__")
     is_shadowed = namespace is not MISSING and name in namespace
     is_the_class_s = found is not MISSING and (_is_data_descriptor(found) or not is_shadowed)
-    if is_the_class_s and (_runs_followed_code(found) or not scope.is_outer(owner)) and not is_own(owner):
+    if is_the_class_s and (is_array or _runs_followed_code(found) or not scope.is_outer(owner)) and not is_own(owner):
         if not _is_data_descriptor(found) and namespace is not MISSING:
             scope.read(read(owner, "__dict__"), VARIABLE, name, MISSING)
         return _bound(scope.read(kind, OF_CLASS, name, found), owner, kind)
@@ -99,12 +105,19 @@ def look_up(owner: Any, name: str) -> Any:
     if is_computed and name != "__dict__" and scope.has_stores(owner):
         return question(getattr)(owner, name)
     is_intercepted = any(is_users_method(class_attribute(kind.__mro__, x), x) for x in _INTERCEPTORS)
+    is_intercepted |= type(owner) is Subclassed
     access = STORED if is_intercepted else ATTRIBUTE
     if not scope.is_outer(owner) and not is_intercepted:
         return scope.read(owner, access, name, getattr(owner, name))
     if (value := scope.read(owner, access, name, access.get(owner, name))) is MISSING:
         return object.__getattribute__(owner, name) if is_intercepted else getattr(owner, name)  # which raises
     return value
+
+
+def _is_of_ndarray(found: Any, instance: Any) -> bool:
+    """Whether it is a compiled member, which would look for the values of a subclass of ndarray in its memory."""
+    is_compiled = type(found) in _COMPILED and (found.__objclass__ is not object or found.__name__ == "__class__")
+    return is_compiled and is_subclassed(instance)
 
 
 def _bound(found: Any, instance: Any, kind: type) -> Any:
@@ -115,6 +128,8 @@ def _bound(found: Any, instance: Any, kind: type) -> Any:
     if type(found) is functools.cached_property and instance is not None:
         scope.store(instance, ATTRIBUTE, found.attrname, value := route(read(found, "func"))(instance))
         return value
+    if _is_of_ndarray(found, instance):
+        return SUBCLASS_HOOKS["inherited"](instance, found.__name__)
     if getter := special(found, "__get__"):
         return getter(instance, kind)
     if type(found) in (classmethod, staticmethod):
@@ -141,7 +156,7 @@ def set_attribute(owner: Any, name: str, value: Any = MISSING, /) -> None:
     method, native = ("__setattr__", setattr) if given else ("__delattr__", delattr)
     if custom := special(owner, method):
         custom(name, *given)
-    elif type(class_attribute(type(owner).__mro__, method)) is types.WrapperDescriptorType:
+    elif type(class_attribute(class_of(owner).__mro__, method)) is types.WrapperDescriptorType:
         put(owner, name, value)
     else:
         _leave_to(native, owner, name, *given)
@@ -149,7 +164,7 @@ def set_attribute(owner: Any, name: str, value: Any = MISSING, /) -> None:
 
 def put(owner: Any, name: str, value: Any = MISSING, /) -> None:
     """`object.__setattr__`, or with no value `object.__delattr__`."""
-    scope, kind, given = scopes.get(), type(owner), () if value is MISSING else (value,)
+    scope, kind, given = scopes.get(), class_of(owner), () if value is MISSING else (value,)
     found = class_attribute(kind.__mro__, name)
     if _is_data_descriptor(found) and type(found) is not types.MemberDescriptorType:
         found, setter = scope.read(kind, OF_CLASS, name, found), "fset" if given else "fdel"
@@ -157,6 +172,8 @@ def put(owner: Any, name: str, value: Any = MISSING, /) -> None:
             route(read(found, setter))(owner, *given)
         elif custom := special(found, "__set__" if given else "__delete__"):
             custom(owner, *given)
+        elif given and _is_of_ndarray(found, owner):
+            SUBCLASS_HOOKS["set_inherited"](owner, name, value)
         else:
             _leave_to(setattr if given else delattr, owner, name, *given)
     elif kind is not types.ModuleType:

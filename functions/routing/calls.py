@@ -26,6 +26,7 @@ from tracer.functions.state.libraries import container_type, is_fixed, is_follow
 from tracer.functions.state.log import Site
 from tracer.functions.state.purity import has_form
 from tracer.functions.state.scope import IDLE, Scope, scopes
+from tracer.handles.subclassed import SUBCLASS_HOOKS, any_subclassed
 from tracer.interop.overrides import dotted_name
 from tracer.tensor import Tensor, is_plain, peek
 from tracer.values.sizes import Size
@@ -59,9 +60,12 @@ class Callee:
         if scope.memory.written:
             is_pure = self.kind in (Kind.PURE, Kind.DRAW)
             args, kwargs = scope.memory.live((args, kwargs)) if is_pure else scope.memory.live_arguments(args, kwargs)
+        if (any_subclassed(args) or (kwargs and any_subclassed(kwargs.values()))) and not self._shows:
+            if (result := SUBCLASS_HOOKS["call"](self.function, args, kwargs)) is not NotImplemented:
+                return result
         if self.takes_tensors and (not scope.records or (not kwargs and self._is_bare(scope, args))):
             result = self.run(*args, **kwargs)
-        elif self.formats or self.kind is Kind.DISPLAY:
+        elif self._shows:
             result = self._show(scope, args, kwargs)
         elif isinstance(scope, Journal):
             result = self._record(scope, args, kwargs)
@@ -72,6 +76,10 @@ class Callee:
         if scope.remakes_constants and self._has_made_constant(args, kwargs, result):
             result = made_again(scope, self._site(), (self.function, args, kwargs), result)
         return _after_text(scope, self.function, (*args, *kwargs.values()), result) if scope.has_text else result
+
+    @property
+    def _shows(self) -> bool:
+        return self.formats or self.kind is Kind.DISPLAY
 
     def _has_made_constant(self, args: tuple[Any, ...], kwargs: Attrs, result: Any) -> bool:
         """Whether it has made a new array from numbers alone, as `np.linspace` does."""

@@ -26,6 +26,7 @@ from tracer.functions.state.hosts import Handover, Kind
 from tracer.functions.state.libraries import class_attribute, container_type, is_librarys_class, is_own, package_of
 from tracer.functions.state.scope import IDLE, scopes
 from tracer.handles.plain import call_on_values
+from tracer.handles.subclassed import SUBCLASS_HOOKS, any_subclassed
 from tracer.interop import overrides
 from tracer.ops.tensor.subscripts import getitem
 from tracer.tensor import Tensor, peek, reveal
@@ -106,6 +107,7 @@ def _as_index(key: Any) -> Any:
 
 def _as_values(value: Any) -> Any:
     scope = scopes.get()
+    value = SUBCLASS_HOOKS["bared"](value) if any_subclassed([value]) else value
     return inspected(value) if scope.records or scope.memory.written else value
 
 

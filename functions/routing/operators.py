@@ -28,6 +28,7 @@ from tracer.functions.state.libraries import class_attribute, container_type, is
 from tracer.functions.state.pending import Abandoned
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import adopt
+from tracer.handles.subclassed import SUBCLASS_HOOKS, class_of, is_subclassed
 from tracer.spec import is_weak
 from tracer.tensor import Tensor, peek
 from tracer.values.text import Text
@@ -74,7 +75,9 @@ def binary(native: Binary, names: tuple[str, ...], reflected: str) -> Binary:
             return Callee(native, native, Kind.PURE, formats=True)(a, b)
         if (type(a) in _SIMPLE and type(b) in _SIMPLE) or is_own(a) or is_own(b):
             return traced(a, b)
-        name = next((name for name in names if class_attribute(type(a).__mro__, name) is not None), names[-1])
+        if type(a) in _NUMERIC and is_subclassed(b):
+            return _with_subclass(a, b, names, reflected)
+        name = next((name for name in names if class_attribute(class_of(a).__mro__, name) is not None), names[-1])
         if (left := special(a, name)) or special(b, reflected):
             return _by_methods(a, b, names if left else (name,), reflected)
         if container_type(a) is not None and name.startswith("__i"):
@@ -91,14 +94,22 @@ def binary(native: Binary, names: tuple[str, ...], reflected: str) -> Binary:
     return hook
 
 
+def _with_subclass(a: Any, b: Any, names: tuple[str, ...], reflected: str) -> Any:
+    """A subclass of ndarray goes before a number or an array, unless that is to be changed in place."""
+    is_in_place = len(names) > 1 and isinstance(a, np.ndarray)
+    if not is_in_place and (result := special(b, reflected)(a)) is not NotImplemented:
+        return result
+    return SUBCLASS_HOOKS["operate"](a, names[0] if is_in_place else names[-1], b)
+
+
 def _by_methods(a: Any, b: Any, names: tuple[str, ...], reflected: str) -> Any:
     attempts = [(a, name, b) for name in names]
     is_comparison = not reflected.startswith("__r")
-    if type(a) is not type(b) or is_comparison:
-        goes_first = type(a) is not type(b) and issubclass(type(b), type(a))
+    if class_of(a) is not class_of(b) or is_comparison:
+        goes_first = class_of(a) is not class_of(b) and issubclass(class_of(b), class_of(a))
         attempts.insert(0 if goes_first else len(attempts), (b, reflected, a))
     for owner, name, other in attempts:
-        if (method := class_attribute(type(owner).__mro__, name)) is not None:
+        if (method := class_attribute(class_of(owner).__mro__, name)) is not None:
             if name == "__ne__" and method is object.__ne__ and (equal := special(owner, "__eq__")):
                 result = result if (result := equal(other)) is NotImplemented else not truth(result)
             elif type(owner) in _NUMERIC or method in (object.__eq__, object.__ne__):
@@ -115,6 +126,8 @@ def _by_methods(a: Any, b: Any, names: tuple[str, ...], reflected: str) -> Any:
 def is_same(a: Any, b: Any, wanted: bool = True) -> Any:
     """`a is b`, or else `a is not b`. Python has just two bools, so for them it is a matter of value."""
     scope = scopes.get()
+    if {type(a), type(b)} == {Tensor, np.bool_} and isinstance(a, np.bool_) and isinstance(b, np.bool_):  # so has NumPy
+        return bool(a == b) == wanted
     flags = [x for x in (a, b) if type(x) is bool or (type(x) is Tensor and x.dtype == bool and not x.shape)]
     if len(flags) == 2 and Tensor in (type(a), type(b)):
         for flag in flags if scope.watcher is not None else ():
@@ -161,10 +174,15 @@ def unary(name: str) -> Callable[[Any], Any]:
     return hook
 
 
+_equal = binary(operator.eq, ("__eq__",), "__eq__")
+
+
 def contains(part: Any, whole: Any) -> Any:
     """`part in whole`."""
     if custom := special(whole, "__contains__"):
         return truth(custom(part))
+    if container_type(whole) in (list, tuple) and special(part, "__eq__"):
+        return any(is_same(x, part) or truth(_equal(x, part)) for x in iterated(whole))
     if container_type(whole) is not None:
         return container_method(whole, "__contains__")(part)
     if special(whole, "__iter__") or type(whole) is types.GeneratorType:

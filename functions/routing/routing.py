@@ -36,6 +36,7 @@ from tracer.functions.state.log import content_of, same_content
 from tracer.functions.state.purity import has_form, is_pure, passes_tensors
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
+from tracer.handles.subclassed import SUBCLASS_HOOKS, class_of, is_subclassed
 from tracer.interop import overrides
 from tracer.interop.labelled import Labelled
 from tracer.tensor import Tensor
@@ -70,10 +71,12 @@ def route(function: Any) -> Any:
         if type(function.__self__) is Tensor:
             return Callee(function, function, Kind.PURE, takes_tensors=True)
         inner, owner = read(function, "__func__"), read(function, "__self__")
-        if is_followed(inner) or (type(inner) is not types.FunctionType and hasattr(inner, "__wrapped__")):
+        if _is_followed_within(inner) or (type(inner) is not types.FunctionType and hasattr(inner, "__wrapped__")):
             return types.MethodType(route(inner), owner)
     elif kind is types.BuiltinMethodType or kind is types.MethodWrapperType:
-        read(function, "__self__")
+        owner = read(function, "__self__")
+        if function.__name__ == "__call__" and type(owner) in _LONG_LIVED and type(owner) is not type:
+            return route(owner)
     elif kind is functools.partial:
         named = scopes.get().contents(read(function, "keywords"))
         return functools.partial(route(read(function, "func")), *read(function, "args"), **named)
@@ -92,13 +95,15 @@ def read(owner: Any, name: str) -> Any:
 
 def special(owner: Any, name: str) -> Any:
     """The routed form of a special method of `owner`, bound, if its code is followed or an adapter has one."""
-    kind: Any = type(owner)
+    kind: Any = class_of(owner)
     if is_frozen_class(kind):
         return None
     if not is_users_method(method := class_attribute(kind.__mro__, name), name):
+        if getattr(method, "__objclass__", None) is np.ndarray and is_subclassed(owner):
+            return SUBCLASS_HOOKS["inherited"](owner, name)
         return (adapter := _adapter_of_special_methods(kind)) and adapter(owner, name)
     method = scopes.get().read(kind, OF_CLASS, name, method)
-    return types.MethodType(route_function(method) if type(method) is types.FunctionType else route(method), owner)
+    return types.MethodType(route_function(method) if is_followed(method) else route(method), owner)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -108,12 +113,20 @@ def _adapter_of_special_methods(kind: Any) -> Any:
 
 def is_users_method(method: Any, name: str) -> bool:
     """Whether it is followed, or a compiled one under another name, as in `__getattr__ = dict.get`."""
-    return method.__name__ != name if type(method) in _COMPILED_METHODS else is_followed(method)
+    return method.__name__ != name if type(method) in _COMPILED_METHODS else _is_followed_within(method)
+
+
+def _is_followed_within(function: Any) -> bool:
+    """Whether it is followed, or is so beneath the decorator `np.errstate`."""
+    is_decorated = type(function) is types.FunctionType and function.__code__.co_qualname.startswith("errstate.")
+    return is_followed(getattr(function, "__wrapped__", None) if is_decorated else function)
 
 
 def as_integer(value: Any) -> Any:
     """`value`, or what its own `__index__` gives."""
-    return value if type(value) is int or (custom := special(value, "__index__")) is None else custom()
+    if type(value) is int or isinstance(value, np.ndarray):
+        return value
+    return value if (custom := special(value, "__index__")) is None else custom()
 
 
 def with_routed_callbacks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -140,8 +153,8 @@ def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         instance = kind(*args, **kwargs) if is_bare else object.__new__(kind)
     else:
         instance = route(read(kind, "__new__"))(kind, *args, **kwargs)
-    if isinstance(instance, kind) and (initialise := type(instance).__init__) is not object.__init__:
-        initialise = scopes.get().read(type(instance), OF_CLASS, "__init__", initialise)
+    if isinstance(instance, kind) and (initialise := class_of(instance).__init__) is not object.__init__:
+        initialise = scopes.get().read(class_of(instance), OF_CLASS, "__init__", initialise)
         if (result := route(initialise.__get__(instance))(*args, **kwargs)) is not None:
             raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
     if is_followed(getattr(kind, "__del__", None)):

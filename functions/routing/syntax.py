@@ -129,6 +129,14 @@ def _is_literal(node: ast.AST) -> bool:
     return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
 
 
+def _only_identifies(pattern: ast.AST, is_outermost: bool = True) -> bool:
+    """Whether a pattern for a tuple asks no more of its parts than if they are `None`."""
+    if isinstance(pattern, ast.MatchOr) or (isinstance(pattern, ast.MatchSequence) and is_outermost):
+        return all(_only_identifies(x, is_outermost and isinstance(pattern, ast.MatchOr)) for x in pattern.patterns)
+    is_name = isinstance(pattern, ast.MatchAs) and pattern.pattern is None
+    return is_name or (isinstance(pattern, ast.MatchSingleton) and pattern.value is None)
+
+
 class Router(ast.NodeTransformer):
     """`f(x)` becomes `route(f)(x)`, and likewise for attributes, subscripts, operators and outer names."""
 
@@ -420,7 +428,9 @@ class Router(ast.NodeTransformer):
         used = [self.visit(ast.parse(ast.unparse(x), mode="eval").body) for x in named if isinstance(x, ast.expr)]
         for part in (part for expression in used for part in ast.walk(expression)):
             at(node.subject, part)
-        node.subject = hook("inspected", node.subject, self.visit(node.subject), *used)
+        node.subject = self.visit(node.subject)
+        if not (isinstance(node.subject, ast.Tuple) and all(_only_identifies(case.pattern) for case in node.cases)):
+            node.subject = hook("inspected", node.subject, node.subject, *used)
         for case in node.cases:
             case.guard = case.guard and self.condition(case.guard)
             self._visit_fields(case, "body")

@@ -18,6 +18,7 @@ from tracer.functions.state.libraries import NAMESPACES, compiled_base, containe
 from tracer.functions.state.memory import owner_of
 from tracer.functions.state.reads import Reads
 from tracer.handles.layouts import copy_in, layout_of
+from tracer.handles.subclassed import Subclassed, assembled, is_subclassed
 from tracer.handles.views import Window, root_of, steps_of
 from tracer.interop.labelled import Labelled
 from tracer.interop.surrogates import Surrogate
@@ -43,6 +44,8 @@ class Builder:
         self._made: dict[int, tuple[str | None, Any]] = {}
 
     def expression(self, value: Any) -> str:
+        if is_subclassed(value) and (place := self.journal.place_of(value)) is not None:
+            return place.variable
         if (place := self.journal.places.get(id(value))) is not None and not isinstance(place.value, np.ndarray):
             if type(value) is not Tensor or place.segment == 0:
                 return place.variable
@@ -53,7 +56,7 @@ class Builder:
                 raise Unbuildable(value)  # it holds itself
             return name
         self._made[id(value)] = None, value
-        if type(value) is Tensor or (isinstance(value, np.ndarray) and not value.dtype.hasobject):
+        if type(value) is Tensor or (issubclass(type(value), np.ndarray) and not value.dtype.hasobject):
             name = self.script.variable()
             self.arrays.append((name, value))
         else:
@@ -248,12 +251,14 @@ def _constructor(value: Any) -> tuple[Any, ...] | None:
     kind = type(value)
     if kind is types.MethodType:
         return kind, value.__func__, value.__self__
-    if kind is types.BuiltinMethodType or kind is types.MethodWrapperType:
+    if issubclass(kind, types.BuiltinMethodType) or kind is types.MethodWrapperType:
         return getattr, value.__self__, value.__name__
     if kind is functools.partial:
         return (lambda function, args, named: kind(function, *args, **named)), value.func, value.args, value.keywords
     if kind is slice:
         return kind, value.start, value.stop, value.step
+    if kind is Subclassed:
+        return assembled, value._kind_, value._bare_, dict(vars(value))
     if kind is Labelled:
         return type(value._labels).around, value._labels, value.values
     if issubclass(kind, str) and kind.__module__.startswith("tracer."):

@@ -28,6 +28,7 @@ from tracer.functions.state.libraries import (
 from tracer.functions.state.reach import Reach
 from tracer.functions.state.scope import Scope, scopes
 from tracer.handles.plain import outer_memory
+from tracer.handles.subclassed import Subclassed, is_subclassed
 from tracer.interop.labelled import Labelled
 from tracer.tensor import Tensor, is_traced, reveal
 from tracer.values import trees
@@ -58,8 +59,8 @@ class Lending:
     def lend(self, value: Any) -> Any:
         """`value`, or a copy of it that holds the stand-ins for what is in it."""
         kind = type(value)
-        if kind is Tensor or kind is Labelled:
-            self.has_tensors = self.has_tensors or kind is Labelled or is_traced(value)
+        if kind is Tensor or kind is Labelled or kind is Subclassed:
+            self.has_tensors = self.has_tensors or kind is not Tensor or is_traced(value)
         elif kind is Text:
             self.texts.append(value)
         elif kind is np.ndarray or kind is np.memmap:
@@ -186,6 +187,11 @@ def guard_whole(scope: Scope, labelled: Iterable[tuple[Any, str]], whole: bool =
     for label, value in reach.found:
         if type(value) is Text:
             value.inspected()
+        elif is_subclassed(value) and type(value) is not Subclassed:
+            guard_whole(scope, [(scope.memory.bare(value), label)])
+            if isinstance(scope, Journal):
+                scope.pin(scope.stand_in(scope.memory.bare(value)))
+                scope.pin_attributes(value)
         elif type(value) is np.ndarray and (live := scope.memory.live_array(value)) is not value:
             reveal(live, f"code that is not followed, which can read `{label}`")
             raise TracerError(f"code that is not followed can read `{label}`, which traced code has written into.")

@@ -63,7 +63,7 @@ class Handover:
         self.reached = referents(values, lambda _: False)
         touched = [] if self.reached is not None else scope.stored_values()
         near = self.reached or referents([values[1:], touched], lambda x: container_type(x) is None, 10**9) or {}
-        self.arrays = [x for x in near.values() if type(x) is not Tensor and isinstance(x, np.ndarray)]
+        self.arrays = [x for x in near.values() if issubclass(type(x), np.ndarray)]
         self.stand_ins = [x.values if type(x) is Labelled else x for x in near.values() if type(x) in STAND_INS]
         self.regions = self._written_regions()
         self.tensors = [x for x in self.stand_ins if type(x) is Tensor] + [x.handle for x in self.regions]

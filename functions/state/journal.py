@@ -43,6 +43,7 @@ from tracer.functions.state.places import (
 )
 from tracer.functions.state.reads import Reads
 from tracer.functions.state.script import Segment
+from tracer.handles.subclassed import is_subclassed
 from tracer.handles.views import watcher
 from tracer.interop.overrides import write
 from tracer.ops.primitives.validity import AssumptionFailed
@@ -285,6 +286,7 @@ class Journal(Reads):
         self.script.segments.append(Segment())
         builder, expression = Builder(self, self.recipes), "None"
         arrays = [place for place in self.all_places() if isinstance(place.stand_in, Tensor | np.ndarray)]
+        arrays = [place for place in arrays if not is_subclassed(place.value)]  # its bare array has a place too
         inputs = [place for place in arrays if type(place.stand_in) is Tensor and place.stand_in.shape]
         try:
             expression = builder.expression(result)

@@ -19,6 +19,7 @@ from tracer.functions.state.libraries import (
     slots_of,
 )
 from tracer.functions.state.log import content_of, same_content
+from tracer.handles.subclassed import Subclassed, assembled
 from tracer.interop.labelled import Labelled
 from tracer.interop.surrogates import Surrogate
 from tracer.tensor import Tensor
@@ -106,6 +107,12 @@ class Replacer:
         elif issubclass(kind, Surrogate):
             make, *given = value.recipe()
             new = make(*(self._replaced(part, pending) for part in given))
+        elif kind is Subclassed and value._outer_ is not None:
+            new = value._outer_
+        elif kind is Subclassed:
+            self._done[id(value)] = value  # an attribute may lead back to it
+            attributes = {name: self._replaced(part, pending) for name, part in vars(value).items()}
+            new = assembled(value._kind_, self._replaced(value._bare_, pending), attributes)
         elif issubclass(kind, tuple | frozenset):
             new = accesses.with_values(value, [self._replaced(part, pending) for part in accesses.members(value)])
         elif not self._is_off_limits(value):

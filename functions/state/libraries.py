@@ -14,12 +14,14 @@ import numpy as np
 
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import is_users_file
+from tracer.handles.subclassed import NUMPYS_SUBCLASSES, Subclassed
 from tracer.tensor import Tensor
 
 # The parts of the standard library that wrap the user's objects and functions.
 _FOLLOWED = frozenset({"collections", "collections.abc", "_collections_abc", "configparser", "contextlib", "functools"})
 _FOLLOWED |= {"scipy.signal._ltisys"}  # linear systems, whose classes only hold arrays
 _HOMELESS = {"SuperLU": "scipy.sparse.linalg"}  # compiled types that name no module
+_FOLLOWED |= NUMPYS_SUBCLASSES
 _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
@@ -106,7 +108,7 @@ def is_librarys_class(kind: type) -> bool:
 
 
 def is_own(value: Any) -> bool:
-    return is_own_module(type(value).__module__) and not issubclass(type(value), tuple | Tensor | str)
+    return is_own_module(type(value).__module__) and not issubclass(type(value), tuple | Tensor | str | Subclassed)
 
 
 def is_own_module(module: Any) -> bool:

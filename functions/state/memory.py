@@ -19,6 +19,7 @@ from tracer.functions.state.atoms import NUMBERS, is_numeric_array
 from tracer.functions.state.libraries import container_type
 from tracer.functions.state.places import overlap
 from tracer.handles.plain import BORROWED, foreign_write
+from tracer.handles.subclassed import Subclassed, bare_view, is_subclassed
 from tracer.handles.views import View, Window, assign, root_of, steps_of
 from tracer.interop.overrides import write
 from tracer.spec import Array, Shaped
@@ -39,6 +40,8 @@ class Region:
 
 def owner_of(array: Array) -> Array:
     """The array that `array` is in the end a view of."""
+    if type(array) is Subclassed:
+        return owner_of(array._bare_)
     if type(array) is Tensor:  # an argument from an enclosing transform
         return root_of(array)
     owner = link = array
@@ -52,6 +55,7 @@ class Memory:
         self.written: list[Region] = []
         self._regions: dict[int, Region] = {}  # by the id of the array, and by that of the handle
         self._siblings: dict[int, list[Region]] = {}  # by the id of their owner
+        self._bare: dict[int, tuple[Array, Array]] = {}  # by the id of an instance of a subclass of ndarray
 
     def region(self, thing: Any) -> Region | None:
         return self._regions.get(id(thing))
@@ -82,7 +86,18 @@ class Memory:
         return tuple(map(self.live_array, args)), {name: self.live_array(x) for name, x in kwargs.items()}
 
     def live_array(self, value: Any) -> Any:
-        return self.handle(value) if self.written and is_numeric_array(value) and self.written_under(value) else value
+        if self.written and is_numeric_array(value):
+            return self.handle(value) if self.written_under(value) else value
+        if self.written and is_subclassed(value) and type(value) is not Subclassed:
+            if type(handle := self.live_array(self.bare(value))) is Tensor:
+                return Subclassed(type(value), handle, value)
+        return value
+
+    def bare(self, instance: Array) -> Array:
+        """The memory of a real instance of a subclass of ndarray, as one and the same ndarray for the whole call."""
+        if id(instance) not in self._bare and active.get():
+            self._bare[id(instance)] = instance, bare_view(instance)
+        return self._bare[id(instance)][1] if id(instance) in self._bare else bare_view(instance)
 
     def written_under(self, array: Array) -> list[Region]:
         """The written regions that share memory with `array`."""

@@ -33,6 +33,7 @@ from tracer.functions.state.libraries import (
 )
 from tracer.functions.state.names import names_in
 from tracer.functions.state.purity import is_pure
+from tracer.handles.subclassed import Subclassed
 from tracer.interop.overrides import dotted_name
 
 MAX_OBJECTS = 100_000
@@ -54,6 +55,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     types.BuiltinMethodType: ("__self__",),
     functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset"),
+    functools.cached_property: ("func",),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
@@ -128,7 +130,7 @@ class Reach:
 
     def _expand(self, value: Any, label: str) -> None:
         kind = type(value)
-        if kind in STAND_INS or (issubclass(kind, np.ndarray) and not value.dtype.hasobject):
+        if kind in STAND_INS or kind is Subclassed or (issubclass(kind, np.ndarray) and not value.dtype.hasobject):
             self.found.append((label, value))
         elif kind is _LAZY_IMPORT:
             pass  # using it replaces it, which is a change that is seen
@@ -272,7 +274,7 @@ def referents(values: Iterable[Any], is_known: Callable[[Any], bool], limit: int
             members = itertools.chain.from_iterable(vars(base).values() for base in value.__mro__)
             pending += () if is_frozen_class(value) or is_librarys_class(value) else members
         elif issubclass(kind, np.ndarray):
-            pending += value.flat if value.dtype.hasobject else ()
+            pending += (*(np.asarray(value).flat if value.dtype.hasobject else ()), getattr(value, "__dict__", None))
         elif not (kind in STAND_INS or is_fixed(value) or kind is types.FrameType or is_known(value)):
             pending += (STORED.get(value, "__dict__"), *gc.get_referents(value))
     return found

@@ -24,6 +24,7 @@ from tracer.functions.state.places import Habits, Place, same_array, same_member
 from tracer.functions.state.scope import Scope
 from tracer.functions.state.script import Script
 from tracer.graph import Node
+from tracer.handles.subclassed import Subclassed, bare_view, is_subclassed
 from tracer.handles.views import geometry
 from tracer.tensor import Tensor, contexts_of, detach, is_traced, reveal
 from tracer.values.text import Text
@@ -79,7 +80,7 @@ class Reads(Scope):
         return self.places.get(id(value)) or self.add_place(self.script.bind(value), value, label)
 
     def place_of(self, value: Any) -> Place | None:
-        place = self.places.get(id(value))
+        place = self.places.get(id(self.original(value) if type(value) is Subclassed else value))
         if place is None and is_fixed(value) and not (issubclass(type(value), type) and is_frozen_class(value)):
             return self.anchor(value, getattr(value, "__name__", type(value).__name__))
         return place
@@ -223,7 +224,12 @@ class Reads(Scope):
         script.require(condition, label)
         place = self.add_place(name, value, label, lifts=lifts)
         self.places[id(value)] = place
-        if issubclass(kind, np.ndarray):
+        if is_subclassed(value) and not (kind is Subclassed or value.dtype.hasobject):
+            self._admit_instance(place)
+        elif kind is Subclassed:
+            self.admit(f"{name}._bare_", value._bare_, label)
+            script.require(f"{name}._kind_ is {script.bind(value._kind_)}", label)
+        elif issubclass(kind, np.ndarray):
             self._admit_array(place)
         elif issubclass(kind, tuple):  # Python looks into tuples in many ways that have no hook
             parts = self.contents(value)
@@ -246,8 +252,19 @@ class Reads(Scope):
         self.pin(array)
         if is_numeric_array(array):
             self.constants.setdefault(place.label, place.snapshot)
-        for name in getattr(array, "__dict__", ()) if type(array) is not np.memmap else ():  # a mask, or units
+        self.pin_attributes(array)
+
+    def pin_attributes(self, array: Any) -> None:
+        """Guard what a subclass of ndarray has besides its values, such as a mask or units."""
+        for name in getattr(array, "__dict__", ()) if type(array) is not np.memmap else ():
             self.pin(self.read(array, accesses.STORED, name, vars(array)[name]))
+
+    def _admit_instance(self, place: Place) -> None:
+        """The values of a followed subclass of ndarray are an outer array. Its attributes are guarded when read."""
+        instance, expression = place.value, self.script.call(bare_view, place.variable)
+        if type(bare := self.admit(expression, self.memory.bare(instance), place.label, place.lifts)) is Tensor:
+            place.stand_in = Subclassed(type(instance), bare, instance)
+            self.places[id(place.stand_in)] = place
 
     def require_like(self, name: str, value: Any, label: str) -> None:
         """Guard that a variable could stand where `value` does as an input of the graph."""

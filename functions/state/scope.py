@@ -22,6 +22,7 @@ from tracer.functions.state.libraries import container_type
 from tracer.functions.state.memory import Memory
 from tracer.functions.state.remembering import Recollections
 from tracer.handles.plain import outer_memory
+from tracer.handles.subclassed import Subclassed
 from tracer.handles.views import steps_of
 from tracer.interop.labelled import Labelled
 from tracer.ops.primitives.casts import exported
@@ -161,6 +162,8 @@ class Scope:
 
     def original(self, value: Any) -> Any:
         """The outer object that `value` stands in for, or `value`."""
+        if type(value) is Subclassed and value._outer_ is not None:
+            return value._outer_
         region = self.memory.region(value)
         return value if region is None else region.array
 

@@ -11,9 +11,12 @@ import numpy as np
 from tracer.errors import TracerError
 from tracer.handles.layouts import consulted
 from tracer.handles.plain import call_on_values
+from tracer.handles.subclassed import SUBCLASS_HOOKS, names_a_class
+from tracer.handles.views import rebind
 from tracer.interop import overrides
 from tracer.ops.primitives.casts import copy_op, item_op, python_int, strong
 from tracer.ops.primitives.shapes import reshape
+from tracer.ops.tensor.views import reshaped_view, whole_view
 from tracer.spec import Array, shaped
 from tracer.tensor import TENSOR_MEMBERS, Tensor, detach, is_plain, is_scalar, is_traced, reveal
 from tracer.values.strictness import lenient
@@ -81,7 +84,7 @@ def _flatten(x: Array, order: Any = "C") -> Array:
 def _astype(
     x: Array, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
-    if not np.can_cast(x.dtype, dtype, casting):
+    if not np.can_cast(x.dtype, dtype := np.dtype(dtype), casting):
         raise TypeError(f"Cannot cast array data from {x.dtype!r} to {np.dtype(dtype)!r} by the rule {casting!r}")
     if order == "K" or is_scalar(x):
         return _as_function(np.astype, x, dtype, copy=copy)
@@ -115,9 +118,13 @@ def _partition(x: Array, *args: Any, **kwargs: Any) -> None:
 
 @method
 def _view(x: Array, *args: Any, **kwargs: Any) -> Array:
-    if args or kwargs:
+    if any(np.dtype(dtype) != x.dtype for dtype in (*args, *kwargs.values())):
         return call_on_values(np.ndarray.view, (x, *args), kwargs, "a view with another dtype")
     return x[...]
+
+
+def _view_of_any_class(self: Tensor, *args: Any, _as_ndarray: Any = TENSOR_MEMBERS["view"], **kwargs: Any) -> Any:
+    return (SUBCLASS_HOOKS["view"] if names_a_class(args, kwargs) else _as_ndarray)(self, *args, **kwargs)
 
 
 @method
@@ -193,10 +200,19 @@ def _other_attribute(self: Tensor, name: str) -> Any:
 
 
 def _set_shape(self: Tensor, shape: Any) -> None:
-    if not is_plain(self) or self._view is not None:
-        raise TracerError("the shape of a traced array cannot be changed in place.", "Write `x = x.reshape(shape)`.")
-    self._data.shape = shape
-    self._spec = shaped(self._data)
+    if is_plain(self) and self._view is None:
+        self._data.shape = shape
+        self._spec = shaped(self._data)
+    elif (shape := np.reshape(np.broadcast_to(0, self.shape), shape).shape) != self.shape:
+        if self._view is None:  # its views would have to be told
+            raise TracerError(
+                "the shape of a traced array cannot be changed in place.", "Write `x = x.reshape(shape)`."
+            )
+        reshaped = reshaped_view(whole_view(self), shape)
+        if reshaped._view is None:
+            raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
+        rebind(self, reshaped)
+        self._view = reshaped._view
 
 
 _ATTRIBUTES: dict[str, Any] = {
@@ -208,6 +224,7 @@ _ATTRIBUTES: dict[str, Any] = {
     "flat": property(Flat, lambda self, value: Flat(self).__setitem__(slice(None), value)),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.dtype.itemsize * self.size),
+    "view": _view_of_any_class,
     "__copy__": lambda self: self.copy("K"),
     "__deepcopy__": lambda self, memo: self.copy("K"),
     "__round__": _round,

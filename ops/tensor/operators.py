@@ -10,6 +10,7 @@ import numpy as np
 
 from tracer.context import dispatch
 from tracer.handles.plain import call_on_values
+from tracer.handles.subclassed import SUBCLASS_HOOKS, Subclassed, any_subclassed
 from tracer.handles.views import assign
 from tracer.interop import labelled, overrides
 from tracer.interop.exchange import is_pandas
@@ -56,7 +57,7 @@ def _arithmetic_of(x: Any) -> str:
 
 def _with_stranger(op: Op, tensor: Tensor, other: Any, reflected: bool) -> Array:
     """An operator whose other operand needs converting, or has arithmetic of its own."""
-    if _takes_over(other):
+    if type(other) is Subclassed or _takes_over(other):
         return NotImplemented
     if is_plain(tensor) and not overrides.any_traced([other]):
         return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, "")
@@ -107,6 +108,8 @@ def _in_place(op: Op, native: Callable[[Any, Any], Any]) -> Callable[[Tensor, An
             return pure(self, other)
         if is_pandas(other):
             other = other.to_numpy()
+        elif type(other) is Subclassed:
+            return (op.ufunc or np.matmul)(self, other, out=self)
         if is_plain(self) and not overrides.any_traced([other]):
             return call_on_values(native, (self, other), {}, "")
         result = pure(self, other)
@@ -134,6 +137,8 @@ def _array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: 
         return _ufunc_method(ufunc, method, inputs, kwargs)
     op = ew.UFUNCS.get(ufunc)
     if op is None or kwargs or not (len(inputs) == 1 or all(map(_is_ready, inputs))):
+        if any_subclassed((*inputs, kwargs.get("out"))):
+            return SUBCLASS_HOOKS["ufunc"](ufunc, method, inputs, kwargs)
         if (stranger := next(filter(_has_own_arithmetic, inputs), None)) is not None:
             return call_on_values(ufunc, inputs, kwargs, _arithmetic_of(stranger))
         return overrides.call(ufunc, inputs, kwargs)

@@ -14,7 +14,7 @@ from tracer.handles.views import Step, View
 from tracer.ops.primitives.casts import copy_op
 from tracer.ops.primitives.shapes import broadcast_op, inverse_permutation, reshape_op, transpose_op
 from tracer.spec import Array, Shape
-from tracer.tensor import Tensor, contexts_of, peek
+from tracer.tensor import Tensor, contexts_of, detach, is_traced, peek
 
 
 def linked(result: Array, base: Array, step: Step) -> Array:
@@ -64,6 +64,19 @@ class ReadOnly:
 
     def write(self, base: Array, value: Array) -> Array:
         raise ValueError("assignment destination is read-only")
+
+
+class _Whole:
+    def read(self, base: Array) -> Array:
+        return base if type(base) is Tensor else base[...]
+
+    def write(self, base: Array, value: Array) -> Array:
+        return value
+
+
+def whole_view(x: Array) -> Array:
+    """`x[...]` of an array, which for a traced one takes no op."""
+    return linked(detach(x), x, _Whole()) if is_traced(x) else x[...]
 
 
 def transposed_view(x: Array, axes: Sequence[int]) -> Array:

@@ -14,6 +14,7 @@ import numpy as np
 
 from tracer.context import Attrs, Context, Handle, active
 from tracer.errors import TracerError
+from tracer.handles.subclassed import Subclassed, any_subclassed, real_instance
 from tracer.handles.views import View, Window, runs_of_rows, watcher
 from tracer.op import Op
 from tracer.spec import Array, Shaped
@@ -83,7 +84,9 @@ def borrow(array: Array) -> Tensor:
 
 def arrays_in(value: Any) -> Iterator[Array]:
     """The tensors and ndarrays in an argument of a NumPy call."""
-    if type(value) is Tensor or isinstance(value, np.ndarray):
+    if type(value) is Subclassed:
+        yield value._bare_
+    elif type(value) is Tensor or isinstance(value, np.ndarray):
         yield value
     elif isinstance(value, list | tuple):
         if not _NUMBERS.issuperset(map(type, value)):
@@ -100,7 +103,9 @@ _NUMBERS = frozenset({int, float, bool, complex, np.float64})
 def _revealed(value: Any, escape: str) -> Any:
     if type(value) is Tensor:
         return value._data if is_plain(value) else lent(reveal(value, escape))
-    if type(value) in (list, tuple) and Tensor in map(type, arrays_in(value)):
+    if type(value) is Subclassed:
+        return real_instance(value, lambda part: _revealed(part, escape))
+    if type(value) in (list, tuple) and (Tensor in map(type, arrays_in(value)) or any_subclassed(value)):
         return type(value)(_revealed(part, escape) for part in value)
     if type(value) is slice:
         return slice(*_revealed((value.start, value.stop, value.step), escape))

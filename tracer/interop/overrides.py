@@ -15,6 +15,7 @@ from tracer.context import Attrs
 from tracer.errors import TracerError
 from tracer.handles.layouts import layouts_given, with_layout
 from tracer.handles.plain import adopt, arrays_in, borrow, call_on_values, foreign_write, outer_memory
+from tracer.handles.subclassed import SUBCLASS_HOOKS, Subclassed, any_subclassed
 from tracer.interop import labelled
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach, is_traced, peek
@@ -108,13 +109,13 @@ def any_traced(args: Sequence[Any]) -> bool:
         if type(arg) is Tensor:
             if is_traced(arg):
                 return True
-        elif type(arg) is Size or (isinstance(arg, list | tuple | slice) and _any_nested(arg)):
+        elif type(arg) is Size or (isinstance(arg, list | tuple | slice | Subclassed) and _any_nested(arg)):
             return True
     return False
 
 
 def _any_nested(parts: Any) -> bool:
-    return (type(parts) is not slice and Size in map(type, parts)) or any(map(is_traced, arrays_in(parts)))
+    return (isinstance(parts, list | tuple) and Size in map(type, parts)) or any(map(is_traced, arrays_in(parts)))
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> Any:
@@ -125,6 +126,8 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Attrs) -> An
         return call_on_values(function, args, kwargs, "")
     if "pandas" in sys.modules and labelled.concerns(function, args):
         return labelled.call(function, args, kwargs)
+    if any_subclassed(args) and (result := SUBCLASS_HOOKS["call"](function, args, kwargs)) is not NotImplemented:
+        return result
     override = override_for(function)
     if override is None:
         return call_on_values(function, args, kwargs, f"`{dotted_name(function)}`, which has no traced form")
@@ -222,7 +225,7 @@ def write(target: Array, index: Any, value: Array) -> None:
     if type(target) is not Tensor and any_traced([index, value]) and outer_memory.get() is not None:
         if type(target) in (np.ndarray, np.memmap) and target.dtype.kind in "fciub" and target.dtype.isnative:
             target = borrow(target)
-    if type(target) is Tensor:
+    if type(target) is Tensor or type(target) is Subclassed:
         target[index] = value
         return
     try:

@@ -36,6 +36,7 @@ from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import CONTAINERS, container_type
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
+from tracer.handles.subclassed import SUBCLASS_HOOKS, class_of, is_subclassed
 from tracer.handles.views import runs_of_rows
 from tracer.ops.primitives.casts import asarray, cast, item_op, python_int, stop_gradient_op, strong
 from tracer.ops.primitives.scalar_math import compensated_sum_op
@@ -47,7 +48,7 @@ from tracer.values.text import Text, parsed_back
 
 def apparent_type(value: Any) -> type:
     """The type that `value` would have if nothing were traced."""
-    kind = type(value)
+    kind = class_of(value)
     return attribute(value, "__class__") if kind is Tensor else int if kind is Size else str if kind is Text else kind
 
 
@@ -364,6 +365,18 @@ _OF_OBJECTS: dict[str, Callable[..., Any]] = {
 _ONLY_ALLOCATING = frozenset({"__new__", "__init__", "__init_subclass__", "__subclasshook__", "__class_getitem__"})
 
 
+def _through_descriptor(access: Any, array: Any, /, *args: Any) -> Any:
+    """As in `np.ndarray.shape.__set__(self, shape)`, which passes over a subclass's own property."""
+    name, is_read = access.__self__.__name__, access.__name__ == "__get__"
+    if is_subclassed(array):
+        return (
+            SUBCLASS_HOOKS["inherited"](array, name) if is_read else SUBCLASS_HOOKS["set_inherited"](array, name, *args)
+        )
+    if not isinstance(array, np.ndarray):
+        return access(array, *args)
+    return attribute(array, name) if is_read else set_attribute(array, name, *args)
+
+
 def _adapt(function: Any) -> Any:
     """The methods of the built-in types, bound or not."""
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
@@ -371,6 +384,8 @@ def _adapt(function: Any) -> Any:
     is_bound = owner is not None and not isinstance(owner, types.ModuleType)
     if kind in (object, type) and name in _OF_OBJECTS:
         return functools.partial(_OF_OBJECTS[name], owner) if is_bound else _OF_OBJECTS[name]
+    if getattr(owner, "__objclass__", None) is np.ndarray and name in ("__get__", "__set__"):
+        return functools.partial(_through_descriptor, function)
     if name == "__new__" and isinstance(owner, type):
         return lambda kind, *args, **named: function(kind, *(map(iterated, args) if owner is tuple else args), **named)
     if is_bound and container_type(owner) is not None and hasattr(container_type(owner), name):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import active
+from tracer.functions.routing.adapters import subclasses
 from tracer.functions.routing.adapters.draws import adapt_numpys
 from tracer.functions.routing.calls import Callee, question
 from tracer.functions.routing.containers import iterated
@@ -31,6 +32,7 @@ from tracer.functions.state.libraries import module_of
 from tracer.functions.state.purity import is_pure
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import borrow, call_on_values
+from tracer.handles.subclassed import SUBCLASS_HOOKS, is_subclassed, names_a_class
 from tracer.interop import overrides
 from tracer.interop.labelled import Labelled
 from tracer.ops.numpy.functional import call_vectorized
@@ -80,7 +82,7 @@ def _converting(function: Any) -> Callable[..., Any]:
     callee = _traced(function, functools.partial(_convert, function))
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if args and (kind := type(args[0])) is not Tensor and kind is not list:
+        if args and (kind := type(args[0])) is not Tensor and kind is not list and not is_subclassed(args[0]):
             if custom := special(args[0], "__array__"):
                 args = custom(), *args[1:]
             elif kind in ARRAY_LIKES:
@@ -117,6 +119,8 @@ def _as_objects(nested: Any) -> Any:
 def _call_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A method of a real ndarray, such as `plain.dot(traced)`."""
     array = scopes.get().memory.live_array(method.__self__)
+    if method.__name__ == "view" and names_a_class(args, kwargs):
+        return SUBCLASS_HOOKS["view"](array, *args, **kwargs)
     if method.__name__ == "astype" and _holds_traced(array):
         return _convert(np.array, array, *args, **kwargs)
     if type(array) is Tensor:
@@ -202,13 +206,11 @@ def _adapt(function: Any) -> Any:
         return functools.partial(_call_vectorized, function)
     if _is_series(function):
         return Callee(function, functools.partial(series_value, function), Kind.PURE, True, knows_objects=True)
-    if module.startswith("numpy.ma."):
-        return Callee(function, lambda *a, **k: call_on_values(function, a, k, f"`{overrides.dotted_name(function)}`"))
     if module.startswith("numpy.testing"):  # no derivative flows into an assertion
         return Callee(function, function, Kind.DISPLAY)
     if module.startswith("numpy.random"):
         return adapt_numpys(function)
-    return None
+    return subclasses.adapt(function)
 
 
 ARRAY_LIKES.update({Flat: lambda flat: flat.base.flatten(), Labelled: operator.attrgetter("values")})

@@ -119,7 +119,7 @@ def test_stop_gradient(engine):
         (lambda: grad(np.sin)(3), "dtype int64(?s:.*)3.0 for 3"),
         (lambda: grad(np.sum)(X > 1), "dtype bool"),
         (lambda: grad(np.sum)("text"), "expected numbers"),
-        (lambda: grad(np.sum)(np.ma.masked_less(X, 2)), "MaskedArray"),
+        (lambda: tracer.vmap(np.sum)(np.ma.masked_less(X, 2)), "MaskedArray"),
         (lambda: grad(np.sin, has_aux=True)(1.0), "must return a pair"),
         (lambda: grad(product, 2)(X, Y), "argnums=2"),
         (lambda: grad(product)(x=X, y=Y), "by position"),

@@ -374,8 +374,6 @@ def test_without_source_what_protocols_miss_is_refused(body):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: np.sum(np.ma.masked_invalid([1, np.nan, 2]) - x),
-        lambda x: np.ma.getdata(x).sum(),
         lambda x: (x[0] * table.t + table.t[::-1]).sum(),
         lambda x: (x * Percent(plain[1])).sum(),
         lambda x: np.add(x, Percent(plain[1])).sum(),
