@@ -29,7 +29,7 @@ _SPECIAL_METHODS = (
     *"lt le gt ge eq ne neg pos abs invert divmod rdivmod getitem setitem contains len iter".split(),
     *"copy deepcopy repr str format".split(),
 )
-_CONVERSIONS = {"bool": bool, "int": int, "float": float, "complex": complex, "index": operator.index}
+_CONVERSIONS: dict[str, Any] = {"bool": bool, "int": int, "float": float, "complex": complex, "index": operator.index}
 _BARE = frozenset({Tensor, np.ndarray, float, int, bool, complex, np.float64, str, type(None)})
 
 
@@ -106,7 +106,7 @@ def _own_bases(kind: type) -> Iterable[type]:
 
 def is_subclassed(value: Any) -> bool:
     """Whether `value` is an instance of such a class, or stands in for one."""
-    kind = type(value)
+    kind: Any = type(value)
     return kind is Subclassed or (kind not in _BARE and issubclass(kind, np.ndarray) and is_followed_subclass(kind))
 
 
@@ -158,7 +158,7 @@ def real_instance(stand_in: Subclassed, value_of: Callable[[Tensor], Any]) -> An
 
 def assembled(kind: type, bare: Array, attributes: dict[str, Any]) -> Any:
     """An instance from its parts, which is real if they are."""
-    is_real = isinstance(bare, np.ndarray | np.generic) and type(bare) is not Tensor
+    is_real = issubclass(type(bare), np.ndarray | np.generic)
     if is_real and not any(type(x) in (Tensor, Subclassed) for x in attributes.values()):
         made: Any = np.asarray(bare).view(kind)
         getattr(made, "__dict__", {}).clear()
