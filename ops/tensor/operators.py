@@ -109,7 +109,7 @@ def _in_place(op: Op, native: Callable[[Any, Any], Any]) -> Callable[[Tensor, An
         if is_pandas(other):
             other = other.to_numpy()
         elif type(other) is Subclassed:
-            return (op.ufunc or np.matmul)(self, other, out=self)
+            return _array_ufunc(op.ufunc or np.matmul, "__call__", (self, other), {"out": (self,)})
         if is_plain(self) and not overrides.any_traced([other]):
             return call_on_values(native, (self, other), {}, "")
         result = pure(self, other)

@@ -19,7 +19,7 @@ p = np.array([0.3, 1.2])
 
 
 def refused(p):
-    return scipy.special.struve(1.0, p[0]) + p[1]
+    return scipy.special.mathieu_a(1, p[0]) + p[1]
 
 
 def penalised(p):
