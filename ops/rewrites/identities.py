@@ -16,6 +16,9 @@ from tracer.passes.rewriting import Rewriter, rewrite
 from tracer.values.sizes import Size
 from tracer.values.snapshots import compact
 
+_DECIDING = {"bitwise_or": True, "logical_or": True, "bitwise_and": False, "logical_and": False}
+"""The operand that settles the result by itself."""
+
 
 def uniform_value(value: Value) -> Any:
     """The one number that a constant consists of, if it does."""
@@ -53,7 +56,19 @@ def _simplify(rewriter: Rewriter, node: Node) -> Value | None:
         and all(part in (slice(None), slice(None, None, 1), ...) for part in node.attrs["index"])
     ):
         return x
+    if op is ew.keep_op and _alike(x, out) and uniform_value(y) is True:
+        return x
+    if op.name in _DECIDING and x.dtype == y.dtype == bool:
+        return _simplify_logic(_DECIDING[op.name], x, y, out)
     return _simplify_real(rewriter, node, x, y, out) if out.dtype.kind == "f" else None
+
+
+def _simplify_logic(deciding: bool, x: Value, y: Value, out: Value) -> Value | None:
+    for constant, other in ((x, y), (y, x)):
+        if (flag := uniform_value(constant)) is not None:
+            result = constant if flag is deciding else other
+            return result if _alike(result, out) else None
+    return None
 
 
 def _simplify_real(rewriter: Rewriter, node: Node, x: Value, y: Value, out: Value) -> Any:

@@ -39,6 +39,11 @@ _ASSUMED_TRIPS = (2**3, 2**12, 2**24, 2**36)
 _FIXED_TRIPS, _FIXED_BYTES = 2**20, 8 << 20
 """Without stacks: the most trips of such a loop that the engine answers itself, and what a level may allocate."""
 _SHORTEST = 32  # trips in a stretch that memory has forced
+_PASS_NANS = frozenset(
+    "add subtract multiply divide negative keep where sum reshape transpose broadcast_to getitem setitem add_at "
+    "stack concatenate item copy zero_wins".split()
+)
+"""Ops that either pass a NaN on, or do not depend on it."""
 
 
 class _Reversal:
@@ -178,6 +183,19 @@ def _with_masks(graph: Graph) -> set[Value]:
     return masks
 
 
+def _to_check(graph: Graph, masks: set[Value]) -> set[Value]:
+    """The values in which a NaN that these masks should have stopped is last seen for what it is."""
+    doubtful: set[Value] = set()
+    checked: set[Value] = set()
+    for node in graph.nodes:
+        passes = node.op.name in _PASS_NANS
+        if not passes:
+            checked.update(doubtful.intersection(node.inputs))
+        if not masks.isdisjoint(node.inputs) or (passes and not doubtful.isdisjoint(node.inputs)):
+            doubtful.update(x for x in node.outputs if x.dtype.kind in "fc")
+    return checked | doubtful.intersection(graph.results)
+
+
 def _expand(graph: Graph, caution: Caution) -> Graph:
     loops: list[Node] = []
     plans: dict[Value, _Reversal] = {}  # by the first result of each node that is replaced
@@ -191,12 +209,12 @@ def _expand(graph: Graph, caution: Caution) -> Graph:
                     plans.setdefault(loop.outputs[0], plan)
     trails: dict[_Reversal, Trail] = {}
     masks = set() if caution.masks else _with_masks(graph)
-    masked = {node.outputs for node in graph.nodes if not masks.isdisjoint(node.inputs)}
+    checked = _to_check(graph, masks)
     masks_leave = not masks.isdisjoint(graph.results)
 
     def replace(rewriter: Rewriter, node: Node) -> Any:
         if not node.outputs or (plan := plans.get(node.outputs[0])) is None:
-            if node.outputs not in masked:
+            if checked.isdisjoint(node.outputs):
                 return None
             rewriter.keep(node)
             _inlined(rewriter, _assume_no_nans, *node.outputs)
