@@ -18,6 +18,7 @@ def __getattr__(name: str) -> object:
     if name == "load_graph":  # a file may name any op
         importlib.import_module("tracer.functions.control")
         importlib.import_module("tracer.functions.replicas.parallel")
+        importlib.import_module("tracer.functions.solvers")
         importlib.import_module("tracer.ops.primitives.control.retired")
     globals()[name] = _load(name)
     return globals()[name]

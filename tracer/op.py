@@ -46,6 +46,8 @@ class Op:
         A kernel that overwrites and returns its first operand, for when that is dead.
     takes_over
         The kernel has a keyword `given`: the positions of the operands that it may overwrite, keep or return.
+    only_for_derivatives
+        It gives its first operand as it is, so a graph that is about to run can do without it.
     ufunc
         An elementwise kernel that accepts `out=`.
     code
@@ -65,6 +67,7 @@ class Op:
     fresh: bool | Callable[..., bool] = False
     in_place: Callable[..., Any] | None = None
     takes_over: bool = False
+    only_for_derivatives: bool = False
     ufunc: Any = None
     code: str | Callable[..., str | None] | None = None
 

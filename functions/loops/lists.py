@@ -290,7 +290,8 @@ class Lists:
 
 
 def append_to(capture: Capture, sequence: Any, value: Any) -> None:
-    _shadow_of(capture, sequence, value, whole=False).append(value)
+    if not capture.drops_effect(sequence):
+        _shadow_of(capture, sequence, value, whole=False).append(value)
 
 
 def put_element(capture: Capture, sequence: Any, key: Array, value: Any) -> None:

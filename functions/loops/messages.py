@@ -99,6 +99,8 @@ class Message:
 
 
 def _note(capture: Capture, site: Site, template: Template, target: list[Any] | None) -> None:
+    if capture.drops_effect():
+        return
     key = site.key, template.form, id(target), tuple((x.shape, x.dtype) for x in template.values)
     if (message := next((x for k, x in capture.logs.values() if k == key), None)) is None:
         message = Message(template.make, template.objects, target)

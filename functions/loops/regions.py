@@ -154,6 +154,14 @@ class Tracing:
     site: str = ""
     """The line of the outermost loop that is being traced, which answers for what is assumed within it."""
 
+    def drops_effect(self, on: Any = None) -> bool:
+        """Whether a message, or a change to this object, is to be left out. It is then noted."""
+        region = next((x for x in reversed(self.open) if x.dropped is not None), None)
+        if region is None or region.dropped is None or not (on is None or on in region.around):
+            return False
+        region.dropped.append(on)
+        return True
+
     def assume(self, holds: Array, otherwise: str) -> None:
         if type(holds) is Tensor:
             assume_op(holds, reason=f"{self.site}: {otherwise}")
@@ -175,6 +183,8 @@ class Region(BodyContext):
         self.sizer = self.slicer.size
         self.draws: Any = None
         """For a trip whose random draws can be made beforehand, what collects them."""
+        self.dropped: list[Any] | None = None
+        """For a solver's callback, which has no loop around it to carry them: the effects that were left out."""
         self._variables = {id(slot.owner) for slot in around.variables}  # which are compared at the end
         self._memory: dict[int, tuple[Tensor, Array, Array]] = {}  # a root, its real memory, and a copy of that
 

@@ -17,12 +17,20 @@ from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.indexing import ARRAY, Index, add_at_op, flatnonzero_op, getitem_op, setitem_op
 from tracer.ops.primitives.shapes import reshape
 from tracer.ops.tensor.views import linked
-from tracer.spec import Array, Shape, shape_of
+from tracer.spec import Array, Shape, Shaped, shape_of
 from tracer.tensor import Tensor, detach, is_plain
 from tracer.values.sizes import Size, unify
 from tracer.values.strictness import is_strict, leniently
 
 _STATIC = frozenset({int, type(None), Size})
+
+
+class Postponed(Shaped):
+    """The spec of an array that is costly to make, but has parts that are not."""
+
+    def part(self, index: Any) -> Array:
+        """`None` if it takes the whole array."""
+        raise NotImplementedError
 
 
 def parse(shape: Shape, index: Any) -> tuple[Index, list[Array]]:
@@ -123,6 +131,8 @@ def getitem(x: Array, index: Any) -> Array:
         return leniently(getitem, x, index)
     if type(x) is not Tensor:
         x = borrow(asarray(x))
+    elif x._context.closed and isinstance(x._spec, Postponed) and (part := x._spec.part(index)) is not None:
+        return part
     if is_plain(x) and not any_traced([index]) and not _is_basic(index):
         return call_on_values(operator.getitem, (x, index), {}, "")
     x = strong(x)

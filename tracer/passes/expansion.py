@@ -48,15 +48,15 @@ EXPANSIONS: dict[str, Callable[[Graph, Caution], Graph]] = {}
 """By the name of an op, what replaces it throughout a graph. It needs a tape, so `tracer.grads` fills it."""
 
 
-_tracing = threading.RLock()
-"""Held while expanding. That may happen in the background, and a thread that the exit ends within optree aborts."""
-atexit.register(_tracing.acquire)
+tracing_lock = threading.RLock()
+"""Held while a compiler traces, perhaps in the background: a thread that the exit ends within optree aborts."""
+atexit.register(tracing_lock.acquire)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_tracing._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(after_in_child=tracing_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def expanded(graph: Graph, caution: Caution) -> Graph:
     for name in EXPANSIONS.keys() & {node.op.name for node in graph.walk()}:
-        with _tracing:
+        with tracing_lock:
             graph = graph.derived((name, caution), functools.partial(EXPANSIONS[name], graph, caution))
     return graph

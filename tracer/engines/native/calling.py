@@ -46,7 +46,7 @@ class CompiledKernel:
         self._kernel = kernel = lower(graph if plain is graph else optimise(plain, "native"), vectorised)
         self.block = schedule(kernel.block)
         given = [array.buffer for array in (*kernel.arguments, *kernel.outputs)]
-        self.called_back = [s.name for s in statements_in(self.block) if isinstance(s, Callback)]
+        self.called_back = [s.name for s in statements_in(self.block) if isinstance(s, Callback) and s.name]
         self.modules = emit(self.block, [*given, *filter(None, [kernel.stack])])
 
     def after(self, setback: Setback) -> Executable:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
+import sys
 from typing import Any
 
 from tracer.functions.routing.routing import route, usual_treatment
@@ -28,7 +30,14 @@ def _call_solver(solver: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def adapt(function: Any) -> Any:
-    if not module_of(function).startswith(("scipy.optimize", "scipy.integrate")):
+    if not module_of(inspect.unwrap(function)).startswith(("scipy.optimize", "scipy.integrate")):
         return None
+    from tracer.functions.solvers import FORMS, call_form  # few programs need them
+
     usual = usual_treatment(function)
-    return dataclasses.replace(usual, run=functools.partial(_call_solver, function, usual.run))
+    usual = dataclasses.replace(usual, run=functools.partial(_call_solver, function, usual.run))
+    for name in FORMS:
+        module, _, attribute = name.rpartition(".")
+        if getattr(sys.modules.get(module), attribute, None) is function:
+            return functools.partial(call_form, name, function, usual, route)
+    return usual

@@ -19,7 +19,7 @@ interruptions = threading.local()
 
 
 def can_call_back(node: Node) -> bool:
-    has_graphs = any(isinstance(attr, Graph) for attr in node.attrs.values())
+    has_graphs = node.op.name != "solve_with" and any(isinstance(attr, Graph) for attr in node.attrs.values())
     return not (
         node.op.effect or has_graphs or extents_in(node) or node.size_names or node.op.name.startswith("stack.")
     )
@@ -60,7 +60,7 @@ def callback(node: Node, inputs: Sequence[Stored], outputs: Sequence[Stored]) ->
         return 0
 
     places = [Access(x.buffer, x.offset, "read" if x in inputs else "write") for x in arrays]
-    return Callback([], node.op.name, run, places)
+    return Callback([], "" if "rare" in node.attrs else node.op.name, run, places)
 
 
 def _operand(view: np.ndarray, spec: Any) -> Any:
