@@ -1,4 +1,4 @@
-"""Differentiate through `scipy.optimize.brentq`, by the implicit function theorem.
+"""Differentiate a root, found by SciPy or by a solver of your own.
 
 Kepler's equation, `E - e sin(E) = M`, gives a planet's eccentric anomaly `E` only implicitly.
 """
@@ -8,32 +8,31 @@ import scipy.optimize
 
 import tracer
 
+TIMES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
+
 
 def residual(anomaly, mean_anomaly, eccentricity):
     return anomaly - eccentricity * np.sin(anomaly) - mean_anomaly
 
 
-@tracer.define_op(infer=lambda *specs: tracer.Spec((), float))
-def eccentric_anomaly(mean_anomaly, eccentricity):
-    bracket = mean_anomaly - 1, mean_anomaly + 1
-    return scipy.optimize.brentq(residual, *bracket, args=(mean_anomaly, eccentricity), xtol=1e-15)
+def by_scipy(eccentricity):
+    return np.array([scipy.optimize.brentq(residual, m - 1, m + 1, args=(m, eccentricity)) for m in TIMES])
 
 
-@tracer.register_gradient(eccentric_anomaly)
-def through_the_root(g, root, *parameters):
-    # The residual stays zero, so d(root) = -(its slope in a parameter) / (its slope in the root).
-    by_root, *by_parameter = tracer.grad(residual, (0, 1, 2))(root, *parameters)
-    return tuple(-g * slope / by_root for slope in by_parameter)
+def by_hand(eccentricity):
+    """The search needs no derivative. The equation gives that, for the cost of one more step."""
+    anomalies, fixed = TIMES, tracer.stop_gradient(eccentricity)
+    for _ in range(100):
+        anomalies = TIMES + fixed * np.sin(anomalies)
+    return tracer.implicit(lambda e: residual(e, TIMES, eccentricity), anomalies, elementwise=True)
 
 
-def mean_distance(eccentricity):
+def mean_distance(eccentricity, anomalies=by_scipy):
     """The time average of the distance from the sun, in semi-major axes: `1 + e**2 / 2`."""
-    times = np.linspace(0, 2 * np.pi, 64, endpoint=False)
-    anomalies = tracer.vmap(eccentric_anomaly, (0, None))(times, eccentricity)
-    return np.mean(1 - eccentricity * np.cos(anomalies))
+    return np.mean(1 - eccentricity * np.cos(anomalies(eccentricity)))
 
 
 if __name__ == "__main__":
-    for engine in ("eager", "graph", "xla"):
-        value, slope = tracer.function(tracer.value_and_grad(mean_distance), engine=engine)(0.3)
-        print(f"{engine:6} distance {value:.12f} (exactly 1.045), slope {slope:.12f} (exactly 0.3)")
+    for solver in (by_scipy, by_hand):
+        value, slope = tracer.function(tracer.value_and_grad(mean_distance))(0.3, solver)
+        print(f"{solver.__name__:9} distance {value:.12f} (exactly 1.045), slope {slope:.12f} (exactly 0.3)")

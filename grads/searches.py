@@ -36,7 +36,7 @@ class Searches:
         """`is_flat` says that the result does not depend on the arguments in any other way."""
         if len(self._gaps) >= _LONG_RUN and (is_flat or self._close_in()):
             cause = "the result depends on its argument through a long run of comparisons, which have no derivative."
-            remedy = "If they search for a root or a minimum, give that step its derivative with tracer.custom_vjp."
+            remedy = "If they search for a root or a minimum, pass it to tracer.implicit."
             warnings.warn(describe(cause, self._source, remedy=remedy), RuntimeWarning, stacklevel=2)
 
     def _close_in(self) -> bool:

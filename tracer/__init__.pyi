@@ -13,6 +13,7 @@ from .functions.debugging.profiling import profile as profile
 from .functions.derivatives.checking import check_grads as check_grads
 from .functions.derivatives.custom_vjp import custom_vjp as custom_vjp
 from .functions.derivatives.forward import hvp as hvp, jvp as jvp
+from .functions.derivatives.implicit import implicit as implicit
 from .functions.derivatives.jacobians import hessian as hessian, jacobian as jacobian
 from .functions.derivatives.remat import remat as remat
 from .functions.derivatives.reverse import Tape as Tape, grad as grad, stop_gradient as stop_gradient

@@ -25,6 +25,7 @@ from tracer.ops.primitives.subgraphs import cast_like
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach
 
+_DEEPEST = 32
 _HARMLESS = frozenset(
     """
     less less_equal greater greater_equal equal not_equal logical_and logical_or logical_not bitwise_and bitwise_or
@@ -79,6 +80,8 @@ def branch(condition: Any, yes: Arm, no: Arm, dead: frozenset[str], cells: Cells
     user's own blocks. They may also reach `others`."""
     if type(condition) is not Tensor or (capture := open_capture()) is None:
         return (yes if condition else no)() or Flow()
+    if len(capture.open) > _DEEPEST:
+        raise Mismatch(f"its branches nest over {_DEEPEST} deep, as in a recursion on data")
     around = Surroundings(capture, cells_of(yes, no) if cells is None else cells, *others)
     regions, flows = [], []
     for arm, other, name in ((yes, no, "true_branch"), (no, yes, "false_branch")):

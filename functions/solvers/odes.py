@@ -133,11 +133,11 @@ class _DenseSolution:
     """What stands for `OdeSolution`."""
 
     def __init__(self, solution: _Solution, first: Array, last: Array) -> None:
-        self.__wrapped__ = solution.at
+        self._solution = solution
         self.t_min, self.t_max = np.minimum(first, last), np.maximum(first, last)
 
     def __call__(self, t: Any) -> Array:
-        return self.__wrapped__(t)
+        return self._solution.at(t)
 
 
 def _events(problem: Problem, events: Any, args: Any, y: Shaped) -> list[Attrs]:
@@ -192,6 +192,7 @@ def _solve_ivp(
     else:
         t, y = _steps(solution, found, t0, last)
     dense = _DenseSolution(solution, t0, last) if options.get("dense_output") else None
+    problem.stands_for(dense, ("sol",)) if dense else None
     counts = {name: found[name] for name in ("nfev", "njev", "nlu")}
     message = ivp.MESSAGES.get(status) or problem.solve(arguments | {"room": room}, {"message": None})["message"]
     return ivp.OdeResult(

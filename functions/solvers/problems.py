@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -67,6 +68,7 @@ class Problem:
         self.solver = name.rpartition(".")[2]
         self.callbacks: list[Callback] = []
         self._has_run = False
+        self._latest: tuple[Attrs, list[Array]] | None = None
         self._anchors: list[Array] = []
         scope = scopes.get()
         engine = scope.context.engine if isinstance(scope, Journal) else current_engine()
@@ -105,7 +107,7 @@ class Problem:
             self._anchors += [*operands, *captures]
             try:
                 with forgetting_refusals():
-                    return _by_op([*operands, *captures], attrs, like, is_whole)
+                    return self._by_op([*operands, *captures], attrs, like, is_whole)
             except Exception as error:
                 if floor.get() is not None:
                     raise
@@ -118,6 +120,28 @@ class Problem:
         values |= {path: self.route(x) for path, x in data.items() if inspect.isfunction(x) or inspect.ismethod(x)}
         self._anchors += [x for x in data.values() if type(x) is Tensor]
         return _adopted(SOLVERS[solver](**with_leaves(arguments, values)))
+
+    def _by_op(self, args: list[Array], attrs: Attrs, like: Any, is_whole: bool) -> Any:
+        self._latest = attrs, args
+        if is_whole or not _has_values(args):
+            return _adopted(calls.solved(args, attrs, like)[0])
+        real = calls.call_solver(list(map(peek, args)), attrs)
+        if not is_being_traced(args):
+            return _adopted(real)
+        with calls.answered(real):
+            result, text = calls.solved(args, attrs, real, text=True)
+        for path, leaf in leaves_of(real).items():
+            if type(leaf) is str:
+                reveal(text)
+            elif not (_is_number(leaf) or _is_plain(leaf)):
+                self.stands_for(leaf, path)
+        return result
+
+    def stands_for(self, value: Any, path: calls.Path) -> None:
+        """Learn that an object is this part of the latest result. A replay that needs it then solves again."""
+        if isinstance(scope := scopes.get(), Journal) and self._latest is not None:
+            attrs, args = self._latest
+            scope.recipes[id(value)] = value, _Remaking(attrs, path), tuple(args), {}
 
     def _on_values(self, callback: Callback, *args: Any) -> Any:
         """What the callback stores of its arguments must not pass for constants."""
@@ -214,7 +238,7 @@ def implicit(residual: Callable[[Array], Array], x: Array, slack: Array, indepen
 def same_value(value: Array, formula: Array) -> Array:
     """SciPy's value, to the last bit, with the derivative of a formula for it."""
     if not is_traced(formula):
-        return value
+        return stop_gradient_op(detach(value))
     spec = shaped(value)
     return same_value_op(stop_gradient_op(detach(value)), cast(formula, spec.dtype).reshape(spec.shape)[()])
 
@@ -234,29 +258,13 @@ def _has_values(args: Sequence[Array]) -> bool:
     return all(peek(x) is not None for x in args) and (floor.get() is None or not any(map(is_traced, args)))
 
 
-def _by_op(args: list[Array], attrs: Attrs, like: Any, is_whole: bool) -> Any:
-    if not is_whole and _has_values(args):
-        like = calls.call_solver(list(map(peek, args)), attrs)
-        if not is_being_traced(args):
-            return _adopted(like)
-        with calls.answered(like):
-            result, text = calls.solved(args, attrs, like, text=True)
-        if any(type(x) is str for x in leaves_of(like).values()):
-            reveal(text)
-        foreign = {path: _Stale(x) for path, x in leaves_of(like).items() if not (_is_number(x) or _is_plain(x))}
-        return with_leaves(result, foreign) if foreign and isinstance(scopes.get(), Journal) else result
-    return _adopted(calls.solved(args, attrs, like)[0])
+@dataclass
+class _Remaking:
+    attrs: Attrs
+    path: calls.Path
 
-
-class _Stale:
-    """An object in a result, such as L-BFGS-B's inverse Hessian, that a replay cannot make. Few programs use it."""
-
-    def __init__(self, value: Any) -> None:
-        self.__wrapped__ = value
-
-    def __getattr__(self, name: str) -> Any:
-        scopes.get().hinder(f"it uses the {type(self.__wrapped__).__name__} that a solver has returned")
-        return getattr(self.__wrapped__, name)
+    def __call__(self, *args: Array) -> Any:
+        return leaves_of(calls.call_solver(args, self.attrs))[self.path]
 
 
 def _obstacle(solver: str, callbacks: dict[calls.Path, Callback], data: dict[calls.Path, Any], is_first: bool) -> str | None:
@@ -316,9 +324,13 @@ def call_form(name: str, function: Any, usual: Callable[..., Any], route: Route,
     if not scope.records and not carries_derivative():
         return usual(*args, **kwargs)
     try:
-        return FORMS[name](Problem(name, route, carries_derivative), **named)
+        result = FORMS[name](Problem(name, route, carries_derivative), **named)
     except Unsuited:
         return usual(*args, **kwargs)
+    for part in result if type(result) is tuple else [result]:
+        if isinstance(part, dict):
+            scope.touch(part, None, None, None)  # so that it ends up with plain values
+    return result
 
 
 def _given_by_name(function: Any, args: Sequence[Any], kwargs: Attrs) -> Attrs:

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
+from tracer.grads.cotangents import split
 from tracer.grads.families import Parents, dense
 from tracer.grads.registry import define
 from tracer.grads.rules.solvers.solutions import OfSolution, nan_unless, plain, pulled, slope, slopes
+from tracer.grads.rules.subgraphs import pull_through
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives.casts import cast, stop_gradient_op
@@ -85,7 +87,9 @@ class _Root(OfSolution):
     def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
         system, is_sound = _linearised(out, inputs, attrs)
         weights = system.solve(nan_unless(is_sound, -cast(dense(g, slot), float)), transposed=True)
-        return pulled(attrs["residual"], [out, *inputs[2:]], weights, [i - 1 for i, _ in parents])
+        found = pull_through(attrs["residual"], [out, *inputs[2:]], [weights], {i - 1: False for i, _ in parents})
+        # A residual that only jumps with a capture has no slope to be NaN.
+        return [np.sum(0 * weights) if x is None else split(x)[0] for x in found]
 
     def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
         system, is_sound = _linearised(out, inputs, attrs)

@@ -40,7 +40,7 @@ def _solve_ivp(room: int, events: Sequence[Any] = (), event_room: int = 0, at: A
     size = len(arguments["y0"])
     t, y = np.asarray(found.t, float), np.reshape(found.y, (size, -1)).T
     return {
-        **{name: found[name] for name in ("nfev", "njev", "nlu", "status", "message")},
+        **{name: found[name] for name in ("nfev", "njev", "nlu", "status", "message", "sol")},
         **{"count": len(t), "t": _padded(t, room), "y": _padded(y, room, size)},
         **{"last_t": _padded(t[-1:], 1), "last_y": _padded(y[-1:], 1, size)},
         "at": None if at is None else found.sol(at).T,
@@ -64,6 +64,11 @@ def _stepper(method: str, size: int, jacobian: Function | None) -> tuple[Any, di
     return (integrate.LSODA, {}) if size <= DENSE or jacobian is None else (integrate.BDF, {"jac": jacobian})
 
 
+def _advances(solver: Any) -> bool:
+    """Take a step. At a singularity, LSODA goes on for ever without moving."""
+    return solver.step() is None and solver.t != solver.t_old and bool(np.all(np.isfinite(solver.y)))
+
+
 def _flow(
     fun: Function,
     t0: float,
@@ -83,7 +88,7 @@ def _flow(
     for _ in range(MOST_CROSSINGS if np.all(np.isfinite(y0)) else 0):
         solver, before, restarts = stepper(fun, t, y, times[-1], **options, **more), levels and levels(t, y), False
         while done < len(times) and not restarts:
-            if solver.step() is not None or not np.all(np.isfinite(solver.y)):
+            if not _advances(solver):
                 return states
             t, restarts = solver.t, levels is not None and bool(np.any(levels(solver.t, solver.y) != before))
             if restarts:
@@ -140,7 +145,7 @@ def _adjoint(
                 **more,
             )
             while back.status == "running":
-                if back.step() is not None or not np.all(np.isfinite(back.y)):
+                if not _advances(back):
                     return total + np.nan
             total = back.y
     return total * scale  # type: ignore[no-any-return]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.ops.primitives.casts import cast
+from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.control.branching import branch
 from tracer.ops.primitives.control.loops import ENDLESS, count_if, loop, repeat
 from tracer.ops.primitives.elementwise import divide_or_zero, select
@@ -197,7 +197,7 @@ def _integrated(
     reset: Function | None = None,
     most: int = ENDLESS,
 ) -> tuple[_State, Array]:
-    t0, end, y0, times = (cast(x, float) for x in (t0, end, y0, times))
+    t0, end, y0, times, rtol, atol = (cast(asarray(x), float) for x in (t0, end, y0, times, rtol, atol))
     direction = select(end < t0, -1.0, 1.0)
     run = _Integration(fun, _tableau(method), end, direction, times, rtol, atol, max_step, dense_output, levels, reset)
     holds = np.all(np.isfinite(y0)) & np.all(rtol >= _FINEST) & np.all(atol >= 0) & np.greater(max_step, 0) & (t0 != end)

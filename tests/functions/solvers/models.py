@@ -55,7 +55,7 @@ ROOTS = {
     "complex": lambda p: abs(optimize.newton(lambda z: z * z + p[0] * z + p[1] * (1 + 0.1j), 1j, tol=1e-13) + 1),
     "with its slope": lambda p: optimize.root_scalar(lambda w: (cubic(w, p), 3 * w * w + p[0]), x0=1.0, fprime=True).root,
     "fsolve": lambda p: optimize.fsolve(system, [1, 1], args=(p,), xtol=1e-13),
-    "fsolve of a scalar": lambda p: optimize.fsolve(cubic, 1.0, args=p, xtol=1e-13, full_output=True)[0][0],
+    "fsolve of a scalar": lambda p: optimize.fsolve(cubic, 1.0, args=p, xtol=1e-10, full_output=True)[0][0],
     "root": lambda p: [optimize.root(system, [1, 1], (p,), name, tol=1e-13).x for name in ("hybr", "lm")],
     "krylov": lambda p: optimize.root(system, [1.0, 1.0], (p,), "krylov", options={"fatol": 1e-13}).x,
     "fixed point": lambda p: optimize.fixed_point(lambda w: np.sqrt(p / (w + p[::-1])), [1.2, 1.3], xtol=1e-13),

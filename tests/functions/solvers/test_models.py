@@ -17,6 +17,11 @@ def weighted(name):
     return loss
 
 
+def step_for(name):
+    """Larger where the solver's own errors are."""
+    return 3e-3 if name in MINIMA or "jumps" in name else 1e-4
+
+
 def differences(f, x, h):
     steps = h * np.eye(len(x))
     return np.array([8 * (f(x + e) - f(x - e)) - f(x + 2 * e) + f(x - 2 * e) for e in steps]) / (12 * h)
@@ -24,7 +29,7 @@ def differences(f, x, h):
 
 @functools.cache
 def truth(name):
-    return weighted(name)(POINT), differences(weighted(name), POINT, 3e-3 if name in MINIMA else 1e-4)
+    return weighted(name)(POINT), differences(weighted(name), POINT, step_for(name))
 
 
 def assert_near(found, expected, tolerance):
@@ -46,6 +51,6 @@ def test_value_and_gradient(name, engine):
 @pytest.mark.parametrize("name", MODELS)
 def test_second_order(name):
     gradient, direction = tracer.function(tracer.grad(weighted(name)), engine="graph"), np.array([1.0, -0.7])
-    expected = differences(lambda t: gradient(POINT + t * direction), np.zeros(1), 3e-3 if name in MINIMA else 1e-4)[0]
+    expected = differences(lambda t: gradient(POINT + t * direction), np.zeros(1), step_for(name))[0]
     assert_near(tracer.hvp(weighted(name), POINT, direction), expected, 1e-4)
     assert_near(tracer.grad(lambda p: tracer.grad(weighted(name))(p) @ direction)(POINT), expected, 1e-4)
