@@ -49,6 +49,7 @@ bench: .venv/peers
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python benchmarks/parallel.py
 	$(BIN)/python benchmarks/total_time.py
 	$(BIN)/python benchmarks/loops.py
+	$(BIN)/python benchmarks/solvers.py
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate_supported.py
@@ -64,7 +65,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 .venv/peers: $(INSTALLED)
-	$(BIN)/pip install autograd numba torch==2.13.0
+	$(BIN)/pip install autograd numba diffrax asdex torch==2.13.0
 	touch $@
 
 .venv/transformers: .venv/peers

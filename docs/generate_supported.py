@@ -9,6 +9,7 @@ from numpy.testing.overrides import get_overridable_numpy_array_functions, get_o
 
 from tracer.functions.routing.adapters.scipy.stats.methods import METHODS as FAMILY_METHODS
 from tracer.functions.routing.adapters.scipy.stats.objects import NEWER_CLASSES, OLDER_NAMES
+from tracer.functions.solvers import FORMS
 from tracer.interop.overrides import OVERRIDES, override_for
 from tracer.ops.tensor.methods import METHODS
 
@@ -55,7 +56,7 @@ def _listed(names):
 def page():
     total, missing = len(numeric_functions()), unsupported()
     by_module = defaultdict(list)
-    for dotted in OVERRIDES:
+    for dotted in OVERRIDES | FORMS:
         module, _, name = dotted.rpartition(".")
         by_module[module].append(name)
     reasons = "\n".join(f"| `{name}` | {REASONS[name]} |" for name in missing)

@@ -12,6 +12,7 @@ import dis
 import functools
 import itertools
 import linecache
+import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Scopes = tuple[ast.AST, ...]
 
 _LONG_FILE = 20_000  # characters
+_parsing = threading.RLock()  # Python 3.11 counts the depth of a tree in one place for all threads
 
 
 def recompile(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType) -> CodeType | None:
@@ -125,7 +127,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[tuple[Definition, Scop
     """Every function in a file, by name and first line, with the functions and classes around it."""
     found: dict[tuple[str, int], list[tuple[Definition, Scopes]]] = {}
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _parsing, warnings.catch_warnings(action="ignore"):
             pending: list[tuple[ast.AST, Scopes]] = [(ast.parse(text), ())]
     except (SyntaxError, ValueError, RecursionError):
         return found

@@ -58,10 +58,10 @@ class Callback:
         self.obstacle: Exception | None = None
         scope = scopes.get()
         is_recorded = isinstance(scope, Journal) and scope.habits is not None
+        recording: Any = contextlib.nullcontext(scope) if is_recorded else _scratch_journal(function)
         try:
-            with forgetting_refusals():
-                with contextlib.nullcontext(scope) if is_recorded else _scratch_journal(function) as journal:
-                    self._trace(journal)  # type: ignore[arg-type]
+            with forgetting_refusals(), recording as journal:
+                self._trace(journal)
         except Exception as error:
             self.obstacle = error
 
@@ -85,7 +85,9 @@ class Callback:
         """For one that needs values: the graph of the path that it takes for these, which holds close to them."""
         with _scratch_journal(self._function), TracingContext("callback") as context:
             body = _body(context, self.in_python(*map(context.add_parameter, args)))
-        self.body = body._replace(graph=body.graph.replace(nodes=tuple(x for x in body.graph.nodes if x.op is not guard)))
+        self.body = body._replace(
+            graph=body.graph.replace(nodes=tuple(x for x in body.graph.nodes if x.op is not guard))
+        )
 
     @property
     def graph(self) -> Graph:

@@ -130,7 +130,9 @@ def _minimize_scalar(problem: Problem, fun: Any, args: Any = (), **options: Any)
     blank = result_like(x=DOUBLE, fun=DOUBLE, success=FLAG, nfev=COUNT, nit=COUNT)
     found = problem.solve({"fun": f, **options}, blank)
     bounds = options.get("bounds")
-    return _with_value(problem, f, found, "x", "fun", found["success"], bounds=None if bounds is None else tuple(bounds))
+    return _with_value(
+        problem, f, found, "x", "fun", found["success"], bounds=None if bounds is None else tuple(bounds)
+    )
 
 
 @solver(*(f"scipy.optimize.{name}" for name in ("golden", "brent", "fminbound", "fmin")))
@@ -236,7 +238,9 @@ def _least_squares(problem: Problem, fun: Any, x0: Any, args: Any = (), kwargs: 
     f, jac = (problem.callback(x, args, like(x0), named=named) for x in (fun, options.get("jac", "2-point")))
     blank = result_like(x=like(x0), cost=DOUBLE, success=FLAG, status=COUNT, nfev=COUNT)
     blank.update({"fun": Shaped((f.graph.results[0].size,), DOUBLE.dtype)} if f.body else {})
-    found = problem.underived(problem.solve(options | {"fun": f, "x0": x0, "jac": jac}, blank), ("x",), ("fun",), ("cost",))
+    found = problem.underived(
+        problem.solve(options | {"fun": f, "x0": x0, "jac": jac}, blank), ("x",), ("fun",), ("cost",)
+    )
     problem.require_graph(f, found["x"])
     found["x"] = x = _minimum(problem, cost := _cost(f, **options), found["x"], found["success"], bounds)
     found.update(fun=same_value(found["fun"], f(x)), cost=same_value(found["cost"], cost(x)))
@@ -247,7 +251,9 @@ def _least_squares(problem: Problem, fun: Any, x0: Any, args: Any = (), kwargs: 
 def _leastsq(problem: Problem, func: Any, x0: Any, args: Any = (), Dfun: Any = None, **options: Any) -> Any:
     x0 = cast(asarray(x0), float).reshape(-1)
     f, jac = (problem.callback(x, as_tuple(args), like(x0)) for x in (func, Dfun))
-    found = problem.solve({"func": f, "x0": x0, "Dfun": jac, **options}, None if options.get("full_output") else (like(x0), COUNT))
+    found = problem.solve(
+        {"func": f, "x0": x0, "Dfun": jac, **options}, None if options.get("full_output") else (like(x0), COUNT)
+    )
     problem.require_graph(f, found[0])
     best = _minimum(problem, _cost(f), found[0], found[-1] <= 4)
     return with_leaves(problem.underived(found, (0,)), {(0,): best})
@@ -256,7 +262,11 @@ def _leastsq(problem: Problem, func: Any, x0: Any, args: Any = (), Dfun: Any = N
 def _whitened(residuals: Array, sigma: Array) -> Array:
     if sigma is None:
         return residuals
-    return np.linalg.solve(np.linalg.cholesky(sigma), residuals) if sigma.ndim == 2 and sigma.size > 1 else residuals / sigma
+    return (
+        np.linalg.solve(np.linalg.cholesky(sigma), residuals)
+        if sigma.ndim == 2 and sigma.size > 1
+        else residuals / sigma
+    )
 
 
 @solver("scipy.optimize.curve_fit")

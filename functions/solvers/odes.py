@@ -13,7 +13,16 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.functions.solvers.callbacks import Callback
 from tracer.functions.solvers.lengths import deferred
-from tracer.functions.solvers.problems import Problem, Unsuited, as_real, decided, equation, from_real, same_value, solver
+from tracer.functions.solvers.problems import (
+    Problem,
+    Unsuited,
+    as_real,
+    decided,
+    equation,
+    from_real,
+    same_value,
+    solver,
+)
 from tracer.functions.solvers.roots import COUNT, DOUBLE, FLOAT, scalar
 from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op
 from tracer.ops.primitives.solvers.calls import with_leaves
@@ -40,7 +49,9 @@ class _System:
     attrs: Attrs
 
     @staticmethod
-    def of(problem: Problem, f: Callable[..., Array], t0: Array, y0: Array, rtol: Any, atol: Any, **attrs: Any) -> _System:
+    def of(
+        problem: Problem, f: Callable[..., Array], t0: Array, y0: Array, rtol: Any, atol: Any, **attrs: Any
+    ) -> _System:
         first = as_real(y0)
 
         def rates(t: Array, z: Array) -> Array:
@@ -111,7 +122,7 @@ class _Solution:
         """The dense solution, by element and then by time."""
         assert self.system is not None
         times, (t0, end) = cast(asarray(times), float), self.arguments["t_span"]
-        order = np.argsort(np.sign(end - t0) * times) if times.ndim else None
+        order: Any = np.argsort(np.sign(end - t0) * times) if times.ndim else None
         ordered = times[order] if times.ndim else times[None]
         states = self.system.through(self.solve(len(self.arguments.get("t_eval", ())), at=ordered)["at"], ordered)
         return states[np.argsort(order)].T if times.ndim else states[0]
@@ -169,7 +180,7 @@ def _solve_ivp(
     call = (lambda g, t, y: _rates(lambda t, y: g(t, y[:, None]), t, y)) if vectorized else _rates
     f = problem.callback(fun, args, DOUBLE, shaped(y0), call=call)
     method = next((name for name, kind in ivp.METHODS.items() if kind is options.get("method")), options.get("method"))
-    arguments = options | {"fun": f, "t_span": [t0, end], "y0": y0, "method": method or "RK45"}
+    arguments: Attrs = options | {"fun": f, "t_span": [t0, end], "y0": y0, "method": method or "RK45"}
     arguments |= {"jac": problem.callback(options["jac"], args, DOUBLE, shaped(y0))} if "jac" in options else {}
     arguments |= {"t_eval": asarray(t_eval)} if t_eval is not None else {}
     arguments |= {"events": listed} if (listed := _events(problem, events, args, shaped(y0))) else {}
@@ -179,11 +190,13 @@ def _solve_ivp(
     problem.require_graph(f)
     tolerances = options.get("rtol", 1e-3), options.get("atol", 1e-6)
     how = {"method": method if type(method) is str else "LSODA" if method else "RK45"}
-    system = solution.system = _System.of(problem, f, t0, y0, *tolerances, **how, max_step=options.get("max_step", np.inf))
+    system = solution.system = _System.of(
+        problem, f, t0, y0, *tolerances, **how, max_step=options.get("max_step", np.inf)
+    )
     t_events, y_events = _occurrences(solution, found, room) if events is not None else (None, None)
     last = end if status == 0 else found["last_t"][0]
     if status == 1:  # the terminal event is the latest
-        times = np.concatenate(t_events)
+        times = np.concatenate(t_events or ())
         last = times[np.argmax(np.sign(end - t0) * times)]
     if t_eval is not None:
         count = decided(found["count"], room, "an ODE's solver stops early")
@@ -196,7 +209,15 @@ def _solve_ivp(
     counts = {name: found[name] for name in ("nfev", "njev", "nlu")}
     message = ivp.MESSAGES.get(status) or problem.solve(arguments | {"room": room}, {"message": None})["message"]
     return ivp.OdeResult(
-        t=t, y=y, sol=dense, t_events=t_events, y_events=y_events, **counts, status=status, message=message, success=status >= 0
+        t=t,
+        y=y,
+        sol=dense,
+        t_events=t_events,
+        y_events=y_events,
+        **counts,
+        status=status,
+        message=message,
+        success=status >= 0,
     )
 
 

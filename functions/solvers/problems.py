@@ -101,7 +101,7 @@ class Problem:
         data = {path: _as_data(x) for path, x in leaves.items() if path not in callbacks}
         is_first, self._has_run = not self._has_run, True
         if (obstacle := _obstacle(solver, callbacks, data, is_first)) is None:
-            graphs, captures = sharing_captures(*(x.body for x in callbacks.values()))  # type: ignore[misc]
+            graphs, captures = sharing_captures(*(x.body for x in callbacks.values() if x.body))
             given = with_leaves(arguments, data | dict(zip(callbacks, graphs, strict=True)))
             operands, attrs = calls.described(solver, given, self.engine)
             self._anchors += [*operands, *captures]
@@ -267,7 +267,9 @@ class _Remaking:
         return leaves_of(calls.call_solver(args, self.attrs))[self.path]
 
 
-def _obstacle(solver: str, callbacks: dict[calls.Path, Callback], data: dict[calls.Path, Any], is_first: bool) -> str | None:
+def _obstacle(
+    solver: str, callbacks: dict[calls.Path, Callback], data: dict[calls.Path, Any], is_first: bool
+) -> str | None:
     """Effects belong to the first solve. Any later one only asks it for more."""
     for callback in callbacks.values():
         if callback.body is None or (callback.has_effects and is_first):

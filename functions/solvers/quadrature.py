@@ -16,6 +16,7 @@ from tracer.interop.lazy import LazyModule
 from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op
 from tracer.ops.primitives.solvers.calls import with_leaves
 from tracer.ops.primitives.solvers.solutions import integral_op
+from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import has_derivative, is_traced, reveal
 
@@ -30,7 +31,7 @@ def _for_derivative(options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
     """The options that the derivative's own integrals need, as constants. Break points that move only help."""
     if options.get("wvar") is not None and has_derivative(asarray(options["wvar"])):
         raise TracerError("`quad` has no derivative in `wvar`.", "Make the weight a factor of the integrand.")
-    kept = {}
+    kept: dict[str, Any] = {}
     for name in ("epsabs", "epsrel", "limit", "points", "weight", "wvar"):
         if (value := options.get(name)) is not None and name != "weight":
             if name == "points" and is_traced(asarray(value)):
@@ -72,10 +73,11 @@ def _quad_vec(problem: Problem, f: Any, a: Any, b: Any, args: Any = (), **option
 def _fixed_quad(problem: Problem, func: Any, a: Any, b: Any, args: Any = (), n: int = 5) -> Any:
     """A fixed rule is an ordinary sum, and has the derivative of that."""
     nodes, weights = special.roots_legendre(int(n))
-    if np.isinf(a) or np.isinf(b):
-        raise ValueError("Gaussian quadrature is only available for finite limits.")
+    insist(~(np.isinf(a) | np.isinf(b)), "Gaussian quadrature is only available for finite limits.")
     half = (b - a) / 2.0
-    return half * np.sum(weights * asarray(problem.route(func)(half * (nodes + 1) + a, *scopes.get().contents(args))), -1), None
+    return half * np.sum(
+        weights * asarray(problem.route(func)(half * (nodes + 1) + a, *scopes.get().contents(args))), -1
+    ), None
 
 
 def _nested(problem: Problem, func: Any, ranges: list[Any], args: Any, options: list[Any]) -> Any:
@@ -108,7 +110,9 @@ def _multiple(problem: Problem, func: Any, a: Any, b: Any, args: Any = (), **opt
 
 
 @solver("scipy.integrate.nquad")
-def _nquad(problem: Problem, func: Any, ranges: Any, args: Any = None, opts: Any = None, full_output: bool = False) -> Any:
+def _nquad(
+    problem: Problem, func: Any, ranges: Any, args: Any = None, opts: Any = None, full_output: bool = False
+) -> Any:
     if full_output:
         problem.require_no_derivative("`full_output`")
     opts = [opts or {}] * len(ranges) if opts is None or isinstance(opts, dict) else opts

@@ -78,7 +78,7 @@ def _traced_for(problem: Problem, function: Any, args: Any, x: Shaped, **how: An
 @solver("scipy.optimize.newton")
 def _newton(problem: Problem, func: Any, x0: Any, args: Any = (), **options: Any) -> Any:
     x0 = asarray(x0)
-    f, x = _traced_for(problem, func, args, like(x0))
+    f, x = _traced_for(problem, func, args, like(cast(x0, np.result_type(x0.dtype, float)) if x0.size > 1 else x0))
     arguments = {"func": f, "x0": x0, **_with_derivatives(problem, options, args, x, "fprime", "fprime2")}
     if x0.size <= 1:
         return _with_report(problem, f, arguments, x)
@@ -95,7 +95,9 @@ def _root_scalar(problem: Problem, f: Any, args: Any = (), **options: Any) -> An
     x = FLOAT if is_bracketed else like(asarray(options.get("x0") if options.get("x0") is not None else 0.0))
     gives_slopes = any(options.get(name) is True for name in ("fprime", "fprime2"))
     f = problem.callback(f, as_tuple(args), x, call=several if gives_slopes else scalar)
-    found = problem.solve({"f": f, **_with_derivatives(problem, options, as_tuple(args), x, "fprime", "fprime2")}, _report(x))
+    found = problem.solve(
+        {"f": f, **_with_derivatives(problem, options, as_tuple(args), x, "fprime", "fprime2")}, _report(x)
+    )
     found["root"] = tied(problem, f, found["root"], found["converged"])
     return found
 
@@ -107,7 +109,11 @@ _BRACKETING = ("brentq", "brenth", "bisect", "ridder")
 def _fsolve(problem: Problem, func: Any, x0: Any, args: Any = (), **options: Any) -> Any:
     x = Shaped((asarray(x0).size,), DOUBLE.dtype)
     f = problem.callback(func, as_tuple(args), x)
-    arguments = {"func": f, "x0": cast(asarray(x0), float), **_with_derivatives(problem, options, as_tuple(args), x, "fprime")}
+    arguments = {
+        "func": f,
+        "x0": cast(asarray(x0), float),
+        **_with_derivatives(problem, options, as_tuple(args), x, "fprime"),
+    }
     if not options.get("full_output"):
         return tied(problem, f, problem.solve(arguments, x, is_whole=True), success=False)
     found = problem.solve(arguments, (x, {"nfev": COUNT, "fvec": x}, COUNT, None))
@@ -142,7 +148,9 @@ def _fixed_point(problem: Problem, func: Any, x0: Any, args: Any = (), **options
     return problem.root(lambda z: f(z) - z, found, success=True)
 
 
-def elementwise_search(problem: Problem, f: Any, start: Any, args: Any, options: dict[str, Any]) -> tuple[Callback, Any]:
+def elementwise_search(
+    problem: Problem, f: Any, start: Any, args: Any, options: dict[str, Any]
+) -> tuple[Callback, Any]:
     """`start` is the bracket, or its first end. It broadcasts with the other arrays, as in SciPy."""
     args = tuple(map(asarray, args if np.iterable(args) else (args,)))
     ends = [asarray(x) for x in (start if isinstance(start, list) else [start])]

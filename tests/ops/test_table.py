@@ -12,6 +12,7 @@ import tracer
 from tests.ops import samples  # noqa: F401
 from tests.ops.table import AWAITED, SAMPLES, normal
 from tests.support import assert_same, central_difference, replayed
+from tracer.functions.solvers import FORMS
 from tracer.interop.overrides import OVERRIDES
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.id)
@@ -100,10 +101,11 @@ def stacked(results):
 
 
 @every_sample
-def test_value_derivatives_and_batching(sample, engine):
+def test_value_derivatives_and_batching(sample, engine, monkeypatch):
     trial = Trial(sample)
     if sample.is_large and engine in ("native", "xla"):
         trial.order = min(trial.order, 1)
+        monkeypatch.setattr(tracer.config, "disabled_passes", {"solvers_as_loops"})  # which have tests of their own
     trial.check(replayed(trial.everything)(sample.args, trial.batch() if sample.fixed_sizes else []))
     if engine == "graph":  # not by way of a guard on a value that escaped
         assert_same(tracer.trace(sample.call, *sample.args)(*sample.args), trial.value)
@@ -136,7 +138,7 @@ def test_shapes_and_dtypes_follow_numpy(sample, precision):
 
 
 def test_every_supported_name_has_a_sample():
-    assert OVERRIDES.keys() - {name for sample in SAMPLES for name in sample.names} == AWAITED
+    assert (OVERRIDES | FORMS).keys() - {name for sample in SAMPLES for name in sample.names} == AWAITED
 
 
 def in_other_layouts(args):

@@ -65,7 +65,7 @@ def _is_switch(node: Node, moving: set[Value]) -> bool:
 
 def switches(graph: Graph, positions: Collection[int]) -> Graph | None:
     """The graph of the levels and the gaps of the switches that depend on these parameters, if there are any."""
-    return graph.derived(("switches", *positions), lambda: [_find(graph, positions)])[0]  # type: ignore[no-any-return]
+    return graph.derived(("switches", *positions), lambda: [_find(graph, positions)])[0]
 
 
 def _find(graph: Graph, positions: Collection[int]) -> Graph | None:
@@ -102,8 +102,8 @@ def _within(node: Node, reached: Sequence[int]) -> list[Callable[..., Sequence[A
     if node.op.name == "cond":
         arms = {name == "on_true": switches(node.attrs[name], [i - 1 for i in reached if i]) for name in node.attrs}
         return [lambda taken, *xs, x=x, arm=arm: _if(taken == x, arm, xs) for x, arm in arms.items() if arm]
-    if node.op.name == "call" and (inner := switches(node.attrs["graph"], reached)):
-        return [lambda *xs: run(inner, xs)]
+    if node.op.name == "call" and (called := switches(node.attrs["graph"], reached)):
+        return [lambda *xs: run(called, xs)]
     # A loop of unknown length is taken to be an iteration, whose result does not jump with its count.
     if node.op.name == "loop" and node.attrs["most"]:
         body = node.attrs["body"]

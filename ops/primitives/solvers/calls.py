@@ -80,7 +80,7 @@ def checksum(result: Any) -> int:
 def _converter(spec: Shaped) -> Callable[[Any], Array]:
     """What gives a value exactly this type. Anything that would change it more than that is an error."""
     shape, dtype = spec.shape, spec.dtype
-    exact = PYTHON_TYPES[dtype.kind] if spec.weak else np.ndarray if shape else dtype.type
+    exact: Any = PYTHON_TYPES[dtype.kind] if spec.weak else np.ndarray if shape else dtype.type
 
     def convert(value: Any) -> Array:
         if type(value) is exact and (not shape or (value.shape == shape and value.dtype == dtype)):

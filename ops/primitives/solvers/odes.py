@@ -41,8 +41,11 @@ def _solve_ivp(room: int, events: Sequence[Any] = (), event_room: int = 0, at: A
     t, y = np.asarray(found.t, float), np.reshape(found.y, (size, -1)).T
     return {
         **{name: found[name] for name in ("nfev", "njev", "nlu", "status", "message", "sol")},
-        **{"count": len(t), "t": _padded(t, room), "y": _padded(y, room, size)},
-        **{"last_t": _padded(t[-1:], 1), "last_y": _padded(y[-1:], 1, size)},
+        "count": len(t),
+        "t": _padded(t, room),
+        "y": _padded(y, room, size),
+        "last_t": _padded(t[-1:], 1),
+        "last_y": _padded(y[-1:], 1, size),
         "at": None if at is None else found.sol(at).T,
         "events": [
             {"count": len(t), "t": _padded(t, event_room), "y": _padded(y, event_room, size)}
@@ -80,7 +83,7 @@ def _flow(
     jacobian: Function | None = None,
     **options: Any,
 ) -> np.ndarray:
-    """The state at each time, or NaN from where the solver fails. Where `levels` change, `reset` gives the new state."""
+    """The state at each time, or NaN from where the solver fails. Where `levels` change, it is `reset`."""
     stepper, more = _stepper(method, len(y0), jacobian and functools.partial(_whole, jacobian))
     states, ahead = np.full((len(times), len(y0)), np.nan), np.sign(times[-1] - t0) * (times - t0)
     states[times == t0], done = y0, np.searchsorted(ahead, 0, "right")

@@ -22,7 +22,7 @@ ONE_BY_ONE = 8
 Function = Callable[..., Any]
 
 
-def crossing(levels: Function, before: np.ndarray, start: float, end: float) -> tuple[float, float]:
+def crossing(levels: Function, before: Any, start: float, end: float) -> tuple[float, float]:
     """Two neighbouring points between these two, with `levels` as `before` at the first but not at the second."""
     for _ in range(HALVINGS):
         middle = (start + end) / 2
@@ -52,7 +52,7 @@ def _crossings(f: Function, levels: Function, a: float, b: float, room: int, **o
         return np.sum(f(x))
 
     integrate.quad(sampled, a, b, full_output=True, **options | {"limit": 50 * room})
-    pairs = []
+    pairs: list[tuple[float, float]] = []
     for start, end in itertools.pairwise(ordered := sorted(points)):
         while len(pairs) <= room and np.any(levels(start) != levels(end)):
             pairs.append(crossing(levels, levels(start), start, end))

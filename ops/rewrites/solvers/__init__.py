@@ -44,7 +44,9 @@ def as_loop(rewriter: Rewriter, node: Node) -> list[Value] | None:
         if Graph in map(type, arguments.values()) or (found := _AS_LOOPS[attrs["solver"]](**arguments)) is None:
             return solve_op(*args, **attrs, as_is=True)  # type: ignore[no-any-return]
         leaves = leaves_of(found[0]) | {TEXT: checksum(found[0])}
-        results = [cast_like(leaves[path], like) for (path, *_), like in zip(attrs["results"], node.outputs, strict=True)]
+        results = [
+            cast_like(leaves[path], like) for (path, *_), like in zip(attrs["results"], node.outputs, strict=True)
+        ]
         return branch(found[1], lambda: results, lambda: list(solve_op(*args, **attrs, as_is=True, rare=True)))  # type: ignore[no-any-return]
 
     with tracing_lock:

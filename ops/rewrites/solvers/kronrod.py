@@ -84,7 +84,9 @@ def _put(table: Array, number: Array, value: Array) -> Array:
     return setitem_op(table, value, number, index=(ARRAY,))
 
 
-def _adaptive(f: Function, size: int, start: Array, width: Array, n: int, bound: Function, limit: int, follows: bool) -> Any:
+def _adaptive(
+    f: Function, size: int, start: Array, width: Array, n: int, bound: Function, limit: int, follows: bool
+) -> Any:
     """The integral, its error, and whether that is within the `bound` for it. Each trip estimates one interval, so
     that the integrand is compiled once: the whole, and then the left and the right half of each that is split."""
 
@@ -141,9 +143,13 @@ def _between(f: Function, a: Array, b: Array, epsabs: Array, epsrel: Array, limi
     def infinite() -> Any:
         return _adaptive(unbounded, size, np.float64(0), np.float64(1), 7, bound, limit, follows)
 
-    is_ordinary = (low < high) & (np.isfinite(a) | endless[0]) & (np.isfinite(b) | endless[1]) & (epsrel >= 50 * _EPSILON)
+    is_ordinary = (
+        (low < high) & (np.isfinite(a) | endless[0]) & (np.isfinite(b) | endless[1]) & (epsrel >= 50 * _EPSILON)
+    )
     nothing = filled((size,), 0, float)
-    area, error, holds = branch(is_ordinary, infinite if any(endless) else finite, lambda: (nothing, nothing, np.False_))
+    area, error, holds = branch(
+        is_ordinary, infinite if any(endless) else finite, lambda: (nothing, nothing, np.False_)
+    )
     return select(b < a, -area, area), error, holds | ((a == b) & np.isfinite(a))
 
 
@@ -165,4 +171,4 @@ def _integral(
     return area, holds
 
 
-AS_LOOPS: dict[str, Callable[..., Any]] = {"quad": _quad, "integral": _integral}
+AS_LOOPS: dict[str, Any] = {"quad": _quad, "integral": _integral}

@@ -51,7 +51,9 @@ def _hyperbolic(best: _Point, last: _Point, other: _Point, to_last: Array, to_ot
     return divide_or_zero(-best.f * (other.f - last.f), other.f * to_last - last.f * to_other)
 
 
-def _brent(curve: Callable[..., Array], f: Function, a: _Point, b: _Point, xtol: Array, rtol: Array, most: int) -> _Found:
+def _brent(
+    curve: Callable[..., Array], f: Function, a: _Point, b: _Point, xtol: Array, rtol: Array, most: int
+) -> _Found:
     """`best` and `other` bracket the root, and `last` was the best before."""
 
     def trip(state: Any, number: Array) -> tuple[Any, Array]:
@@ -89,7 +91,7 @@ def _bisection(f: Function, a: _Point, b: _Point, xtol: Array, rtol: Array, most
     return _Found(root, trips, trips + 2, is_done)
 
 
-_BRACKETING = {
+_BRACKETING: dict[str, Callable[..., _Found]] = {
     "brentq": functools.partial(_brent, _inverse_quadratic),
     "brenth": functools.partial(_brent, _hyperbolic),
     "bisect": _bisection,
@@ -170,5 +172,5 @@ def _newton(
     return _reported(found._replace(holds=found.holds & (tol > 0)), "newton" if fprime else "secant", full_output)
 
 
-AS_LOOPS: dict[str, Callable[..., Any]] = {name: functools.partial(_bracketed, name) for name in _BRACKETING}
+AS_LOOPS: dict[str, Any] = {name: functools.partial(_bracketed, name) for name in _BRACKETING}
 AS_LOOPS.update(root_scalar=_root_scalar, newton=_newton)

@@ -109,7 +109,7 @@ class _Integration(NamedTuple):
             y = old.y + (weights @ state[0]) * h
             return (setitem_op(state[0], self.fun(old.t + node * h, y), number + first, index=(ARRAY,)), y), True
 
-        return loop(stage, (stages, old.y), stop - first, stop - first) if stop > first else (stages, old.y)  # type: ignore[no-any-return]
+        return loop(stage, (stages, old.y), stop - first, stop - first) if stop > first else (stages, old.y)
 
     def _error(self, stages: Array, h: Array, scale: Array) -> Array:
         main, *other = (_norm((row @ stages) / scale) for row in self.tableau.errors)
@@ -200,7 +200,9 @@ def _integrated(
     t0, end, y0, times, rtol, atol = (cast(asarray(x), float) for x in (t0, end, y0, times, rtol, atol))
     direction = select(end < t0, -1.0, 1.0)
     run = _Integration(fun, _tableau(method), end, direction, times, rtol, atol, max_step, dense_output, levels, reset)
-    holds = np.all(np.isfinite(y0)) & np.all(rtol >= _FINEST) & np.all(atol >= 0) & np.greater(max_step, 0) & (t0 != end)
+    holds = (
+        np.all(np.isfinite(y0)) & np.all(rtol >= _FINEST) & np.all(atol >= 0) & np.greater(max_step, 0) & (t0 != end)
+    )
     holds &= np.all(direction * (times - t0) >= 0) & np.all(direction * (times[1:] - times[:-1]) >= 0)
     rates, zero = cast(fun(t0, y0), float), np.int64(0)
     if first_step is None:
@@ -217,14 +219,16 @@ _OPTIONS = frozenset({"method", "rtol", "atol", "max_step", "first_step", "dense
 _FINISHED = "The solver successfully reached the end of the integration interval."
 
 
-def _solve_ivp(fun: Any, t_span: Any, y0: Array, room: int, t_eval: Array = None, at: Array = None, **options: Any) -> Any:
+def _solve_ivp(
+    fun: Any, t_span: Any, y0: Array, room: int, t_eval: Array = None, at: Array = None, **options: Any
+) -> Any:
     is_real = shaped(y0).dtype.kind != "c" and shaped(y0).size > 0
     if options.keys() - _OPTIONS or options.get("method", "RK45") not in EXPLICIT or not is_real:
         return None
     if t_eval is None and room:  # every step is wanted
         return None
     times = next((x for x in (at, t_eval) if x is not None), np.zeros(0))
-    last, holds = _integrated(fun, *t_span, y0, times, **options)
+    last, holds = _integrated(fun, t_span[0], t_span[1], y0, times, **options)
     result = {"nfev": last.calls, "njev": 0, "nlu": 0, "status": 0, "message": _FINISHED, "at": last.outputs}
     result |= {"count": last.steps + 1 if t_eval is None else room, "t": times, "y": last.outputs}
     is_sorted = np.all(times[1:] != times[:-1]) | (t_eval is None)
@@ -240,4 +244,4 @@ def _flow(fun: Any, t0: Array, y0: Array, times: Array, method: str, jacobian: A
     return last.outputs, holds
 
 
-AS_LOOPS: dict[str, Callable[..., Any]] = {"solve_ivp": _solve_ivp, "flow": _flow}
+AS_LOOPS: dict[str, Any] = {"solve_ivp": _solve_ivp, "flow": _flow}

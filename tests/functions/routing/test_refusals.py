@@ -70,11 +70,9 @@ def around_an_inner_transform(p):
 
 SWALLOWERS = [
     *(penalised, bare, suppressed, finally_returns, translated, around_an_inner_transform),
-    lambda p: scipy.optimize.brentq(lambda w: w**3 + p[0] * w - p[1], 0, 5),
-    lambda p: scipy.optimize.fsolve(lambda w: w**3 + p[0] * w - p[1], [1.0])[0],
-    lambda p: scipy.optimize.golden(lambda y: (y - p[0]) ** 2),
-    lambda p: scipy.optimize.brent(lambda y: (y - p[0]) ** 2),
-    lambda p: scipy.optimize.minimize_scalar(lambda y, k: (y - k) ** 2, args=(p[0],), method="golden").x,
+    lambda p: scipy.optimize.brute(lambda w: (w[0] - p[0]) ** 2, [(0, 5)])[0],
+    lambda p: scipy.optimize.broyden1(lambda w: w**3 + p[0] * w - p[1], [1.0])[0],
+    lambda p: scipy.optimize.fmin_powell(lambda y, k: (y - k) ** 2, 1.0, args=(p[0],), disp=False)[0],
 ]
 DERIVATIVES = [
     tracer.grad,

@@ -53,7 +53,9 @@ ROOTS = {
     "halley": lambda p: optimize.newton(cubic, 1, lambda w, p: 3 * w * w + p[0], (p,), fprime2=lambda w, p: 6 * w),
     "newton of an array": lambda p: optimize.newton(lambda w: cubic(w, p) - GRID, np.ones(7), tol=1e-13),
     "complex": lambda p: abs(optimize.newton(lambda z: z * z + p[0] * z + p[1] * (1 + 0.1j), 1j, tol=1e-13) + 1),
-    "with its slope": lambda p: optimize.root_scalar(lambda w: (cubic(w, p), 3 * w * w + p[0]), x0=1.0, fprime=True).root,
+    "with its slope": lambda p: (
+        optimize.root_scalar(lambda w: (cubic(w, p), 3 * w * w + p[0]), x0=1.0, fprime=True).root
+    ),
     "fsolve": lambda p: optimize.fsolve(system, [1, 1], args=(p,), xtol=1e-13),
     "fsolve of a scalar": lambda p: optimize.fsolve(cubic, 1.0, args=p, xtol=1e-10, full_output=True)[0][0],
     "root": lambda p: [optimize.root(system, [1, 1], (p,), name, tol=1e-13).x for name in ("hybr", "lm")],
@@ -85,7 +87,9 @@ def minimum(p, **options):
 
 
 def fit(p, **options):
-    found = optimize.least_squares(lambda w: decay(GRID, *w) - np.cos(p[0] * GRID) * p[1], [1, 0.2], "3-point", **options, **EXACT)
+    found = optimize.least_squares(
+        lambda w: decay(GRID, *w) - np.cos(p[0] * GRID) * p[1], [1, 0.2], "3-point", **options, **EXACT
+    )
     return [*found.x, found.cost, found.fun[3]]
 
 
@@ -114,7 +118,9 @@ MINIMA = {
     "robust and bounded": lambda p: fit(p, loss="soft_l1", f_scale=0.05, bounds=([0, 0], [p[1], np.inf])),
     "curve fit": lambda p: optimize.curve_fit(decay, GRID, np.cos(p[0] * GRID), sigma=1 + p[1] * GRID, **EXACT)[0],
     "leastsq": lambda p: optimize.leastsq(lambda w: w[0] + w[1] * GRID - np.exp(p[0] * GRID) * p[1], [0, 0])[0],
-    "elementwise minimum": lambda p: elementwise.find_minimum(lambda w, a: np.cosh(w - a), (-3, 0.5, 4), args=(p**2,)).x,
+    "elementwise minimum": lambda p: (
+        elementwise.find_minimum(lambda w, a: np.cosh(w - a), (-3, 0.5, 4), args=(p**2,)).x
+    ),
 }
 
 
@@ -165,7 +171,9 @@ ODES = {
     **{name: lambda p, name=name: solved(p, method=name, t_eval=GRID).y for name in ("RK45", "DOP853", "LSODA")},
     "RK23 backwards": lambda p: solved(p, (1, 0), method="RK23", rtol=1e-8).y[:, -1],
     "stiff with a jacobian": lambda p: [
-        integrate.solve_ivp(lambda _, y: -p * y, (0, 1), p, name, jac=lambda _, y: -np.diag(p), rtol=1e-9, atol=1e-9).y[0, -1]
+        integrate.solve_ivp(lambda _, y: -p * y, (0, 1), p, name, jac=lambda _, y: -np.diag(p), rtol=1e-9, atol=1e-9).y[
+            0, -1
+        ]
         for name in ("Radau", "BDF")
     ],
     "times": lambda p: solved(p, (p[0], 3 * p[1]), t_eval=1 + p[1] * GRID / 2).y,
@@ -173,9 +181,13 @@ ODES = {
     "events": bounce,
     "jumps": lambda p: integrate.solve_ivp(thermostat, (0, 2), [0.0], args=(p,), t_eval=[1, 2], **TIGHT).y,
     "jumps, stiffly": lambda p: integrate.solve_ivp(thermostat, (0, 2), [0.0], "BDF", [1, 2], args=(p,), **TIGHT).y,
-    "kink": lambda p: integrate.solve_ivp(lambda _, y: [y[1], 1 - p[1] * max(y[0], 0)], (0, 2), [-p[0], 0], **TIGHT).y[0, -1],
+    "kink": lambda p: integrate.solve_ivp(lambda _, y: [y[1], 1 - p[1] * max(y[0], 0)], (0, 2), [-p[0], 0], **TIGHT).y[
+        0, -1
+    ],
     "table": lambda p: integrate.solve_ivp(lambda t, y: DOSES[int(t)] - p * y, (0, 2.5), [0, 0], **TIGHT).y[..., -1],
-    "complex state": lambda p: integrate.solve_ivp(lambda t, y: -1j * p[0] * y, (0, 1), [p[1] + 0j], **TIGHT).y[0, -1].imag,
+    "complex state": lambda p: (
+        integrate.solve_ivp(lambda t, y: -1j * p[0] * y, (0, 1), [p[1] + 0j], **TIGHT).y[0, -1].imag
+    ),
     "vectorized": lambda p: solved(p, vectorized=True, atol=[1e-12, 1e-13]).y[0, -1],
     "odeint": lambda p: integrate.odeint(lambda y, t: predation(t, y, *p), [1, p[0]], p[1] * GRID + p[0], **TIGHT),
     "adjoint": lambda p: diffusion(p, 100, "DOP853"),
@@ -199,7 +211,9 @@ INTEGRALS = {
     "complex integrand": lambda p: abs(integrate.quad(lambda s: np.exp(1j * p[0] * s), 0, p[1], complex_func=True)[0]),
     "vector": lambda p: integrate.quad_vec(lambda s: np.sin(np.outer(GRID, p) * s), 0, p[1])[0],
     "fixed": lambda p: integrate.fixed_quad(lambda s, a: np.exp(a * s), p[0], 2, (p[1],), n=4)[0],
-    "double": lambda p: integrate.dblquad(lambda y, x, a: np.sin(a * x + y), 0, p[1], 0, lambda x: p[0] * x, (p[0],))[0],
+    "double": lambda p: integrate.dblquad(lambda y, x, a: np.sin(a * x + y), 0, p[1], 0, lambda x: p[0] * x, (p[0],))[
+        0
+    ],
     "nquad": lambda p: integrate.nquad(lambda x, y: np.exp(p[0] * x * y), [lambda y: (0, y), (0, p[1])])[0],
 }
 

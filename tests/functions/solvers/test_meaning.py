@@ -43,7 +43,9 @@ STEPPERS = {
     },
     "first step": lambda p: summary(solved(p, t_eval=GRID, rtol=1e-4, first_step=0.5, max_step=0.7)),
     "quad": lambda p: {"area": integrate.quad(lambda s: abs(s - p[0]) ** 1.5 * np.cos(9 * s), 0, p[1], epsabs=1e-4)[0]},
-    "quad to infinity": lambda p: {"area": integrate.quad(lambda s: np.exp(-p[0] * s * s), p[1], np.inf, epsabs=1e-4)[0]},
+    "quad to infinity": lambda p: {
+        "area": integrate.quad(lambda s: np.exp(-p[0] * s * s), p[1], np.inf, epsabs=1e-4)[0]
+    },
 }
 
 
@@ -82,7 +84,8 @@ def test_reports_are_scipys(name, engine):
         return np.sum(p), REPORTS[name](p)
 
     found = replayed(tracer.value_and_grad(with_report, has_aux=True), engine)(POINT)[0][1]
-    assert type(found) is type(expected := REPORTS[name](POINT))
+    expected = REPORTS[name](POINT)
+    assert type(found) is type(expected)
     assert_same_report(summary(found), summary(expected))
 
 
@@ -209,7 +212,9 @@ def test_the_stiff_robertson_problem():
         return [back - slow, slow - fast - back, fast]
 
     def loss(logs, method, rtol=1e-8):
-        y = integrate.solve_ivp(rates, (0, 1e4), [1, 0, 0], method, [1, 1e4], args=(np.exp(logs),), rtol=rtol, atol=1e-4 * rtol).y
+        y = integrate.solve_ivp(
+            rates, (0, 1e4), [1, 0, 0], method, [1, 1e4], args=(np.exp(logs),), rtol=rtol, atol=1e-4 * rtol
+        ).y
         return np.sum(y[0]) + 1e4 * np.sum(y[1])
 
     logs = np.log([0.04, 3e7, 1e4])
@@ -239,5 +244,5 @@ def test_a_graph_with_solvers_is_saved_and_mapped(tmp_path):
     expected = np.array([numeric_gradient(loss, p, 1e-4) for p in points])
     tracer.trace(loss, tracer.Spec((2,))).save(tmp_path / "loss.safetensors")
     assert_same(tracer.vmap(tracer.grad(tracer.load_graph(tmp_path / "loss.safetensors")))(points), expected, rtol=1e-6)
-    assert_same(replayed(tracer.grad(lambda ps: tracer.vmap(loss)(ps).sum()), "xla")(points), expected, rtol=1e-6)
+    assert_same(replayed(tracer.grad(lambda ps: tracer.vmap(loss)(ps).sum()), "graph")(points), expected, rtol=1e-6)
     assert_same(tracer.grad(tracer.function(lambda p: bounce(p)[0]))(POINT), tracer.grad(lambda p: bounce(p)[0])(POINT))
