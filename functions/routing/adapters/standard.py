@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 import heapq
+import inspect
 import math
 import operator
 import sys
@@ -128,6 +129,17 @@ def _displaying(*names: str) -> Any:
     return adapt
 
 
+def _of_parameters(inspector: Any) -> Any:
+    """A method's parameters do not depend on its object, which may hold traced values."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is types.MethodType:
+            args = types.MethodType(attribute(args[0], "__func__"), object), *args[1:]
+        return usual_treatment(inspector)(*args, **kwargs)
+
+    return call
+
+
 def _by_name(function: Any) -> str:
     return getattr(function, "__name__", "")
 
@@ -153,6 +165,7 @@ _ROUTES: dict[Any, Any] = {
     collections.OrderedDict: lambda *args, **named: collections.OrderedDict(as_dict(*args, **named)),
     collections.defaultdict: lambda make=None, /, *a, **k: collections.defaultdict(make, as_dict(*a, **k)),
     functools.reduce: lambda f, values, *first: functools.reduce(route(f), iterated(values), *first),
+    **{x: _of_parameters(x) for x in (inspect.signature, inspect.getfullargspec)},
     math.fsum: _fsum,
     math.prod: iterating(math.prod),
     heapq.nlargest: lambda n, iterable, key=None: route(sorted)(iterable, key=key, reverse=True)[: max(n, 0)],

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import functools
 import importlib
+import inspect
 import math
 import numbers
 import operator
@@ -256,6 +257,7 @@ PLACES = {
     "enumeration": lambda x: np.testing.assert_array_less(0, x) or sum(i * v for (i,), v in np.ndenumerate(x)),
     "pandas": residuals,
     "frozen distribution": lambda x: scipy.stats.norm(x[0], scale=x[1]).logpdf(x).sum(),
+    "a signature": lambda x: x.sum() * len(inspect.getfullargspec(Derived(x).__init__).args),
     "decorated": decorated,
     "singledispatch": lambda x: dispatched(x),
     "context manager": with_block,
