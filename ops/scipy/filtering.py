@@ -205,6 +205,19 @@ def _tf2ss(num: Any, den: Any) -> tuple[Array, ...]:
     return companion, np.eye(order, 1), num[:, 1:] - num[:, :1] * den[1:], num[:, :1]
 
 
+@implements("scipy.signal.detrend", reorders=True)
+def _detrend(data: Any, axis: Any = -1, type: Any = "linear") -> Array:
+    if type not in ("linear", "l", "constant", "c"):
+        raise ValueError("Trend type must be 'linear' or 'constant'.")
+    x = move_axis(as_inexact(data), axis, -1)
+    y, n = x - np.mean(x, -1, keepdims=True), x.shape[-1]
+    if type.startswith("l"):
+        insist(np.isfinite(x), "array must not contain infs or NaNs")
+        ramp = (np.arange(n) - (n - 1) / 2).astype(x.dtype)
+        y = y - np.sum(y * ramp, -1, keepdims=True) * (ramp / (np.sum(ramp * ramp) or 1))
+    return move_axis(y, -1, axis)
+
+
 @implements("scipy.signal.savgol_filter")
 def _savgol_filter(
     x: Any,

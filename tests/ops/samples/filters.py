@@ -61,6 +61,7 @@ row(
     ),
     normal(4),
 )
+row(signal, "detrend", lambda x: (signal.detrend(x, 0), signal.detrend(x, type="constant")), image)
 row(signal, "tf2ss", signal.tf2ss, normal(2, 2), normal(3), fixed_sizes=False)
 row(ndimage, "map_coordinates", lambda x, at: ndimage.map_coordinates(x, at, order=2), normal(4), uniform(0, 3, 1, 2))
 row(
