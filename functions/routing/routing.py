@@ -46,7 +46,8 @@ ROUTES: dict[Any, Callable[..., Any]] = {}
 ADAPTERS: dict[str, Callable[[Any], Any]] = {}
 """By package: what gives the routed form of one of its callables, or `None` for the usual treatment."""
 SPECIAL_METHODS: dict[str, Callable[[Any, str], Any]] = {}
-"""By package: what gives the routed form of an object's special method, bound, or `None` for the usual treatment."""
+"""By package: what gives the routed form of an object's special method, bound, or `None` for the usual treatment.
+A name such as `numpy.sum` asks for the method that NumPy's function hands the object to."""
 ARRAY_LIKES: dict[type, Callable[[Any], Any]] = {}
 """What NumPy takes as arrays, but traced forms do not, and how to convert each."""
 
@@ -266,6 +267,9 @@ def _call_form(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     if args and type(args[0]) in ARRAY_LIKES and type(args[0]) is not Labelled:
         args = ARRAY_LIKES[type(args[0])](args[0]), *args[1:]
+    elif args and type(args[0]) is not Tensor and (adapter := _adapter_of_special_methods(type(args[0]))):  # type: ignore[arg-type]
+        if method := adapter(args[0], f"numpy.{getattr(function, '__name__', '')}"):
+            return method(*args[1:], **kwargs)
     return overrides.call(function, args, kwargs)
 
 

@@ -104,8 +104,7 @@ def matmul(a: Any, b: Any) -> Any:
         raise ValueError(f"matmul: dimension mismatch between shapes {matrix.shape} and {shape_of(asarray(other))}")
     product = sparse_product(entries, pattern[0], pattern[1], x, shape[0])
     product = product if len(matrix.shape) == 2 else product[0]
-    product = product if is_left else np.transpose(product)
-    return AsMatrix(product) if matrix.is_matrix and isinstance(other, np.matrix) else product
+    return product if is_left else np.transpose(product)
 
 
 def star(a: Sparse, b: Any, reflected: bool = False) -> Any:

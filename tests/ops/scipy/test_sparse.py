@@ -14,7 +14,7 @@ from tests.support import assert_same, central_difference, replayed
 from tracer.ops.primitives import sparse_factors
 from tracer.ops.primitives.sparse import sparse_solve
 
-pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning", "ignore:the matrix subclass")
 
 V = positive(7)
 CONSTANT = sparse.csr_array(np.array([[4.0, 0, 1], [0, 5, 0], [-1, 0, 6]]))
@@ -60,12 +60,12 @@ def test_every_class(name):
         found = [a, a.T, a.tocsc(), a.tocoo(), a.asformat("dia"), a.copy(), kind(m), -a, a * v[0], 2 * a / v[1]]
         found += [a + a.T, a - CONSTANT, CONSTANT @ a, a * a, a.multiply(x), a.multiply(CONSTANT), a.power(2), a**2]
         found += [a @ x, np.ones(3) @ a, a @ m, m @ a, a.dot(x), a.diagonal(1), a.sum(), a.trace(), a.toarray()]
-        return found + ([a + m, m - a, a.sum(0), a.mean(axis=1), a.todense()] if "array" in name else [])
+        return [*found, a + m, m - a, a.sum(0), a.mean(axis=1), a.todense()]
 
     check(f)
 
 
-@pytest.mark.parametrize("name", ["csr_array", "csc_array", "lil_matrix", "dok_array"])
+@pytest.mark.parametrize("name", ["csr_array", "csc_matrix", "lil_matrix", "dok_array"])
 def test_subscripts_and_assignment(name):
     def f(v):
         a, block = getattr(sparse, name)(coo(v)), np.ix_([2, 0], [0, 1])
@@ -104,6 +104,13 @@ def canonical(v):
     return [*before, a.data, a.row, b.data, b.indices, np.array(a.nnz), a.reshape(1, 9), *a.nonzero(), a > 1, a.max()]
 
 
+def with_dense_matrices(v):
+    a = sparse.csr_matrix(regular(v))
+    degrees, whole = a.sum(axis=1), sparse.csr_matrix(CONSTANT).sum(axis=0)
+    found = [a * degrees, degrees.T * a, whole @ a, a.multiply(1 / degrees), a / whole, sparse.diags(degrees.A1) - a]
+    return [*found, a.todense() - a.T, linalg.spsolve(a, degrees), sparse.csr_matrix(degrees), CONSTANT @ degrees]
+
+
 def by_triplets(v):
     rows, columns, entries = [], [], []
     for i in range(40):
@@ -137,6 +144,8 @@ class Shifted(linalg.LinearOperator):
 PROGRAMS = {
     "written entries": written_entries,
     "canonical": canonical,
+    "with dense matrices": with_dense_matrices,
+    "by NumPy": lambda v: [np.sum(coo(v)), np.mean(coo(v), axis=0), np.abs(coo(v)), np.transpose(coo(v))],
     "by triplets": by_triplets,
     "by elements": by_elements,
     "lists": lambda v: [

@@ -29,6 +29,11 @@ from tracer.ops.scipy.sparse_methods import ATTRIBUTES, CHANGING, METHODS
 _FLAT = frozenset("argmax argmin count_nonzero nonzero __eq__ __ne__ __lt__ __le__ __gt__ __ge__".split())
 _OF_STRUCTURE = frozenset("check_format get_shape getformat getmaxprint getnnz".split())
 _STORAGE = frozenset({"data", "row", "col", *INDEX_ARRAYS})
+_CALLED_BY_NUMPY = {
+    **{f"numpy.{name}": name for name in "sum mean max min transpose conjugate sqrt sin tanh log1p expm1".split()},
+    "numpy.absolute": "__abs__",
+    "numpy.negative": "__neg__",
+}
 _OF_OPERATORS = {"T": "transpose", "H": "adjoint"}
 
 
@@ -80,6 +85,8 @@ def _with_operand(method: Any, other: Any) -> Any:
 
 
 def special_method(owner: Any, name: str) -> Any:
+    if name in _CALLED_BY_NUMPY:
+        return _method(owner, _CALLED_BY_NUMPY[name]) if is_sparse(owner) else None
     if (found := class_attribute(type(owner).__mro__, name)) is None:
         return None
     if not is_sparse(owner):

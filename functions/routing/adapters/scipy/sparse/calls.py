@@ -22,17 +22,22 @@ from tracer.functions.routing.adapters.scipy.sparse.matrices import (
     opened,
 )
 from tracer.functions.routing.adapters.scipy.sparse.zeros import Kept, dropped, kept_by, note
+from tracer.functions.routing.adapters.subclasses.instances import bare_of
 from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.routing import call_on_real_arrays, usual_treatment
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Handover, Kind
 from tracer.functions.state.scope import scopes
+from tracer.handles.subclassed import Subclassed, is_subclassed
 from tracer.interop.overrides import Unsupported, dotted_name
 from tracer.ops.primitives.casts import stop_gradient_op
+from tracer.ops.primitives.sparse_factors import scipy_sparse
 from tracer.ops.scipy.sparse import IN_LISTS, AsMatrix, Sparse, converted, is_sparse, static, with_dtype
 from tracer.ops.scipy.sparse_methods import CHANGING, METHODS, positions_in
 from tracer.tensor import Tensor, is_traced
 from tracer.values.strictness import lenient
+
+_PRODUCTS = frozenset({"dot", "__matmul__", "__rmatmul__", "__mul__", "__rmul__"})
 
 
 def on_host(function: Any, kind: Kind = Kind.PURE) -> Callee:
@@ -55,13 +60,16 @@ class Arguments:
             self.has_traced |= holds_traced(value)
         elif type(value) is Tensor:
             self.has_traced |= is_traced(value)
+        elif is_subclassed(value):
+            self.has_traced |= is_traced(bare_of(value))
+            self.has_strangers |= type(value) is Subclassed
         elif not (is_atom(value) or isinstance(value, np.ndarray | slice | type)):
             self.has_strangers = True
         return value
 
     def _open(self, value: Any) -> Any:
         if not is_sparse(value):
-            return value
+            return bare_of(value)
         self._opened.append((found := opened(value), value))
         return found
 
@@ -112,7 +120,10 @@ def call_method(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (draft := draft_of(matrix)) is not None:
             found = draft.positions[args[0]]
             return closed(Sparse.at(found, draft.pool) if is_sparse(found) else draft.pool.at(found))
-    return call(getattr(type(matrix), name), METHODS.get(name), matrix, *args, **kwargs)
+    form = METHODS[name]
+    if name in _PRODUCTS and scipy_sparse.isspmatrix(matrix) and args and isinstance(args[0], np.matrix):
+        return call(getattr(type(matrix), name), lambda *given: AsMatrix(form(*given)), matrix, *args)
+    return call(getattr(type(matrix), name), form, matrix, *args, **kwargs)
 
 
 def without_derivative(value: Any) -> Any:

@@ -29,7 +29,7 @@ from tracer.values.strictness import lenient
 
 @lenient
 def solve(factors: Any, rhs: Any, trans: str = "N") -> Any:
-    """`SuperLU.solve`. A replay that stores a `Factorisation` makes SciPy's object for it, so this takes both."""
+    """`SuperLU.solve`. The bound method may outlive the trace, and then belongs to either kind of object."""
     scopes.get().pin(factors)  # neither kind ever changes
     given, is_ours = Arguments((rhs,), {}), type(factors) is Factorisation
     if given.has_traced or (is_ours and active.get()):
