@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import re
+import sys
+
 from tracer.errors import Source, TracerError, TracerValueError
 from tracer.grads.families import Gradient
 from tracer.op import Op, op_named
 from tracer.ops.primitives.subgraphs import replacements
 
 GRADIENTS: dict[Op, Gradient] = {}
+FOR_CLASSES: dict[type, Gradient] = {}
+"""For the kinds of op of which each call makes a new one."""
 
 
 def define(op: Op | str, gradient: Gradient) -> None:
@@ -23,19 +29,34 @@ def define(op: Op | str, gradient: Gradient) -> None:
 
 def gradient_of(op: Op) -> Gradient | None:
     replaced = replacements.get()
-    return (replaced and dict(replaced).get(op)) or GRADIENTS.get(op)
+    return (replaced and dict(replaced).get(op)) or GRADIENTS.get(op) or FOR_CLASSES.get(type(op))
 
 
 def missing_rule(op: Op, source: Source | None = None) -> TracerError:
     return TracerError(
         f"the op `{op.name}` has no gradient.",
-        "Give it one with tracer.register_gradient, or pass its inputs through tracer.stop_gradient.",
+        "Give it one with tracer.register_gradient, or wrap the function that uses it in tracer.numerical.",
         source,
     )
 
 
 def lost_derivative(escape: str) -> TracerError:
-    return TracerError(
-        f"a traced value cannot leave for {escape}: its gradient would be lost.",
-        "Give the call a gradient with tracer.custom_vjp, or pass tracer.stop_gradient(x).",
-    )
+    if (name := _function_in(escape)) is not None:
+        remedy = (
+            f"Differentiate it by differences with tracer.substitute({name}, tracer.numerical({name})), or substitute "
+            "a form of it that is written in NumPy or has a tracer.custom_vjp."
+        )
+    else:
+        remedy = (
+            "Wrap the smallest function around it that takes and returns only numbers in tracer.numerical, or give "
+            "that a tracer.custom_vjp."
+        )
+    return TracerError(f"a traced value cannot leave for {escape}: its gradient would be lost.", remedy)
+
+
+def _function_in(escape: str) -> str | None:
+    """The function that it names, if that can be imported. A class would not do: differences need numbers."""
+    name = match[1] if (match := re.match(r"`([\w.]+)`", escape)) else ""
+    module, *attributes = name.split(".")
+    found = functools.reduce(lambda owner, x: getattr(owner, x, None), attributes, sys.modules.get(module))
+    return name if callable(found) and not isinstance(found, type) else None

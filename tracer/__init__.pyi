@@ -15,6 +15,7 @@ from .functions.derivatives.custom_vjp import custom_vjp as custom_vjp
 from .functions.derivatives.forward import hvp as hvp, jvp as jvp
 from .functions.derivatives.implicit import implicit as implicit
 from .functions.derivatives.jacobians import hessian as hessian, jacobian as jacobian
+from .functions.derivatives.numerical import numerical as numerical
 from .functions.derivatives.remat import remat as remat
 from .functions.derivatives.reverse import Tape as Tape, grad as grad, stop_gradient as stop_gradient
 from .functions.derivatives.reverse import value_and_grad as value_and_grad, vjp as vjp
@@ -22,6 +23,7 @@ from .functions.derivatives.user_gradients import register_gradient as register_
 from .functions.graphs import trace as trace
 from .functions.replicas.collectives import all_gather as all_gather, pmean as pmean, psum as psum
 from .functions.replicas.parallel import parallel as parallel
+from .functions.substituting import substitute as substitute
 from .functions.user_ops import define_op as define_op
 from .graph import Graph as Graph
 from .passes import register_pass as register_pass

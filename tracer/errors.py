@@ -76,8 +76,16 @@ def is_users_file(file: str) -> bool:
     return not file.startswith(tuple(folder + os.sep for folder in folders))
 
 
+@functools.lru_cache(maxsize=4096)
 def _is_installed(file: str) -> bool:
-    return f"-packages{os.sep}" in file
+    """Whether it lies in `site-packages`, or in another folder that packages were installed into."""
+    folders = (folder for folder in sys.path if folder and file.startswith(os.path.join(folder, "")))
+    return f"-packages{os.sep}" in file or _holds_packages(max(folders, key=len, default=""))
+
+
+@functools.lru_cache(maxsize=256)
+def _holds_packages(folder: str) -> bool:
+    return os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder))
 
 
 def _innermost(is_wanted: Callable[[str], bool]) -> Source | None:
@@ -103,13 +111,54 @@ def own_caller(source: Source | None) -> Source | None:
 
 def library_caller() -> str | None:
     """The name of the library function that the user's code called, if one lies between it and here."""
-    name = None
+    called = None
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_users_file(frame.f_code.co_filename):
-        if not is_own_file(frame.f_code.co_filename):
-            name = f"`{frame.f_globals.get('__name__', '').split('._')[0]}.{frame.f_code.co_name}`"
+        if not is_own_file(frame.f_code.co_filename) and (called is None or _has_name(frame)):
+            called = frame
         frame = frame.f_back
-    return name
+    return None if called is None else f"`{_name_of_call(called)}`"
+
+
+def _package_function(source: Source | None) -> str | None:
+    """The name of the innermost function that is running in the file of `source`, and that has one."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not (source and frame.f_code.co_filename == source.file and _has_name(frame)):
+        frame = frame.f_back
+    return None if frame is None else _name_of_call(frame)
+
+
+def _has_name(frame: FrameType) -> bool:
+    """A decorator's wrapper has none by which it could be imported, and nor has a lambda."""
+    return "<" not in frame.f_code.co_qualname
+
+
+def _name_of_call(frame: FrameType) -> str:
+    code, module = frame.f_code, frame.f_globals.get("__name__", "")
+    owner = frame.f_locals.get("self") if code.co_varnames[:1] == ("self",) and _has_name(frame) else None
+    if owner is None:
+        return public_name(module, code.co_qualname)
+    kind = owner.__class__
+    return public_name(kind.__module__, f"{kind.__qualname__}.{code.co_name}", owner)
+
+
+def public_name(module: str, qualified: str, owner: object = None) -> str:
+    """The shortest path by which a definition can be imported. `owner` is the object, if it is a method."""
+    first, dot, rest = qualified.removesuffix(".__init__").removesuffix(".__new__").partition(".")
+    parts, home = module.split("."), _namespace(module)
+    for package in (".".join(parts[: i + 1]) for i in range(len(parts))):
+        exported = _namespace(package)
+        # A library's own instances, such as the distributions of `scipy.stats`, are known by their names.
+        instances = (name for name, x in exported.items() if x is owner and not name.startswith("_"))
+        if dot and owner is not None and package != "__main__" and (instance := next(instances, None)):
+            return f"{package}.{instance}.{rest}"
+        if first in exported and exported[first] is home.get(first, exported[first]):
+            return f"{package}.{first}{dot}{rest}".removeprefix("__main__.")
+    return f"{module.split('._')[0]}.{first}{dot}{rest}".lstrip(".")
+
+
+def _namespace(module: str) -> dict[str, object]:
+    return dict(getattr(sys.modules.get(module), "__dict__", {}))
 
 
 def describe(cause: str, *sources: Source | None, remedy: str = "") -> str:
@@ -130,6 +179,8 @@ class TracerError(Exception):
     def __init__(self, cause: str, remedy: str = "", source: Source | None = None) -> None:
         self.cause, self.remedy, self.source = cause, remedy, source or user_source()
         self.caller = own_caller(self.source)
+        self.within = _package_function(self.source) if self.caller and self.stands else None
+        """The function of an installed package in which it happened, which the user cannot edit."""
         super().__init__(cause, remedy, self.source)
         for refusals in witnesses.get() if self.stands else ():
             refusals.append(self)
@@ -139,7 +190,13 @@ class TracerError(Exception):
         self.stands = False
 
     def __str__(self) -> str:
-        return describe(self.cause, self.caller, self.source, remedy=self.remedy)
+        remedy = self.remedy
+        if self.within is not None and "tracer.substitute" not in remedy:
+            remedy += (
+                f" To leave the package as it is, call tracer.substitute({self.within}, replacement) with your own"
+                " form of that function, or wrap the package's call in tracer.numerical."
+            )
+        return describe(self.cause, self.caller, self.source, remedy=remedy.lstrip())
 
 
 class TracerTypeError(TracerError, TypeError):

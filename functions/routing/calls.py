@@ -27,7 +27,7 @@ from tracer.functions.state.log import Site
 from tracer.functions.state.purity import has_form
 from tracer.functions.state.scope import IDLE, Scope, scopes
 from tracer.handles.subclassed import SUBCLASS_HOOKS, any_subclassed
-from tracer.interop.overrides import dotted_name
+from tracer.interop.naming import dotted_name
 from tracer.tensor import Tensor, is_plain, peek
 from tracer.values.sizes import Size
 from tracer.values.text import Text, parsed_back

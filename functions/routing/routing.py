@@ -35,10 +35,12 @@ from tracer.functions.state.libraries import (
 from tracer.functions.state.log import content_of, same_content
 from tracer.functions.state.purity import has_form, is_pure, passes_tensors
 from tracer.functions.state.scope import scopes
+from tracer.functions.state.substitutes import key_of, substitutes, suspended
 from tracer.handles.plain import call_on_values
 from tracer.handles.subclassed import SUBCLASS_HOOKS, class_of, is_subclassed
 from tracer.interop import overrides
 from tracer.interop.labelled import Labelled
+from tracer.interop.naming import dotted_name
 from tracer.tensor import Tensor
 
 ROUTES: dict[Any, Callable[..., Any]] = {}
@@ -58,6 +60,8 @@ _CALLBACKS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, f
 
 def route(function: Any) -> Any:
     """What to call in place of `function` so that traced values survive, and all that it does is seen."""
+    if substitutes.pairs and (replaced := _substituted(function)) is not None:
+        return replaced
     kind = type(function)
     if kind in _LONG_LIVED and (known := ROUTES.get(function)) is not None:
         return known
@@ -90,6 +94,26 @@ def route(function: Any) -> Any:
     return _route_library(function) if callable(function) else function
 
 
+def _substituted(function: Any) -> Any:
+    """The routed form of its replacement, if it has one. A method's may have been given for its whole class."""
+    if (replacement := substitutes.replacement_of(function)) is not None:
+        scopes.get().anchor(replacement, "a replacement")
+        return functools.partial(_call_replacement, key_of(function), replacement)
+    if type(function) in (types.MethodType, types.BuiltinMethodType):
+        unbound = getattr(function, "__func__", None) or getattr(type(function.__self__), function.__name__, None)
+        if (replaced := unbound and _substituted(unbound)) is not None:
+            return functools.partial(replaced, read(function, "__self__"))
+    return None
+
+
+def _call_replacement(key: Any, replacement: Any, /, *args: Any, **kwargs: Any) -> Any:
+    token = suspended.set((*suspended.get(), key))
+    try:
+        return route(replacement)(*args, **kwargs)
+    finally:
+        suspended.reset(token)
+
+
 def read(owner: Any, name: str) -> Any:
     return scopes.get().read_attribute(owner, name)
 
@@ -104,7 +128,8 @@ def special(owner: Any, name: str) -> Any:
             return SUBCLASS_HOOKS["inherited"](owner, name)
         return (adapter := _adapter_of_special_methods(kind)) and adapter(owner, name)
     method = scopes.get().read(kind, OF_CLASS, name, method)
-    return types.MethodType(route_function(method) if is_followed(method) else route(method), owner)
+    is_plain = is_followed(method) and not substitutes.pairs
+    return types.MethodType(route_function(method) if is_plain else route(method), owner)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -154,8 +179,9 @@ def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         instance = kind(*args, **kwargs) if is_bare else object.__new__(kind)
     else:
         instance = route(read(kind, "__new__"))(kind, *args, **kwargs)
-    if isinstance(instance, kind) and (initialise := class_of(instance).__init__) is not object.__init__:
-        initialise = scopes.get().read(class_of(instance), OF_CLASS, "__init__", initialise)
+    made: Any = class_of(instance)
+    if isinstance(instance, kind) and (initialise := made.__init__) is not object.__init__:
+        initialise = scopes.get().read(made, OF_CLASS, "__init__", initialise)
         if (result := route(initialise.__get__(instance))(*args, **kwargs)) is not None:
             raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
     if is_followed(getattr(kind, "__del__", None)):
@@ -279,7 +305,7 @@ def call_on_real_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     positional, named = with_routed_callbacks(args, kwargs)
     if _is_python(function) and overrides.any_traced([*positional, *named.values()]):
         return function(*positional, **named)  # its own NumPy calls may well be traceable
-    return call_on_values(function, positional, named, library_caller() or f"`{overrides.dotted_name(function)}`")
+    return call_on_values(function, positional, named, library_caller() or f"`{dotted_name(function)}`")
 
 
 def _is_python(function: Any) -> bool:

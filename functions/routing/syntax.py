@@ -19,7 +19,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__"})
 _FILLING_METHODS = frozenset({"append", "update", "extend", "setdefault", "insert"})
-_SEQUENCES = frozenset({"range", "enumerate", "zip", "reversed", "product", "ndindex"})
+_SEQUENCES = frozenset({"range", "prange", "enumerate", "zip", "reversed", "product", "ndindex"})
 _MAY_MEET_A_CACHE = (ast.Eq, ast.NotEq, ast.Sub)
 
 

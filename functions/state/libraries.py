@@ -103,7 +103,7 @@ def is_librarys_class(kind: type) -> bool:
     if compiled_base(kind) not in NAMESPACES and not issubclass(kind, (*CONTAINERS, int, float, complex, str)):
         return True
     bases = (base for base in kind.__mro__ if package_of(base.__module__) not in ("typing", "abc", "enum", "argparse"))
-    functions = (x for base in bases for x in vars(base).values() if type(x) is types.FunctionType)
+    functions = (x for base in bases for x in vars(base).values() if type(x) is types.FunctionType or _is_cythons(x))
     return not all(is_followed(x) or x.__module__ in ("dataclasses", "reprlib", "enum", "abc") for x in functions)
 
 
@@ -123,13 +123,15 @@ def is_fixed(value: Any) -> bool:
         return isinstance(value.__self__, types.ModuleType | None)
     if kind is types.FunctionType:
         return not is_followed(value) and "<locals>" not in value.__code__.co_qualname
-    return issubclass(kind, _FIXED) or kind is object or _is_cythons(value) or is_device_array(value)
+    is_compiled = _is_cythons(value) or kind.__module__ in _COMPILED_BY_NUMBA
+    return issubclass(kind, _FIXED) or kind is object or is_compiled or is_device_array(value)
 
 
 def _is_cythons(function: Any) -> bool:
     return "cython_function" in type(function).__name__
 
 
+_COMPILED_BY_NUMBA = ("numba.core.registry", "numba.np.ufunc.dufunc", "numba.np.ufunc.gufunc")
 _FIXED = (
     *(type, types.ModuleType, types.CodeType, enum.Enum, np.ufunc, type(np.sum)),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType),

@@ -34,7 +34,7 @@ from tracer.functions.state.libraries import (
 from tracer.functions.state.names import names_in
 from tracer.functions.state.purity import is_pure
 from tracer.handles.subclassed import Subclassed
-from tracer.interop.overrides import dotted_name
+from tracer.interop.naming import dotted_name
 
 MAX_OBJECTS = 100_000
 

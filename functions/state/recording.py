@@ -19,6 +19,7 @@ from tracer.functions.state.pending import PendingContext
 from tracer.functions.state.places import Habits
 from tracer.functions.state.reads import Obstacle
 from tracer.functions.state.signatures import Signature
+from tracer.functions.state.substitutes import substitutes
 from tracer.functions.state.traces import Trace
 from tracer.op import Op
 from tracer.spec import Array
@@ -90,6 +91,8 @@ class Recording:
         with journal, context:
             positional, named = stand_ins(journal, self.function, args, kwargs, signature)
             journal.anchor(self.function, name_of(self.function))
+            if substitutes.are_used:
+                journal.require_first(substitutes.state, substitutes.state(), "tracer.substitute")
             if inspect.isfunction(self.function):
                 journal.read_attribute(self.function, "__code__")
             self._result = route(self.function)(*positional, **named)

@@ -17,6 +17,7 @@ from tracer.handles.layouts import layouts_given, with_layout
 from tracer.handles.plain import adopt, arrays_in, borrow, call_on_values, foreign_write, outer_memory
 from tracer.handles.subclassed import SUBCLASS_HOOKS, Subclassed, any_subclassed
 from tracer.interop import labelled
+from tracer.interop.naming import dotted_name
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach, is_traced, peek
 from tracer.values.sizes import Size
@@ -96,11 +97,6 @@ def _imported(path: str) -> Any:
     if module is None or getattr(module.__spec__, "_initializing", False):
         return None
     return module if path in sys.modules else vars(module).get(name)
-
-
-def dotted_name(function: Any) -> str:
-    module = str(getattr(function, "__module__", None) or "").split("._")[0]
-    return f"{module}.{getattr(function, '__name__', type(function).__name__)}".lstrip(".")
 
 
 def any_traced(args: Sequence[Any]) -> bool:

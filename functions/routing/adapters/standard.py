@@ -26,6 +26,7 @@ from tracer.functions.state.hosts import Kind
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
 from tracer.interop import overrides
+from tracer.interop.naming import dotted_name
 from tracer.tensor import Tensor
 
 _CALLED_BY_ITERTOOLS = {"dropwhile": 0, "takewhile": 0, "filterfalse": 0, "accumulate": 1, "groupby": 1}
@@ -118,7 +119,7 @@ def _adapt_typing(function: Any) -> Any:
 
 
 def _on_values(function: Any) -> Callee:
-    name = f"`{overrides.dotted_name(function)}`"
+    name = f"`{dotted_name(function)}`"
     return dataclasses.replace(usual_treatment(function), run=lambda *a, **k: call_on_values(function, a, k, name))
 
 

@@ -7,7 +7,7 @@ import functools
 import types
 from typing import Any
 
-from tracer.functions.routing.adapters.scipy import interpolate, partial_forms, solvers, sparse, stats
+from tracer.functions.routing.adapters.scipy import indices, interpolate, partial_forms, solvers, sparse, stats
 from tracer.functions.routing.routing import ADAPTERS, SPECIAL_METHODS, usual_treatment
 from tracer.functions.routing.users_code import route_function
 from tracer.functions.state.handing import GUARDS
@@ -19,7 +19,9 @@ _ARRAY_API = ("scipy._lib.array_api", "scipy._lib._array_api")
 
 
 def _adapt(function: Any) -> Any:
-    if (routed := sparse.adapt(function)) is not None or has_form(function):
+    if getattr(function, "__name__", "") in ("get_blas_funcs", "get_lapack_funcs"):  # they look only at dtypes
+        return function
+    if (routed := indices.adapt(function) or sparse.adapt(function)) is not None or has_form(function):
         return routed or partial_forms.adapt(function)
     for adapt in (stats.adapt, interpolate.adapt, solvers.adapt):
         if (routed := adapt(function)) is not None:

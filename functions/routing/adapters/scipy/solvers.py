@@ -11,7 +11,7 @@ from typing import Any
 from tracer.functions.routing.routing import route, usual_treatment
 from tracer.functions.state.libraries import module_of
 from tracer.handles.plain import arrays_in
-from tracer.interop import overrides
+from tracer.interop.naming import dotted_name
 from tracer.tensor import has_derivative, reveal
 
 
@@ -20,7 +20,7 @@ def _call_solver(solver: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
             result = route(callback)(*args, **kwargs)
             for value in filter(has_derivative, arrays_in(result)):
-                reveal(value, f"`{overrides.dotted_name(solver)}`")
+                reveal(value, f"`{dotted_name(solver)}`")
             return result
 
         return functools.wraps(callback)(call) if callable(callback) and not isinstance(callback, type) else callback

@@ -31,7 +31,8 @@ from tracer.functions.state.libraries import module_of, package_of
 from tracer.functions.state.purity import has_form
 from tracer.handles.plain import call_on_values
 from tracer.handles.subclassed import any_subclassed, class_of, has_own_arithmetic, is_subclassed, overrides_member
-from tracer.interop.overrides import dotted_name, rebuilt
+from tracer.interop.naming import dotted_name
+from tracer.interop.overrides import rebuilt
 from tracer.tensor import Tensor, peek
 from tracer.values.sizes import Size
 
@@ -179,6 +180,6 @@ def _probe(value: Any) -> Any:
     bare = bare.copy("K") if type(bare) is np.ndarray else bare
     if not is_subclassed(value):
         return bare
-    probe = np.asarray(bare).view(_probe_class(class_of(value)))
+    probe: Any = np.asarray(bare).view(_probe_class(class_of(value)))
     probe.parent, probe.is_argument = value, True
     return probe

@@ -81,7 +81,7 @@ def viewed(owner: Any, dtype: Any = None, type: Any = None) -> Any:
 
 def in_place_of(instance: Any, bare: Array) -> Any:
     """An instance with other values, and with attributes of its own that are equal to those of `instance`."""
-    made = Subclassed(class_of(instance), as_array(bare))
+    made: Any = Subclassed(class_of(instance), as_array(bare))
     for name, part in attributes_of(scopes.get(), instance).items():
         vars(made)[name] = route(copy.copy)(part) if is_array(part) else part
     return made

@@ -102,7 +102,7 @@ def _source_of(name: str) -> Callable[..., Any] | None:
         return _clipped
     if name in ("cumsum", "cumprod"):
         return functools.partial(_accumulated, np.add if name == "cumsum" else np.multiply)
-    return route(np.conjugate) if name in ("conj", "conjugate") else None  # type: ignore[no-any-return]
+    return route(np.conjugate) if name in ("conj", "conjugate") else None
 
 
 def _accumulated(ufunc: np.ufunc, owner: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:

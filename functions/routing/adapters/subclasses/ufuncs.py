@@ -72,7 +72,7 @@ def _normalised(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Attrs
     rest = (
         {"out": tuple(args[count:])} if method == "__call__" else dict(zip(names.split(), args[count:], strict=False))
     )
-    kwargs = {name: value for name, value in (rest | kwargs).items() if value is not np._NoValue}  # type: ignore[attr-defined]
+    kwargs = {name: value for name, value in (rest | kwargs).items() if value is not np._NoValue}
     out = out if type(out := kwargs.pop("out", None)) is tuple else (out,)
     return tuple(args[:count]), kwargs | ({"out": out} if any(x is not None for x in out) else {})
 

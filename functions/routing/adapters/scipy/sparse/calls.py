@@ -29,7 +29,8 @@ from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Handover, Kind
 from tracer.functions.state.scope import scopes
 from tracer.handles.subclassed import Subclassed, is_subclassed
-from tracer.interop.overrides import Unsupported, dotted_name
+from tracer.interop.naming import dotted_name
+from tracer.interop.overrides import Unsupported
 from tracer.ops.primitives.casts import stop_gradient_op
 from tracer.ops.primitives.sparse_factors import scipy_sparse
 from tracer.ops.scipy.sparse import IN_LISTS, AsMatrix, Sparse, converted, is_sparse, static, with_dtype
