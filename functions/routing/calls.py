@@ -54,15 +54,19 @@ class Callee:
     follow: Callable[[], Any] | None = None
     """For Python code: what gives its routed form, in which a derivative may well get through."""
     callers_up: int = 0
+    prepare: Callable[[Any, tuple[Any, ...]], tuple[Any, ...]] | None = None
+    """What converts the positional arguments, given the callable, if some are more than arrays and numbers."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         scope = scopes.get()
         if scope.memory.written:
             is_pure = self.kind in (Kind.PURE, Kind.DRAW)
             args, kwargs = scope.memory.live((args, kwargs)) if is_pure else scope.memory.live_arguments(args, kwargs)
-        if (any_subclassed(args) or (kwargs and any_subclassed(kwargs.values()))) and not self._shows:
-            if (result := SUBCLASS_HOOKS["call"](self.function, args, kwargs)) is not NotImplemented:
-                return result
+        if kwargs or not _BARE.issuperset(map(type, args)):
+            args = args if self.prepare is None else self.prepare(self.function, args)
+            if any_subclassed((*args, *kwargs.values())) and not self._shows:
+                if (result := SUBCLASS_HOOKS["call"](self.function, args, kwargs)) is not NotImplemented:
+                    return result
         if self.takes_tensors and (not scope.records or (not kwargs and self._is_bare(scope, args))):
             result = self.run(*args, **kwargs)
         elif self._shows:

@@ -20,7 +20,7 @@ from tracer.functions.routing.containers import (
     iterated,
     operation,
 )
-from tracer.functions.routing.routing import as_integer, route, special
+from tracer.functions.routing.routing import as_array, as_integer, route, special
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.journal import Journal
@@ -112,6 +112,8 @@ def _by_methods(a: Any, b: Any, names: tuple[str, ...], reflected: str) -> Any:
         if (method := class_attribute(class_of(owner).__mro__, name)) is not None:
             if name == "__ne__" and method is object.__ne__ and (equal := special(owner, "__eq__")):
                 result = result if (result := equal(other)) is NotImplemented else not truth(result)
+            elif isinstance(owner, np.ndarray | np.generic) and type(owner) in _NUMERIC:
+                result = method(owner, as_array(other))
             elif type(owner) in _NUMERIC or method in (object.__eq__, object.__ne__):
                 result = method(owner, other)
             else:

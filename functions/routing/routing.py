@@ -55,6 +55,7 @@ ARRAY_LIKES: dict[type, Callable[[Any], Any]] = {}
 
 _LONG_LIVED = (np.ufunc, type(np.sum), type, types.BuiltinFunctionType, types.FunctionType)
 _COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+_NUMPYS_PROTOCOLS = ("__array_ufunc__", "__array_function__", "__array_wrap__", "__array_priority__")
 _CALLBACKS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial)
 
 
@@ -123,7 +124,10 @@ def special(owner: Any, name: str) -> Any:
     kind: Any = class_of(owner)
     if is_frozen_class(kind):
         return None
-    if not is_users_method(method := class_attribute(kind.__mro__, name), name):
+    if type(method := class_attribute(kind.__mro__, name)) is property and is_followed(method.fget):
+        getter = read(scopes.get().read(kind, OF_CLASS, name, method), "fget")  # which hands on another's method
+        return lambda *args, **kwargs: route(route(getter)(owner))(*args, **kwargs)
+    if not is_users_method(method, name):
         if getattr(method, "__objclass__", None) is np.ndarray and is_subclassed(owner):
             return SUBCLASS_HOOKS["inherited"](owner, name)
         return (adapter := _adapter_of_special_methods(kind)) and adapter(owner, name)
@@ -153,6 +157,19 @@ def as_integer(value: Any) -> Any:
     if type(value) is int or isinstance(value, np.ndarray):
         return value
     return value if (custom := special(value, "__index__")) is None else custom()
+
+
+def as_array(value: Any) -> Any:
+    """`value`, or what its own `__array__` gives, if that is all that NumPy would ask of it."""
+    if is_subclassed(value) or (custom := special(value, "__array__")) is None:
+        return value
+    return value if any(hasattr(type(value), name) for name in _NUMPYS_PROTOCOLS) else custom()
+
+
+def with_arrays(function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments of a NumPy call. The functions that are also methods first try the method of their first."""
+    kept = module_of(getattr(function, "__wrapped__", function)).endswith(".fromnumeric")
+    return (*args[:kept], *map(as_array, args[kept:]))
 
 
 def with_routed_callbacks(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -261,7 +278,8 @@ def _on_stand_ins(function: Any) -> Callable[..., Any]:
 
 def usual_treatment(function: Any) -> Callee:
     if has_form(function):
-        return Callee(function, functools.partial(_call_form, function), Kind.PURE, takes_tensors=True)
+        prepare = with_arrays if type(function) is type(np.sum) else None
+        return Callee(function, functools.partial(_call_form, function), Kind.PURE, takes_tensors=True, prepare=prepare)
     if passes_tensors(function):
         return Callee(function, functools.partial(call_back, function), Kind.PURE, takes_tensors=True)
     kind = Kind.PURE if is_pure(function) or isinstance(function, enum.EnumType) else Kind.UNKNOWN

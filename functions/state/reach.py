@@ -227,6 +227,8 @@ class Reach:
             self._attributes |= {"_value_"} if issubclass(owner, enum.Enum) else set()
         elif kind is types.ModuleType or kind is types.FunctionType:
             wanted = {name for name in self._attributes if name.isidentifier() and not name.startswith("__")}
+            if kind is types.FunctionType:  # one guard says that it lacks all the others
+                wanted &= set(self.read(owner, accesses.NAMES, None, label))
         else:
             held = {*getattr(owner, "__dict__", ()), *slots_of(owner)}
             wanted = held if self.whole or is_librarys_class(kind) else held & self._attributes

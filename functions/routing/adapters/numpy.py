@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -24,8 +25,10 @@ from tracer.functions.routing.routing import (
     route_decorated,
     special,
     usual_treatment,
+    with_arrays,
     with_routed_callbacks,
 )
+from tracer.functions.state.atoms import is_numeric_array
 from tracer.functions.state.handing import VOUCHERS
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.libraries import module_of
@@ -60,7 +63,7 @@ def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
             return tensor.__array_ufunc__(ufunc, "__call__", *args)
         return by_form(*args, **kwargs)
 
-    general = _traced(ufunc, run)
+    general = Callee(ufunc, run, Kind.PURE, takes_tensors=True, prepare=with_arrays)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not kwargs and len(args) == ufunc.nin:
@@ -127,6 +130,8 @@ def _call_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(array, method.__name__)(*args, **kwargs)
     if method.__name__ in METHODS and overrides.any_traced([*args, *kwargs.values()]):
         return METHODS[method.__name__](borrow(array), *args, **kwargs)
+    if type(method) is types.MethodWrapperType and is_numeric_array(array) and overrides.any_traced(args):
+        return getattr(borrow(array), method.__name__)(*args)
     return call_on_values(method, args, kwargs, f"`ndarray.{method.__name__}`")
 
 

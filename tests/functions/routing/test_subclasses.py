@@ -76,6 +76,25 @@ class OneBased(np.ndarray):
         return super().__getitem__(position - 1)
 
 
+class Wrapper:
+    """No subclass, but it hands on to an array."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+    __setitem__ = property(lambda self: self.array.__setitem__)
+    __rmul__ = property(lambda self: self.array.__rmul__)
+
+
+def wrapped(p):
+    wrapper = Wrapper(np.ones(3))
+    wrapper[1:] = p[1:] ** 2
+    return np.dot(p, wrapper) * np.exp(wrapper) + p * wrapper + 2.0 * wrapper
+
+
 weights = Field([1.0, 2.0, 4.0], 0.5)
 
 
@@ -143,6 +162,7 @@ CASES = {
     "__array_function__": lambda p: np.diff(np.concatenate([p.view(Lengths), (p**2).view(Lengths)])),
     "__array_wrap__": lambda p: np.einsum("i,i->i", p.view(Forgetful), p) * p.view(Forgetful) + p.view(Forgetful)[0],
     "__getitem__": lambda p: p.view(OneBased)[1] * p.view(OneBased)[3],
+    "a wrapper": wrapped,
     "a matrix": lambda p: (np.matrix(np.outer(p, p) + np.eye(3)).I * np.matrix(p).T) * p[0],
     "a matrix on the right": lambda p: (p * np.matrix(np.arange(9.0).reshape(3, 3)) ** 2).sum(axis=0)[0],
     "a matrix by parts": lambda p: np.ravel(np.matrix([[p[0], 1], [2, p[1]]]) ** 2) * np.trace(np.asmatrix(np.diag(p))),
