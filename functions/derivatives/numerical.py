@@ -92,8 +92,8 @@ class _BlackBox:
 
     def __call__(self, *numbers: Array) -> list[Array]:
         given = dict(zip(self.positions, (x.copy() if type(x) is np.ndarray else x for x in numbers), strict=True))
-        args, kwargs = self.structure.unflatten(given.get(i, other) for i, other in enumerate(self.others))  # type: ignore[attr-defined]
-        results, self.out_structure = trees.flatten(self.function(*args, **kwargs))
+        call: Any = self.structure.unflatten(given.get(i, other) for i, other in enumerate(self.others))
+        results, self.out_structure = trees.flatten(self.function(*call[0], **call[1]))
         if not all(same_bytes(np.asarray(a), np.asarray(b)) for a, b in zip(numbers, given.values(), strict=True)):
             raise TracerError(
                 f"`{name_of(self.function)}` writes into an argument, which tracer.numerical would lose.",
@@ -122,7 +122,7 @@ class _Differenced(UserOp):
             )
 
         def infer(*specs: Spec) -> tuple[Spec, ...]:
-            results = self._specs(*specs)  # type: ignore[arg-type]
+            results = self._specs(*specs)
             return tuple(Spec((*x.shape, *specs[position].shape), np.result_type(x.dtype, 1.0)) for x in results)
 
         if position not in self._derivatives:
@@ -137,7 +137,7 @@ def _differences(function: Flat, position: int, order: int, step: float | None, 
 
     def across(index: tuple[int, ...], distance: float) -> tuple[list[Array], bool]:
         """The slopes, and whether rounding has left them at least half their digits."""
-        ends = np.array([point, point])
+        ends: Array = np.array([point, point])
         ends[(slice(None), *index)] += np.array([distance, -distance])
         moved = (x.item() if type(numbers[position]) is float else x for x in ends)
         above, below = (function(*numbers[:position], x, *numbers[position + 1 :]) for x in moved)

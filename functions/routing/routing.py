@@ -97,14 +97,14 @@ def route(function: Any) -> Any:
 
 def _substituted(function: Any) -> Any:
     """The routed form of its replacement, if it has one. A method's may have been given for its whole class."""
-    if (replacement := substitutes.replacement_of(function)) is not None:
-        scopes.get().anchor(replacement, "a replacement")
-        return functools.partial(_call_replacement, key_of(function), replacement)
-    if type(function) in (types.MethodType, types.BuiltinMethodType):
-        unbound = getattr(function, "__func__", None) or getattr(type(function.__self__), function.__name__, None)
-        if (replaced := unbound and _substituted(unbound)) is not None:
-            return functools.partial(replaced, read(function, "__self__"))
-    return None
+    original, is_bound = function, type(function) in (types.MethodType, types.BuiltinMethodType)
+    if is_bound and substitutes.replacement_of(function) is None:
+        original = getattr(function, "__func__", None) or getattr(type(function.__self__), function.__name__, None)
+    if (replacement := substitutes.replacement_of(original)) is None:
+        return None
+    scopes.get().anchor(replacement, "a replacement")
+    owner = () if original is function else (read(function, "__self__"),)
+    return functools.partial(_call_replacement, key_of(original), replacement, *owner)
 
 
 def _call_replacement(key: Any, replacement: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -224,7 +224,6 @@ class Reach:
             plain = {name for name in defined if not name.startswith(("__", "_abc_")) and self.whole}
             wanted = special | plain | (self._attributes & defined.keys())
             wanted -= {name for name in wanted if type(defined[name]) is enum.property}
-            self._attributes |= {"_value_"} if issubclass(owner, enum.Enum) else set()
         elif kind is types.ModuleType or kind is types.FunctionType:
             wanted = {name for name in self._attributes if name.isidentifier() and not name.startswith("__")}
             if kind is types.FunctionType:  # one guard says that it lacks all the others
@@ -232,6 +231,7 @@ class Reach:
         else:
             held = {*getattr(owner, "__dict__", ()), *slots_of(owner)}
             wanted = held if self.whole or is_librarys_class(kind) else held & self._attributes
+            wanted |= held & {"_value_"}  # what an enum's `value` reads
             if "__dict__" not in covered and hasattr(owner, "__dict__") and not is_librarys_class(kind):
                 covered.add("__dict__")
                 self.read(owner, accesses.NAMES, None, label)

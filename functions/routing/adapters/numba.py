@@ -204,7 +204,7 @@ def _call(host: Callee, dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _adapt(function: Any) -> Any:
     dispatcher, run = function, _called
     if type(function).__name__ == "DUFunc":
-        dispatcher, run = read(function, "_dispatcher"), functools.partial(_elementwise, function)  # type: ignore[assignment]
+        dispatcher, run = read(function, "_dispatcher"), functools.partial(_elementwise, function)
     if not module_of(function).startswith(("numba.core.registry", "numba.np.ufunc.dufunc")):
         return route(range) if _is_translated(function) and isinstance(function, type) else None
     if not hasattr(dispatcher, "py_func"):

@@ -11,6 +11,7 @@ import scipy.special
 
 import tracer
 from tests.support import assert_same, replayed
+from tracer.functions.state.substitutes import substitutes
 
 p = np.array([0.3, 1.1])
 
@@ -140,7 +141,9 @@ def doubled(f, known={}):  # noqa: B006
     return known.setdefault(f, lambda *args: 2 * f(*args))
 
 
-def test_substitute_for_good_and_within_a_trace():
+def test_substitute_for_good_and_within_a_trace(monkeypatch):
+    monkeypatch.setattr(substitutes, "pairs", {})
+
     def original(x):
         return x
 
