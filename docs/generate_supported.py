@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.testing.overrides import get_overridable_numpy_array_functions, get_overridable_numpy_ufuncs
 
+from tracer.functions.routing.adapters.scipy.indices import ONLY_INDICES, STRUCTURES
 from tracer.functions.routing.adapters.scipy.stats.methods import METHODS as FAMILY_METHODS
 from tracer.functions.routing.adapters.scipy.stats.objects import NEWER_CLASSES, OLDER_NAMES
 from tracer.functions.solvers import FORMS
@@ -62,6 +63,7 @@ def page():
     reasons = "\n".join(f"| `{name}` | {REASONS[name]} |" for name in missing)
     left_out = "\n".join(f"| {kind} | {_listed(names.split())} |" for kind, names in NOT_NUMERIC.items())
     modules = "\n".join(f"| `{module}` | {_listed(names)} |" for module, names in sorted(by_module.items()))
+    indices = "\n".join(f"| `{module}` | {_listed(names.split())} |" for module, names in ONLY_INDICES.items())
     return f"""\
 # Supported functions
 
@@ -100,6 +102,18 @@ An alias, such as `numpy.abs` for `numpy.absolute`, works like the function that
 
 `numpy.vectorize` (without `signature`) and `numpy.apply_along_axis` call your function once for each
 element or row, as NumPy does, so the graph grows with the array. `tracer.vmap` traces it once.
+
+## Calls that find indices
+
+These take values with a derivative, and are [host calls](capture.md#host-calls) on the values.
+
+| In | Names |
+|---|---|
+{indices}
+| `scipy.spatial`, classes | {_listed(sorted(STRUCTURES))} |
+
+The distances from a tree's `query` and the properties from `scipy.signal.find_peaks` have their derivatives. Other
+numbers that move with the points, such as the `volume` of a hull, are refused.
 
 ## Distributions
 

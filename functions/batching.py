@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, ParamSpec
 
 from tracer.errors import TracerValueError
-from tracer.functions.calling.callbacks import route_body
+from tracer.functions.calling.callbacks import in_class_of, route_body
 from tracer.functions.calling.foreign import accepts_foreign
 from tracer.functions.calling.wrappers import result_of
 from tracer.functions.state.scope import scoped
@@ -77,7 +77,9 @@ def vmap(
         with scoped(), BatchContext(size) as context:
             inputs = [x if axis is None else context.wrap(x) for x, axis in zip(batches, axes, strict=True)]
             versions = [getattr(x, "_spec", None) for x in inputs]
-            examples, named = structure.unflatten(inputs)
+            examples, named = structure.unflatten(
+                [x if x is leaf else in_class_of(leaf, x) for leaf, x in zip(leaves, inputs, strict=True)]
+            )
             result = route_body(fun)(*examples, **named)
             outputs, out_structure = trees.flatten(result)
             places = trees.spread(out_axes, result, "to match out_axes, the result")

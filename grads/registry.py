@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import sys
 
@@ -41,22 +40,20 @@ def missing_rule(op: Op, source: Source | None = None) -> TracerError:
 
 
 def lost_derivative(escape: str) -> TracerError:
+    remedy = (
+        "Wrap the smallest function around it that takes and returns only numbers in tracer.numerical, or give that "
+        "a tracer.custom_vjp."
+    )
     if (name := _function_in(escape)) is not None:
-        remedy = (
-            f"Differentiate it by differences with tracer.substitute({name}, tracer.numerical({name})), or substitute "
-            "a form of it that is written in NumPy or has a tracer.custom_vjp."
-        )
-    else:
-        remedy = (
-            "Wrap the smallest function around it that takes and returns only numbers in tracer.numerical, or give "
-            "that a tracer.custom_vjp."
-        )
+        remedy += f" If it is such a function itself, call tracer.substitute({name}, tracer.numerical({name}))."
     return TracerError(f"a traced value cannot leave for {escape}: its gradient would be lost.", remedy)
 
 
 def _function_in(escape: str) -> str | None:
-    """The function that it names, if that can be imported. A class would not do: differences need numbers."""
+    """The function that it names, if that can be imported. A class's own would take or give objects."""
     name = match[1] if (match := re.match(r"`([\w.]+)`", escape)) else ""
     module, *attributes = name.split(".")
-    found = functools.reduce(lambda owner, x: getattr(owner, x, None), attributes, sys.modules.get(module))
-    return name if callable(found) and not isinstance(found, type) else None
+    path = [sys.modules.get(module)]
+    for attribute in attributes:
+        path.append(getattr(path[-1], attribute, None))
+    return name if callable(path[-1]) and not any(isinstance(x, type) for x in path) else None

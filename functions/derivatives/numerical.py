@@ -13,7 +13,9 @@ from tracer.context import Attrs, dispatch
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
 from tracer.functions.boundary import name_of
 from tracer.functions.calling.wrappers import result_of
-from tracer.functions.routing.routing import usual_treatment
+from tracer.functions.routing.adapters.subclasses.instances import bare_of
+from tracer.functions.routing.calls import Callee
+from tracer.functions.state.handing import attributes_of
 from tracer.functions.state.hosts import Handover
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.scope import scopes
@@ -21,10 +23,12 @@ from tracer.functions.state.signatures import is_traceable
 from tracer.functions.user_ops import UserOp
 from tracer.grads.families import Gradient, Parents, dense
 from tracer.grads.registry import FOR_CLASSES
+from tracer.handles.plain import call_on_values
+from tracer.handles.subclassed import assembled, class_of, is_subclassed
 from tracer.op import Op
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.spec import Array, Spec, shaped
-from tracer.tensor import is_traced
+from tracer.tensor import is_traced, reveal
 from tracer.values import trees
 from tracer.values.snapshots import same_bytes
 
@@ -55,13 +59,27 @@ def numerical(fun: Callable[P, R], step: float | None = None) -> Callable[P, R]:
     @result_of(numerical, fun, step)
     def call(*args: P.args, **kwargs: P.kwargs) -> Any:
         leaves, structure = trees.flatten((args, kwargs))
-        if not any(map(is_traced, leaves)):
-            return usual_treatment(fun)(*args, **kwargs)
+        if not any(is_traced(bare_of(leaf)) for leaf in leaves):
+            return Callee(fun, functools.partial(_call_on_values, fun))(*args, **kwargs)
         box = _BlackBox(fun, leaves, structure)
-        results = _Differenced(name_of(fun), box, step)(*(leaves[i] for i in box.positions))
+        results = _Differenced(name_of(fun), box, step)(*(bare_of(leaves[i]) for i in box.positions))
         return box.out_structure.unflatten(results)
 
     return call
+
+
+def _call_on_values(fun: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return call_on_values(fun, args, kwargs, f"`{name_of(fun)}`")
+
+
+def _remainder(leaf: Any) -> Any:
+    """What is left of an argument without its numbers: of a subclass of ndarray, the class and the attributes."""
+    if not is_traceable(bare_of(leaf)):
+        return leaf
+    if not is_subclassed(leaf):
+        return None
+    attributes = attributes_of(scopes.get(), leaf).items()
+    return class_of(leaf), {name: reveal(x, f"the attribute `{name}` in tracer.numerical") for name, x in attributes}
 
 
 class _BlackBox:
@@ -69,8 +87,8 @@ class _BlackBox:
 
     def __init__(self, function: Any, leaves: list[Any], structure: trees.Structure) -> None:
         self.function, self.structure = function, structure
-        self.positions = [i for i, leaf in enumerate(leaves) if is_traceable(leaf)]
-        self.others = [None if is_traceable(leaf) else leaf for leaf in leaves]
+        self.positions = [i for i, leaf in enumerate(leaves) if is_traceable(bare_of(leaf))]
+        self.others = list(map(_remainder, leaves))
         self.out_structure: trees.Structure
         self._hold_others()
 
@@ -92,7 +110,10 @@ class _BlackBox:
 
     def __call__(self, *numbers: Array) -> list[Array]:
         given = dict(zip(self.positions, (x.copy() if type(x) is np.ndarray else x for x in numbers), strict=True))
-        call: Any = self.structure.unflatten(given.get(i, other) for i, other in enumerate(self.others))
+        leaves = list(self.others)
+        for i, x in given.items():
+            leaves[i] = x if leaves[i] is None else assembled(leaves[i][0], x, leaves[i][1])
+        call: Any = self.structure.unflatten(leaves)
         results, self.out_structure = trees.flatten(self.function(*call[0], **call[1]))
         if not all(same_bytes(np.asarray(a), np.asarray(b)) for a, b in zip(numbers, given.values(), strict=True)):
             raise TracerError(

@@ -25,6 +25,7 @@ from tracer.functions.state.libraries import (
     is_own,
     slots_of,
 )
+from tracer.handles.subclassed import Subclassed
 from tracer.handles.views import root_of
 from tracer.ops.primitives.shapes import filled as filled_array
 from tracer.ops.primitives.subgraphs import cast_like
@@ -93,6 +94,8 @@ def _parts(thing: Any) -> dict[Any, Any] | None:
     kind = type(thing)
     if kind is dict or kind is list or container_type(thing) is tuple:
         return dict(thing) if kind is dict else dict(enumerate(accesses.members(thing)))
+    if kind is Subclassed:
+        return {0: thing._kind_, 1: thing._bare_, **vars(thing)} if thing._outer_ is None else None
     is_users = compiled_base(kind) is object and (dataclasses.is_dataclass(kind) or not is_librarys_class(kind))
     if not (is_users or kind is SimpleNamespace) or thing is MISSING or is_fixed(thing) or is_own(thing):
         return None
@@ -103,6 +106,10 @@ def _parts(thing: Any) -> dict[Any, Any] | None:
 def _remade(like: Any, parts: dict[Any, Any]) -> Any:
     if type(like) is dict or type(like) is list:
         return parts if type(like) is dict else list(parts.values())
+    if type(like) is Subclassed:
+        made: Any = Subclassed(parts.pop(0), parts.pop(1))
+        vars(made).update(parts)
+        return made
     return tuple.__new__(type(like), parts.values()) if isinstance(like, tuple) else filled(blank_like(like), parts)
 
 

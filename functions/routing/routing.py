@@ -154,7 +154,7 @@ def _is_followed_within(function: Any) -> bool:
 
 def as_integer(value: Any) -> Any:
     """`value`, or what its own `__index__` gives."""
-    if type(value) is int or isinstance(value, np.ndarray):
+    if type(value) is int or is_subclassed(value):
         return value
     return value if (custom := special(value, "__index__")) is None else custom()
 

@@ -140,5 +140,5 @@ _FIXED = (
 
 
 def slots_of(value: Any) -> list[str]:
-    classes = (base for base in type(value).__mro__ if "__slots__" in vars(base))
+    classes = (base for base in type(value).__mro__ if "__slots__" in vars(base) and base is not Subclassed)
     return [name for base in classes for name, slot in vars(base).items() if type(slot) is types.MemberDescriptorType]

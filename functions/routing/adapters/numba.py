@@ -9,7 +9,9 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import math
 import random
+import re
 import types
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -19,14 +21,16 @@ import numpy as np
 
 from tracer.errors import TracerError
 from tracer.functions.routing.calls import Callee
-from tracer.functions.routing.routing import ADAPTERS, read, route, usual_treatment
+from tracer.functions.routing.routing import ADAPTERS, read, route
 from tracer.functions.routing.users_code import route_function
 from tracer.functions.state.accesses import ANSWER, CELL, MISSING
 from tracer.functions.state.hosts import Handover
-from tracer.functions.state.libraries import module_of, package_of
+from tracer.functions.state.libraries import package_of
 from tracer.functions.state.names import names_in
 from tracer.functions.state.scope import scopes
+from tracer.handles.plain import call_on_values
 from tracer.interop.naming import dotted_name
+from tracer.interop.overrides import write
 from tracer.ops.primitives.casts import asarray, item_op
 from tracer.tensor import Tensor, is_scalar, peek
 from tracer.values import trees
@@ -44,6 +48,9 @@ class _Following:
 _following: ContextVar[_Following | None] = ContextVar("following", default=None)
 
 
+_CLASSES = {"prange": range, "List": list, "Dict": dict}
+
+
 def _compilations(dispatcher: Any) -> tuple[Any, ...]:
     return tuple(getattr(dispatcher, "overloads", {}).values())
 
@@ -57,26 +64,30 @@ def _frozen(dispatcher: Any) -> Iterator[tuple[str, Any]]:
     """The outer variables as they were when Numba compiled them in. Code from its cache on disk does not tell."""
     for compilation in _compilations(dispatcher)[-1:]:
         for block in getattr(compilation.type_annotation, "blocks", {}).values():
-            for value in (getattr(statement, "value", None) for statement in block.body):
+            for value in (vars(statement).get("value") for statement in block.body):
                 if type(value).__name__ in ("Global", "FreeVar"):
-                    yield value.name, value.value  # type: ignore[union-attr]
+                    yield value.name, value.value
 
 
 def _in_pythons_terms(value: Any) -> Any:
     """What a name of Numba's own means in a function that it compiles."""
     if type(value) is types.ModuleType and package_of(value.__name__) == "numba":
-        translated = types.ModuleType(value.__name__)
-        vars(translated).update({name: _in_pythons_terms(x) for name, x in vars(value).items() if _is_translated(x)})
-        vars(translated)["__getattr__"] = lambda name: _in_pythons_terms(getattr(value, name))
-        return translated
+        return _translated_module(value)
     if not _is_translated(value):
         return value
-    return range if isinstance(value, type) else np.dtype(value.name).type
+    return _CLASSES[value.__name__] if isinstance(value, type) else np.dtype(value.name).type
+
+
+@functools.cache
+def _translated_module(module: types.ModuleType) -> types.ModuleType:
+    translated = types.ModuleType(module.__name__)
+    vars(translated)["__getattr__"] = lambda name: _in_pythons_terms(getattr(module, name))
+    return translated
 
 
 def _is_translated(value: Any) -> bool:
     kind = value if isinstance(value, type) else type(value)
-    names = ("prange",) if kind is value else ("Boolean", "Integer", "Float", "Complex")
+    names = _CLASSES if kind is value else ("Boolean", "Integer", "Float", "Complex")
     return kind.__name__ in names and package_of(kind.__module__) == "numba"
 
 
@@ -120,13 +131,20 @@ def _follow(compiled: Any, dispatcher: Any, run: Callable[..., Any], /, *args: A
     before = _real_copy(args, kwargs)
     token = _following.set(following := _Following())
     try:
-        result = trees.map_leaves(_boxed, run(_source_of(dispatcher, following), *args, **kwargs))
+        result = run(_source_of(dispatcher, following), *args, **kwargs)
+    except TracerError:
+        raise
+    except Exception as error:
+        if before is None or following.has_effects:
+            raise
+        compiled(*before[0], **before[1])  # if the fault is the arguments', this raises Numba's own error
+        raise _differs(compiled) from error
     finally:
         _following.reset(token)
     if before is not None and not following.has_effects:
         _compare(compiled, _real_copy(result, args, kwargs), [compiled(*before[0], **before[1]), *before])
     scopes.get().read(dispatcher, ANSWER, _first_compilation, _first_compilation(dispatcher))
-    return result
+    return trees.map_leaves(_boxed, result) if compiled is dispatcher else result
 
 
 def _boxed(leaf: Any) -> Any:
@@ -165,12 +183,16 @@ def _compare(compiled: Any, found: Any, expected: Any) -> None:
         return a.shape == b.shape and np.allclose(a, b, tolerance, tolerance * scale + rounding, equal_nan=True)
 
     if len(found) != len(expected) or not all(map(agree, found, expected)):
-        name = dotted_name(compiled)
-        raise TracerError(
-            f"`{name}` gives another answer from its Python source than from Numba's code.",
-            f"If a global that it reads has changed since Numba compiled it in, call {name}.recompile(). Otherwise "
-            f"differentiate Numba's code by differences, with tracer.substitute({name}, tracer.numerical({name})).",
-        )
+        raise _differs(compiled)
+
+
+def _differs(compiled: Any) -> TracerError:
+    name = dotted_name(compiled)
+    return TracerError(
+        f"`{name}` gives another answer from its Python source than from Numba's code.",
+        f"If a global that it reads has changed since Numba compiled it in, call {name}.recompile(). Otherwise "
+        f"differentiate Numba's code by differences, with tracer.substitute({name}, tracer.numerical({name})).",
+    )
 
 
 def _called(source: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
@@ -191,6 +213,33 @@ def _elementwise(ufunc: Any, source: types.FunctionType, /, *args: Any) -> Any:
     return result.reshape(operands[0].shape)[()]
 
 
+def _fill_rows(kernel: Any, count: int, operands: list[Any]) -> None:
+    for i in range(count):
+        kernel(*[operand[i] for operand in operands])
+
+
+def _by_cores(ufunc: Any, source: types.FunctionType, /, *args: Any) -> Any:
+    """The loop that `guvectorize` puts around a kernel, which writes its results into its last arguments."""
+    takes, gives = (
+        [re.findall(r"\w+", x) for x in re.findall(r"\((.*?)\)", side)] for side in ufunc.signature.split("->")
+    )
+    inputs, targets = list(map(asarray, args[: len(takes)])), args[len(takes) :]
+    outer = [x.shape[: x.ndim - len(core)] for x, core in zip(inputs, takes, strict=True)]
+    cores = [x.shape[len(shape) :] for x, shape in zip(inputs, outer, strict=True)]
+    shape = np.broadcast_shapes(*outer)
+    count = math.prod(shape)
+    # No rows cost nothing, and give the lengths and dtypes of the results.
+    blanks = targets or trees.leaves(ufunc(*(np.empty((0, *c), x.dtype) for x, c in zip(inputs, cores, strict=True))))
+    ends = [x.shape[x.ndim - len(core) :] for x, core in zip(blanks, gives, strict=True)]
+    results = [route(np.zeros)((count, *(end or (1,))), x.dtype) for x, end in zip(blanks, ends, strict=True)]
+    rows = [np.broadcast_to(x, (*shape, *c)).reshape(count, *c) for x, c in zip(inputs, cores, strict=True)]
+    route_function(_fill_rows)(source, count, [*rows, *results])  # type: ignore[arg-type]
+    results = [x.reshape((*shape, *end))[()] for x, end in zip(results, ends, strict=True)]
+    for target, result in zip(targets, results, strict=False):
+        write(target, ..., result)
+    return tuple(targets or results) if len(gives) > 1 else (targets or results)[0]
+
+
 def _call(host: Callee, dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Within compiled code all is followed, so that its loops can roll, except for what draws."""
     assert host.follow is not None
@@ -202,15 +251,21 @@ def _call(host: Callee, dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _adapt(function: Any) -> Any:
-    dispatcher, run = function, _called
-    if type(function).__name__ == "DUFunc":
-        dispatcher, run = read(function, "_dispatcher"), functools.partial(_elementwise, function)
-    if not module_of(function).startswith(("numba.core.registry", "numba.np.ufunc.dufunc")):
-        return route(range) if _is_translated(function) and isinstance(function, type) else None
-    if not hasattr(dispatcher, "py_func"):
-        return None
-    followed = functools.partial(_follow, function, dispatcher, run)
-    return functools.partial(_call, dataclasses.replace(usual_treatment(function), follow=lambda: followed), dispatcher)
+    if isinstance(function, type) and function.__name__ == "prange":
+        return route(range)
+    name, kind = f"`{dotted_name(function)}`", type(function).__name__
+    host = Callee(function, lambda *args, **kwargs: call_on_values(function, args, kwargs, name))
+    run: Callable[..., Any]
+    if kind == "DUFunc":
+        dispatcher, run = function._dispatcher, functools.partial(_elementwise, function)
+    elif kind == "GUFunc":
+        dispatcher, run = function.gufunc_builder.nb_func, functools.partial(_by_cores, function)
+    elif kind == "CPUDispatcher":
+        dispatcher, run = function, _called
+    else:
+        return host if kind == "method" else None  # one of a `jitclass` must not be given a tensor
+    host.follow = lambda: functools.partial(_follow, function, dispatcher, run)
+    return functools.partial(_call, host, dispatcher)
 
 
 ADAPTERS["numba"] = _adapt

@@ -130,13 +130,18 @@ def _displaying(*names: str) -> Any:
     return adapt
 
 
+def _inspecting(inspector: Any) -> Callee:
+    """It must see a function as it is, and not its routed form."""
+    return dataclasses.replace(usual_treatment(inspector), run=inspector)
+
+
 def _of_parameters(inspector: Any) -> Any:
     """A method's parameters do not depend on its object, which may hold traced values."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is types.MethodType:
             args = types.MethodType(attribute(args[0], "__func__"), object), *args[1:]
-        return usual_treatment(inspector)(*args, **kwargs)
+        return _inspecting(inspector)(*args, **kwargs)
 
     return call
 
@@ -148,6 +153,7 @@ def _by_name(function: Any) -> str:
 ARRAY_LIKES[collections.deque] = list
 ADAPTERS.update(
     logging=_adapt_logging,
+    inspect=_inspecting,
     operator=_adapt_operator,
     typing=_adapt_typing,
     statistics=_on_values,

@@ -41,10 +41,16 @@ def ramp(x, edge):
     return 0 if x < edge else (x - edge) ** 2
 
 
+@numba.guvectorize(["(f8[:], f8, f8[:])"], "(n),()->()")
+def energy(x, scale, out):
+    out[0] = scale * np.sum(x**2)
+
+
 def loss(p):
     out = np.empty(len(times))
     last = simulate(p, times, out)
-    return np.mean(out) * last + np.sum(ramp(times * p[1], p[0])) + (type(last) is float)
+    last *= np.sum(energy(np.outer(times[:3], p), p[0]))
+    return np.mean(out) * last + np.sum(ramp(times * p[1], p[0])) + (type(damped(p[0], p)) is float)
 
 
 def test_value_and_gradient(engine):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
+import scipy.stats
 
 import tracer
 from tests.support import assert_same, replayed
@@ -161,6 +162,7 @@ def test_substitute_for_good_and_within_a_trace(monkeypatch):
     "f, name",
     [
         (lambda p: scipy.special.mathieu_a(1, p).sum(), "scipy.special.mathieu_a"),
+        (lambda p: scipy.stats.levy_stable.logsf(p[0], 1.5, 0), "scipy.stats.levy_stable.logsf"),
         (lambda p: scipy.linalg.eigvalsh_tridiagonal(p, p[:1])[0], "scipy.linalg.eigvalsh_tridiagonal"),
     ],
 )

@@ -119,13 +119,6 @@ def allocated(p):
     return made
 
 
-def stepped(p):
-    field = Field(p, 0.1)
-    for _ in range(40):
-        field = field - 0.01 * field.spacing * field**2
-    return field
-
-
 def masked_and_written(p):
     values = np.ma.zeros(4)
     values[:3] = p**2
@@ -155,7 +148,6 @@ CASES = {
     "written through its base": written_through_base,
     "allocated": allocated,
     "added in place": added_in_place,
-    "in a long loop": stepped,
     "__array_ufunc__": lambda p: (
         (p * p.view(Lengths) * p.view(Lengths)).sum() + np.mean(p.view(Lengths) * p.view(Lengths))
     ),
@@ -191,6 +183,8 @@ def assert_alike(found, expected):
     assert type(found) is type(expected)
     assert_same(np.ma.getmaskarray(found), np.ma.getmaskarray(expected))
     assert_same(np.asarray(np.ma.filled(found, 0)), np.asarray(np.ma.filled(expected, 0)))
+    if isinstance(expected, Field):
+        assert vars(found).keys() == vars(expected).keys()
     for name in ("spacing", "power"):
         assert_same(getattr(found, name, None), getattr(expected, name, None))
 
@@ -224,8 +218,24 @@ def test_other_transforms():
 
     points, slope = np.array([p, 2 * p]), tracer.grad(f)
     assert_same(tracer.vmap(slope)(points), np.array([slope(x) for x in points]))
+    assert_same(tracer.vmap(lambda row: row.integral())(Field(points, 2.0)), 2 * points.sum(1))
+    assert_same(tracer.grad(lambda p: tracer.numerical(np.ma.mean)(readings * p))(p), np.array([0.5, 0, 1]), rtol=1e-8)
     assert_same(tracer.jvp(mixed, (p,), (p,))[1], tracer.grad(mixed)(p) @ p)
     assert_same(tracer.hessian(mixed)(p) @ p, numeric_gradient(lambda x: tracer.grad(mixed)(x) @ p, p), rtol=1e-6)
+
+
+def test_a_loop_that_carries_one_rolls():
+    def f(p):
+        field = Field(p, 0.1)
+        for _ in range(200):
+            field = field - 0.01 * field.spacing * field**2
+            field[1:] -= 0.001 * field.slope
+            field.spacing += 1e-3 * p[0]
+        return field.integral()
+
+    traced = tracer.function(tracer.grad(f), engine="graph")
+    assert_same(traced(p), numeric_gradient(f, p), rtol=1e-6)
+    assert "rolled" in traced.explain().loops.values()
 
 
 def test_data_that_changes_becomes_an_input():

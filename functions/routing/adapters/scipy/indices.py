@@ -30,7 +30,7 @@ from tracer.ops.tensor.subscripts import getitem
 from tracer.spec import Array
 from tracer.tensor import detach, has_derivative
 
-_ONLY_INDICES = {
+ONLY_INDICES = {
     "scipy.sparse.csgraph": """
         breadth_first_order connected_components depth_first_order maximum_bipartite_matching
         min_weight_full_bipartite_matching reverse_cuthill_mckee structural_rank
@@ -42,7 +42,7 @@ _ONLY_INDICES = {
     "scipy.spatial": "count_neighbors find_simplex query_ball_point query_ball_tree query_pairs",
 }
 """By subpackage, the functions and methods that give nothing else."""
-_STRUCTURES = frozenset({"cKDTree", "KDTree", "Delaunay", "ConvexHull", "Voronoi"})
+STRUCTURES = frozenset({"cKDTree", "KDTree", "Delaunay", "ConvexHull", "Voronoi"})
 _OF_STRUCTURES = frozenset(
     """
     boxsize indices leafsize m n size convex_hull coplanar furthest_site ndim neighbors npoints nsimplex simplices
@@ -82,7 +82,7 @@ class _Structure(Surrogate):
         if name == "query":
             return functools.partial(_query, self.found, self._points)
         is_of_hull = name == "vertices" and self.kind.__name__ == "ConvexHull"
-        if name in _OF_STRUCTURES or is_of_hull or name in _ONLY_INDICES["scipy.spatial"].split():
+        if name in _OF_STRUCTURES or is_of_hull or name in ONLY_INDICES["scipy.spatial"].split():
             return attribute(self.found, name)
         raise _no_derivative(f"{dotted_name(self.kind)}.{name}")
 
@@ -191,9 +191,9 @@ def adapt(function: Any) -> Callable[..., Any] | None:
     module, name = module_of(function), getattr(function, "__name__", "")
     if module.startswith("scipy.spatial") and name in _OF_TREES and hasattr(function, "__self__"):
         return functools.partial(_OF_TREES[name], function)
-    if any(module.startswith(package) and name in names.split() for package, names in _ONLY_INDICES.items()):
+    if any(module.startswith(package) and name in names.split() for package, names in ONLY_INDICES.items()):
         return functools.partial(_on_values, function)
-    if module.startswith("scipy.spatial") and name in _STRUCTURES:
+    if module.startswith("scipy.spatial") and name in STRUCTURES:
         return functools.partial(_construct, function)
     return (
         functools.partial(_find_peaks, function) if module.startswith("scipy.signal") and name == "find_peaks" else None

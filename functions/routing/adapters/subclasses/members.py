@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.errors import TracerError
+from tracer.functions.loops.capture import open_capture
+from tracer.functions.loops.obstacles import Unrollable
 from tracer.functions.routing.adapters.subclasses import ufuncs
 from tracer.functions.routing.adapters.subclasses.functions import as_numpy_would, inherited_function
 from tracer.functions.routing.adapters.subclasses.instances import bare_of, bared, derived, is_array, viewed
@@ -70,6 +72,8 @@ def set_inherited(owner: Any, name: str, value: Any) -> None:
         if type(owner) is Subclassed:
             raise TracerError(f"`{name}` of a traced array cannot be changed in place.", "Change that of a view.")
         vars(np.ndarray).get(name, vars(object)["__class__"]).__set__(owner, value)
+    elif (capture := open_capture()) is not None and owner in capture.open[-1].around:
+        raise Unrollable(f"it sets `{name}` of an array")
     elif name == "__class__":
         object.__setattr__(owner, "_kind_", value)
     else:

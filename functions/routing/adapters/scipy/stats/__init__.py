@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import active
+from tracer.errors import TracerError
 from tracer.functions.routing.adapters.scipy.stats import formulas, objects, slopes  # noqa: F401
 from tracer.functions.routing.adapters.scipy.stats.draws import drawing
 from tracer.functions.routing.adapters.scipy.stats.methods import METHODS
@@ -24,6 +26,7 @@ from tracer.functions.state.libraries import is_followed, module_of
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
 from tracer.interop.labelled import Labelled
+from tracer.interop.naming import dotted_name
 from tracer.interop.overrides import any_traced
 from tracer.ops.primitives.distributions import stats
 from tracer.values.strictness import leniently
@@ -60,7 +63,13 @@ def _traced(method: Any, family: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call_on_values(method, args, kwargs, "")
     bound = inspect.signature(method).bind(*args, **kwargs)
     with np.errstate(all="ignore"):  # formulas are also computed where they do not apply
-        return leniently(METHODS[method.__name__], family, *bound.args, **bound.kwargs)
+        try:
+            return leniently(METHODS[method.__name__], family, *bound.args, **bound.kwargs)
+        except TracerError as refusal:  # it names the private formula, which the user has not called
+            name = dotted_name(method)
+            formula = re.compile(re.escape(name.rpartition(".")[0]) + r"\.\w+")
+            refusal.cause, refusal.remedy = formula.sub(name, refusal.cause), formula.sub(name, refusal.remedy)
+            raise
 
 
 def _of_family(method: Any) -> Callable[..., Any]:
