@@ -17,6 +17,9 @@ def _machine_memory() -> int:
     return total
 
 
+MACHINE_MEMORY = _machine_memory()
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class Config:
     """Settings for the whole process. Assigning to an unknown one is an `AttributeError`.
@@ -52,7 +55,7 @@ class Config:
     device: Any = None
     threads: int | None = None
     disabled_passes: frozenset[str] = frozenset()
-    loop_memory: int = _machine_memory() // 8
+    loop_memory: int = MACHINE_MEMORY // 8
     max_graph_nodes: int = 1_000_000
     cache_size: int = 64
     max_retraces: int = 16

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
-from tracer.errors import TracerTypeError
+from tracer.context import active
+from tracer.errors import TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, exported_tree
+from tracer.functions.cache.function import Function
 from tracer.functions.calling.callbacks import route_body, with_arguments
 from tracer.functions.calling.foreign import accepts_foreign
 from tracer.functions.calling.wrappers import passing_arguments_on, result_of
@@ -16,6 +20,7 @@ from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported
 from tracer.ops.primitives.indexing import iota
 from tracer.ops.primitives.shapes import filled, move_axis, reshape
+from tracer.settings import MACHINE_MEMORY
 from tracer.spec import Array, Shaped, is_inexact, shaped
 from tracer.values.sizes import is_symbolic
 
@@ -58,23 +63,55 @@ def _by_columns(recording: Recording, outputs: Sequence[Shaped]) -> list[list[Ar
     return [[move_axis(part[span], 0, -1) for span in _spans(recording.slots)] for part in columns]
 
 
-def _is_forward(inputs: Sequence[Shaped], outputs: Sequence[Shaped], holomorphic: bool) -> bool:
+def _mode_for_complex(inputs: Sequence[Shaped], outputs: Sequence[Shaped], holomorphic: bool) -> bool | None:
+    """Whether it has to be forward, if any number is complex."""
     complex_in, complex_out = (any(spec.dtype.kind == "c" for spec in side) for side in (inputs, outputs))
     if complex_in and complex_out and not holomorphic:
         raise TracerTypeError(
             "a function from complex to complex has a Jacobian only if it is holomorphic.",
             "Pass holomorphic=True, or split real and imaginary parts.",
         )
-    if complex_in or complex_out:
-        return complex_out
+    return complex_out if complex_in or complex_out else None
+
+
+def _dense(recording: Recording, outputs: Sequence[Shaped], is_forward: bool | None) -> Any:
+    inputs = recording.slots
     rows, columns = (sum(spec.size for spec in side) for side in (outputs, inputs))
     if is_symbolic((rows, columns)):  # an unknown size is taken to be large
-        return is_symbolic((rows,))
-    return rows >= columns > 0 and rows > 1
+        prefers_forward = is_symbolic((rows,))
+    else:
+        prefers_forward = rows >= columns > 0 and rows > 1
+        # The unit vectors, or a value on their way, take as much again.
+        if 2 * (size := rows * columns * max((x.dtype.itemsize for x in inputs), default=0)) > MACHINE_MEMORY:
+            raise TracerValueError(
+                f"a dense Jacobian of {rows:,} by {columns:,} takes {size / 1e9:,.0f} GB, too much for this machine.",
+                "Pass sparse=True if most of it is zero, or use products: tracer.jvp and tracer.vjp.",
+            )
+    mode = _by_columns if (prefers_forward if is_forward is None else is_forward) else _by_rows
+    return recording.out_structure.unflatten(
+        recording.in_structure.unflatten(
+            exported(reshape(block, (*out.shape, *x.shape))[()] for block, x in zip(row, inputs, strict=True))
+        )
+        for row, out in zip(mode(recording, outputs) if outputs else [], outputs, strict=True)
+    )
+
+
+def _sparse() -> Any:
+    return importlib.import_module("tracer.functions.derivatives.sparse_jacobians")  # few programs need it
+
+
+def _compiled_if_alone(matrix: Callable[P, Any]) -> Callable[P, Any]:
+    """A pattern is worth keeping, and a trace knows for how long it holds."""
+    traced = Function(matrix)
+    return functools.wraps(matrix)(lambda *args, **kwargs: (matrix if active.get() else traced)(*args, **kwargs))
 
 
 def jacobian(
-    fun: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
+    fun: Callable[P, Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    sparse: bool = False,
 ) -> Callable[P, Any]:
     """Make a function that returns the Jacobian of `fun`, in forward mode unless it has fewer rows than columns.
 
@@ -85,28 +122,34 @@ def jacobian(
     ----------
     fun, argnums, has_aux, holomorphic
         As for `value_and_grad`, but `fun` may return any pytree of arrays.
+    sparse : bool
+        Return one `scipy.sparse.csr_array` instead, with a row for each element of the result and a column for each
+        element of the arguments, leaf after leaf. Its pattern is found from the program, and is kept between calls as
+        by `function`.
     """
+    options = fun, argnums, has_aux, holomorphic, sparse
 
     @passing_arguments_on
-    @result_of(jacobian, fun, argnums, has_aux, holomorphic)
+    @result_of(jacobian, *options)
     @accepts_foreign()
     def matrix(*args: P.args, **kwargs: P.kwargs) -> Any:
         recording = Recording(*with_arguments(route_body(fun), args, kwargs, argnums), has_aux, keep_all=True)
-        inputs, outputs = recording.slots, list(map(shaped, recording.outputs))
-        mode = _by_columns if _is_forward(inputs, outputs, holomorphic) else _by_rows
-        result = recording.out_structure.unflatten(
-            recording.in_structure.unflatten(
-                exported(reshape(block, (*out.shape, *x.shape))[()] for block, x in zip(row, inputs, strict=True))
-            )
-            for row, out in zip(mode(recording, outputs) if outputs else [], outputs, strict=True)
-        )
+        outputs = list(map(shaped, recording.outputs))
+        is_forward = _mode_for_complex(recording.slots, outputs, holomorphic)
+        if sparse:
+            return _sparse().sparse_jacobian(recording, has_aux, is_forward)
+        result = _dense(recording, outputs, is_forward)
         return (result, exported_tree(recording.aux)) if has_aux else result
 
-    return matrix
+    return passing_arguments_on(result_of(jacobian, *options)(_compiled_if_alone(matrix))) if sparse else matrix
 
 
 def hessian(
-    fun: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
+    fun: Callable[P, Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    sparse: bool = False,
 ) -> Callable[P, Any]:
     """Make a function that returns the Hessian of `fun`: the Jacobian of its Jacobian.
 
@@ -114,6 +157,18 @@ def hessian(
     ----------
     fun, argnums, has_aux, holomorphic
         As for `value_and_grad`, but `fun` may return any pytree of arrays.
+    sparse : bool
+        As for `jacobian`. Then `fun` must return a real scalar.
     """
-    first = jacobian(checked_callable(fun, "hessian"), argnums, has_aux, holomorphic)
-    return jacobian(first, argnums, has_aux, holomorphic)
+    if not sparse:
+        first = jacobian(checked_callable(fun, "hessian"), argnums, has_aux, holomorphic)
+        return jacobian(first, argnums, has_aux, holomorphic)
+    described = result_of(hessian, fun, argnums, has_aux, holomorphic, sparse)
+
+    @passing_arguments_on
+    @described
+    @accepts_foreign()
+    def matrix(*args: P.args, **kwargs: P.kwargs) -> Any:
+        return _sparse().sparse_hessian(*with_arguments(route_body(fun), args, kwargs, argnums), has_aux)
+
+    return passing_arguments_on(described(_compiled_if_alone(matrix)))

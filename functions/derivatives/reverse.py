@@ -85,7 +85,7 @@ def matching(given: Any, structure: trees.Structure, likes: Sequence[Array], wha
     return results
 
 
-def _unit_cotangent(recording: Recording, holomorphic: bool) -> Array:
+def unit_cotangent(recording: Recording, holomorphic: bool) -> Array:
     spec = shaped(recording.outputs[0]) if recording.out_structure.is_leaf() else None
     if spec is None or spec.shape:
         found = f"an array of shape {spec.shape}" if spec else trees.outline(recording.out_structure)
@@ -133,7 +133,7 @@ def value_and_grad(
     @accepts_foreign()
     def value_and_gradient(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Any]:
         recording = Recording(*with_arguments(route_body(fun), args, kwargs, argnums), has_aux)
-        seed = _unit_cotangent(recording, holomorphic)
+        seed = unit_cotangent(recording, holomorphic)
         value = recording.result()
         gradient = recording.gradient([seed], keep=False)
         return ((value, exported_tree(recording.aux)) if has_aux else value), gradient

@@ -86,6 +86,10 @@ def reduction(name: str, ufunc: Any, lowering: str) -> Op:
     return primitive(name, kernel, infer=infer, batch=batch_leading, xla=xla, fresh=True)
 
 
+CORES: dict[Op, Callable[[dict[str, Any]], list[list[list[str]]]]] = {}
+"""For each `stacked` op: from its attrs to the names of the last axes of its operands, and of its results."""
+
+
 def stacked(name: str, kernel: Callable[..., Any], signature: str | Callable[..., str], **traits: Any) -> Op:
     """An op on the last axes of its operands that broadcasts over the rest, as LAPACK calls do.
 
@@ -122,7 +126,9 @@ def stacked(name: str, kernel: Callable[..., Any], signature: str | Callable[...
         lead = max(x.ndim - has - core for x, has, core in parts)
         return op(*(with_rank(x, lead + core) if has else x for x, has, core in parts), **attrs)
 
-    return primitive(name, kernel, **{"infer": infer, "batch": batch, "fresh": True, **traits})
+    op = primitive(name, kernel, **{"infer": infer, "batch": batch, "fresh": True, **traits})
+    CORES[op] = cores
+    return op
 
 
 def batch_by_loop(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:

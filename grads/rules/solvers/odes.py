@@ -29,6 +29,7 @@ from tracer.grads.rules.solvers.solutions import (
 )
 from tracer.grads.rules.solvers.switches import crossing_slope, switches
 from tracer.grads.rules.subgraphs import pull_back_through
+from tracer.grads.sparsity.graphs import jacobian_if_sparse
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives.batching import map_flat
@@ -129,10 +130,13 @@ class _Sensitive:
 
 
 def _jacobian(attrs: Attrs) -> Graph:
-    """That of the user's own system, of which any system of sensitivities has copies along its diagonal."""
+    """That of the user's own system, of which any system of sensitivities has copies along its diagonal.
+    It gives a matrix, or entries, rows, columns and a size."""
     rates = attrs["rates"]
 
     def matrix(args: Sequence[Array]) -> list[Array]:
+        if (triplets := jacobian_if_sparse(rates, args, 1)) is not None:
+            return [*triplets, args[1].size]
         return [slopes(rates, args, {1: np.eye(args[1].size)}).T]
 
     return attrs.get("jacobian") or graph_from(rates, "jacobian", matrix, rates.parameters)

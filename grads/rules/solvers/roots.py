@@ -16,12 +16,14 @@ from tracer.grads.families import Parents, dense
 from tracer.grads.registry import define
 from tracer.grads.rules.solvers.solutions import OfSolution, nan_unless, plain, pulled, slope, slopes
 from tracer.grads.rules.subgraphs import pull_through
+from tracer.grads.sparsity.graphs import jacobian_if_sparse
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives.casts import cast, stop_gradient_op
 from tracer.ops.primitives.elementwise import keep_op
 from tracer.ops.primitives.shapes import filled, reshape
 from tracer.ops.primitives.solvers.solutions import root_op
+from tracer.ops.primitives.sparse import sparse_product, sparse_solve
 from tracer.ops.primitives.subgraphs import run
 from tracer.spec import Array, shaped
 
@@ -53,16 +55,27 @@ class _Elementwise:
         return abs(x)
 
 
-class _Dense:
+class _Coupled:
+    """A square `A`: its inverse, or its entries if it is large and sparse."""
+
     def __init__(self, residual: Graph, args: Sequence[Array]) -> None:
         self._shape, n = shaped(args[0]).shape, shaped(args[0]).size
-        matrix = reshape(slopes(residual, args, {0: np.eye(n).reshape(n, *self._shape)}), (n, n)).T
-        self._inverse = np.linalg.inv(matrix)
-        # This measure of its condition does not change if any unknown or equation is rescaled.
-        self.is_regular = np.sum(abs(stop_gradient_op(matrix * self._inverse.T))) < _WORST_CONDITION
+        self._sparse = jacobian_if_sparse(residual, args, 0)
+        if self._sparse is None:
+            matrix = reshape(slopes(residual, args, {0: np.eye(n).reshape(n, *self._shape)}), (n, n)).T
+            self._inverse = np.linalg.inv(matrix)
+            # This measure of its condition does not change if any unknown or equation is rescaled.
+            condition = np.sum(abs(stop_gradient_op(matrix * self._inverse.T)))
+        else:
+            entries, rows, columns = map(stop_gradient_op, self._sparse)
+            sizes = sparse_product(abs(entries), rows, columns, np.ones(n), n)
+            condition = np.max(abs(sparse_solve(entries, rows, columns, sizes * (1 + np.cos(np.arange(n) ** 2)))))
+        self.is_regular = condition < _WORST_CONDITION
 
     def solve(self, right: Array, transposed: bool = False) -> Array:
         flat = reshape(right, (right.size,))
+        if self._sparse is not None:
+            return reshape(sparse_solve(*self._sparse, flat, transposed), self._shape)
         return reshape(flat @ self._inverse if transposed else self._inverse @ flat, self._shape)
 
     @staticmethod
@@ -73,7 +86,7 @@ class _Dense:
 def _linearised(x: Array, inputs: Sequence[Array], attrs: Attrs) -> tuple[Any, Array]:
     """What solves with `A`, and whether to trust it."""
     residual, (_, slack, *captures) = attrs["residual"], inputs
-    kind = _Elementwise if attrs["independent"] or shaped(x).size <= 1 else _Dense
+    kind = _Elementwise if attrs["independent"] or shaped(x).size <= 1 else _Coupled
     system = kind(residual, [x, *captures])
     at, *fixed = map(stop_gradient_op, (x, *captures))
     step = stop_gradient_op(system.solve(plain(run(residual, [at, *fixed])[0], x)))

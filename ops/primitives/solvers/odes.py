@@ -56,7 +56,10 @@ def _solve_ivp(room: int, events: Sequence[Any] = (), event_room: int = 0, at: A
 
 def _whole(jacobian: Function, t: float, y: np.ndarray) -> Any:
     """`jacobian` gives one of the equal blocks on the diagonal, which are enough for Newton's method to converge."""
-    block = sparse.csc_array(jacobian(t, y))
+    found = jacobian(t, y)
+    block = (
+        sparse.csc_array((found[0], found[1:3]), (found[3],) * 2) if type(found) is tuple else sparse.csc_array(found)
+    )
     return sparse.kron(sparse.eye_array(len(y) // block.shape[0]), block, format="csc")
 
 

@@ -38,8 +38,8 @@ trajectory_op = _solution("trajectory", 6)
 """Takes a row of states for each of some times, the start time, the first state, those times, `rtol` and `atol`.
 
 The graph `rates` takes a time and a state. The times lead away from the start. `method`, `max_step` and `engine` say
-how to solve for a derivative. If the system is that of another one's derivative, it has `copies` of that one's
-Jacobian along its diagonal, and `levels` and `reset` say where its state jumps, and by what.
+how to solve for a derivative. If the system is that of another one's derivative, it has copies of that one's
+`jacobian` along its diagonal, and `levels` and `reset` say where its state jumps, and by what.
 """
 
 adjoint_op = _solution("adjoint", 8)

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import integrate, optimize
+from scipy import integrate, optimize, sparse
 
 import tracer
 from tests.functions.solvers.models import GRID, POINT, TIGHT, bounce, bowl, cubic, predation, solved
@@ -246,3 +246,28 @@ def test_a_graph_with_solvers_is_saved_and_mapped(tmp_path):
     assert_same(tracer.vmap(tracer.grad(tracer.load_graph(tmp_path / "loss.safetensors")))(points), expected, rtol=1e-6)
     assert_same(replayed(tracer.grad(lambda ps: tracer.vmap(loss)(ps).sum()), "graph")(points), expected, rtol=1e-6)
     assert_same(tracer.grad(tracer.function(lambda p: bounce(p)[0]))(POINT), tracer.grad(lambda p: bounce(p)[0])(POINT))
+
+
+def test_a_large_system_uses_its_sparsity():
+    """Dense, either Jacobian would take 3 GB."""
+    n = 20_000
+    source = np.cos(np.arange(n))
+
+    def rates(_, u, p):
+        return p[0] * np.diff(u, 2, prepend=0, append=0) - u - u**3 + p[1] * source
+
+    def steady(p):
+        u, fixed = np.zeros(n), tracer.stop_gradient(p)
+        for _ in range(150):
+            u += 0.25 * rates(0, u, fixed)
+        return np.sum(tracer.implicit(lambda u: rates(0, u, p), u) ** 2)
+
+    def transient(p, method="BDF", **options):
+        return np.sum(
+            integrate.solve_ivp(rates, (0, 0.1), source, method, [0.1], args=(p,), rtol=1e-5, **options).y ** 2
+        )
+
+    band = sparse.eye_array(n, k=1) + sparse.eye_array(n) + sparse.eye_array(n, k=-1)
+    assert_same(tracer.grad(steady)(POINT), numeric_gradient(steady, POINT), rtol=1e-6)
+    expected = tracer.grad(transient)(POINT, "DOP853")
+    assert_same(tracer.grad(transient)(POINT, jac_sparsity=band), expected, rtol=1e-3)
