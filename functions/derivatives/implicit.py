@@ -31,7 +31,7 @@ def implicit(residual: Callable[[T], Any], x: T, *, elementwise: bool = False) -
     """Give `x`, a solution of `residual(x) == 0`, the derivative that this equation implies.
 
     Whatever derivative `x` had is dropped, so it may come from any solver, given values through `stop_gradient`.
-    The derivative is NaN, or raises `LinAlgError`, if `x` is not a root to about four digits, or if the Jacobian is
+    The derivative is NaN if `x` is not a root to about four digits, or if the Jacobian is
     singular there.
 
     Parameters

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.engines import engine_named
+from tracer.errors import TracerError
 from tracer.functions.loops.branching import cause_of, forgetting_refusals
 from tracer.functions.loops.capture import capture_of
 from tracer.functions.loops.regions import Region, Surroundings
@@ -18,6 +19,7 @@ from tracer.functions.state.places import Habits
 from tracer.functions.state.recording import CallContext
 from tracer.functions.state.scope import scopes
 from tracer.graph import Graph
+from tracer.handles.views import root_of
 from tracer.interop.guard import guard
 from tracer.ops.primitives.casts import asarray
 from tracer.ops.primitives.control.bodies import Body
@@ -29,11 +31,18 @@ from tracer.tracing import TracingContext
 Route = Callable[[Any], Any]
 
 
+class _Scratch(Journal):
+    def _admit_tensor(self, tensor: Tensor, label: str) -> Tensor:
+        """It is never replayed, so any tensor will do. But a write into one must be seen."""
+        self.anchor(root_of(tensor), label)
+        return tensor
+
+
 @contextlib.contextmanager
 def _scratch_journal(function: Any) -> Iterator[Journal]:
     """One that only sees what the block changes, and takes that back."""
     context = CallContext("callback", engine_named("graph"))
-    journal = context.journal = Journal(context, Habits(), Log())
+    journal = context.journal = _Scratch(context, Habits(), Log())
     journal.rolls = True
     try:
         with journal, context:
@@ -67,7 +76,7 @@ class Callback:
 
     def in_python(self, *args: Array) -> list[Array]:
         results = self._call(self._route(self._function), *args)
-        return [detach(asarray(scopes.get().contents(x) if type(x) is list else x)) for x in _several(results)]
+        return [detach(asarray(scopes.get().contents(x) if type(x) is list else x)) for x in each_of(results)]
 
     def _trace(self, journal: Journal) -> None:
         capture = capture_of(journal)
@@ -80,6 +89,11 @@ class Callback:
             is_written = any(x._spec is not given for x, given in zip(args, region.parameters, strict=True))
         self.body = _body(region, results)
         self.has_effects = bool(is_written or region.old or region.dropped)
+
+    def give_up(self, cause: str) -> None:
+        """Learn that the graph does not do what the Python does."""
+        self.body, self.obstacle = None, TracerError(cause)
+        self.obstacle.withdraw()
 
     def trace_near(self, *args: Array) -> None:
         """For one that needs values: the graph of the path that it takes for these, which holds close to them."""
@@ -108,7 +122,7 @@ class Several(tuple[Array, ...]):
     """The results of a callback that gives more than one, such as a value and its gradient."""
 
 
-def _several(results: Any) -> Sequence[Any]:
+def each_of(results: Any) -> Sequence[Any]:
     return results if type(results) is Several else [results]
 
 

@@ -1,17 +1,16 @@
-"""Minima and least squares. The equation is that the gradient vanishes, but for the bounds and the constraints that
-hold the solution back."""
+"""Minima and least squares."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tracer.errors import TracerError
 from tracer.functions.solvers.callbacks import Callback, like
-from tracer.functions.solvers.problems import Problem, same_value, solver
+from tracer.functions.solvers.optima import Function, Optimum, Range
+from tracer.functions.solvers.problems import Problem, same_value, slack_for, solver
 from tracer.functions.solvers.roots import (
     COUNT,
     DOUBLE,
@@ -24,91 +23,11 @@ from tracer.functions.solvers.roots import (
 )
 from tracer.functions.state.handing import attributes_of, with_stand_ins
 from tracer.functions.state.scope import scopes
-from tracer.grads.rules.solvers.solutions import joined
-from tracer.ops.primitives.batching import map_flat
-from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op
+from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.solvers.calls import with_leaves
 from tracer.ops.primitives.solvers.searches import optimize
 from tracer.ops.primitives.validity import insist
-from tracer.spec import Array, Shaped, shaped
-
-Function = Callable[[Array], Array]
-
-_NEAR = 1e-3
-"""Interior methods stop short of a bound. One that is this near, as a share of its size, may hold the solution back."""
-
-
-class _Range(NamedTuple):
-    """`low <= function(x) <= high`."""
-
-    function: Function
-    low: Array
-    high: Array
-
-
-def _nearest(value: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
-    """Whether the nearer end is the upper one, whether it is near, and whether it is both ends."""
-    value, low, high = map(stop_gradient_op, (value, low, high))
-    is_upper = high - value < value - low
-    is_near = np.where(is_upper, high - value, value - low) <= _NEAR * (1 + abs(value))
-    return is_upper, is_near, np.equal(low, high) & is_near
-
-
-def _minimum(
-    problem: Problem,
-    objective: Function,
-    x: Array,
-    success: Array,
-    bounds: tuple[Array, Array] | None = None,
-    ranges: Sequence[_Range] = (),
-) -> Array:
-    if bounds is None and not ranges:
-        return problem.root(gradient_of(objective), x, success)
-    point = cast(x, float).reshape(-1)
-    low, high = (np.broadcast_to(cast(asarray(end), float), point.shape) for end in bounds or (-np.inf, np.inf))
-
-    def shaped_like(z: Array) -> Array:
-        return z.reshape(shaped(x).shape)[()]
-
-    def values(z: Array) -> Array:
-        return joined([np.zeros(0), *(asarray(each.function(shaped_like(z))) for each in ranges)])
-
-    def forces(z: Array, multipliers: Array) -> Array:
-        return gradient_of(lambda z: np.sum(objective(shaped_like(z))) - multipliers @ values(z))(z)
-
-    with np.errstate(all="ignore"):
-        at_top, near_bound, is_fixed = _nearest(point, low, high)
-        multipliers, is_active, targets = _multipliers(point, near_bound, forces, values, ranges)
-        # A bound holds the solution back if the objective still falls there.
-        on_bounds = stop_gradient_op(np.where(near_bound, np.where(at_top, high, low), point))
-        push = stop_gradient_op(forces(on_bounds, multipliers))
-        is_held = is_fixed | (near_bound & np.where(at_top, push < 0, push > 0))
-
-    def conditions(unknowns: Array) -> Array:
-        z, multipliers = unknowns[: point.size], unknowns[point.size :]
-        first = np.where(is_held, z - np.where(at_top, high, low), forces(z, multipliers))
-        return joined([first, np.where(is_active, values(z) - targets, multipliers)])
-
-    return same_value(x, problem.root(conditions, joined([point, multipliers]), success)[: point.size])
-
-
-def _multipliers(
-    x: Array, near_bound: Array, forces: Callable[..., Array], values: Function, ranges: Sequence[_Range]
-) -> tuple[Array, Array, Array]:
-    """For each constraint: its multiplier, whether it holds the solution back, and the end that it is at."""
-    if not ranges:
-        return np.zeros(0), np.zeros(0, bool), np.zeros(0)
-    sizes = [asarray(each.function(x)).size for each in ranges]
-    low, high = (
-        joined([np.broadcast_to(cast(asarray(each[end]), float), (n,)) for each, n in zip(ranges, sizes, strict=True)])
-        for end in (1, 2)
-    )
-    at_top, is_near, is_equality = _nearest(values(x), low, high)
-    gradient = stop_gradient_op(forces(x, np.zeros(low.size)))
-    normals = stop_gradient_op(gradient - map_flat(lambda unit: [forces(x, unit)], [np.eye(low.size)], [True])[0])
-    found = np.linalg.pinv((normals * is_near[:, None] * ~near_bound).T) @ gradient
-    is_active = is_equality | (is_near & np.where(at_top, found < 0, found > 0))
-    return np.where(is_active, found, 0.0), is_active, np.where(at_top, high, low)
+from tracer.spec import Array, Shaped
 
 
 def _fields(value: Any, *names: str) -> dict[str, Any]:
@@ -120,8 +39,12 @@ def _with_value(problem: Problem, f: Callback, found: Any, x: Any, fun: Any, suc
     """`found`, with the minimiser and the minimum at these two keys."""
     problem.require_graph(f, found[x])
     found = problem.underived(found, (x,), (fun,))
-    best = _minimum(problem, f, found[x], success, **limits)
-    return with_leaves(found, {(x,): best, (fun,): same_value(found[fun], f(best))})
+    optimum = Optimum(f, found[x], slack_for(success), **limits)
+    return with_leaves(found, {(x,): optimum.point, (fun,): optimum.value(found[fun])})
+
+
+def _minimum(objective: Function, x: Array, success: Array, bounds: tuple[Array, Array] | None = None) -> Array:
+    return Optimum(objective, x, slack_for(success), bounds).point
 
 
 @solver("scipy.optimize.minimize_scalar")
@@ -148,7 +71,7 @@ def _older_interface(problem: Problem, func: Any, args: Any = (), **options: Any
         return _with_value(problem, f, problem.solve(arguments, (x, DOUBLE, COUNT)), 0, 1, True, bounds=bounds)
     found = problem.solve(arguments, x)
     problem.require_graph(f, best := found[0] if options.get("retall") else found)
-    best = _minimum(problem, f, best, True, bounds)
+    best = _minimum(f, best, True, bounds)
     return with_leaves(problem.underived(found, (0,)), {(0,): best}) if options.get("retall") else best
 
 
@@ -167,11 +90,11 @@ def _ends(bounds: Any) -> tuple[Array, Array]:
     return cast(asarray(low), float), cast(asarray(high), float)
 
 
-def _constraint(problem: Problem, given: Any, x: Shaped) -> tuple[dict[str, Any], Callback | None, _Range]:
+def _constraint(problem: Problem, given: Any, x: Shaped) -> tuple[dict[str, Any], Callback | None, Range]:
     """It as the solver's argument, its callback, and what it says."""
     if isinstance(given, optimize.LinearConstraint):
         fields = _fields(given, "A", "lb", "ub", "keep_feasible")
-        return fields | {"type": "linear"}, None, _Range(lambda z: fields["A"] @ z, fields["lb"], fields["ub"])
+        return fields | {"type": "linear"}, None, Range(lambda z: fields["A"] @ z, fields["lb"], fields["ub"])
     if isinstance(given, optimize.NonlinearConstraint):
         fields = _fields(given, "fun", "lb", "ub", "jac", "keep_feasible") | {"type": "nonlinear"}
         if callable(hess := _fields(given, "hess")["hess"]):
@@ -181,7 +104,7 @@ def _constraint(problem: Problem, given: Any, x: Shaped) -> tuple[dict[str, Any]
         fields = dict(given)
         args, ends = fields.pop("args", ()), (0.0, 0.0 if fields["type"].lower() == "eq" else np.inf)
     fields |= {name: problem.callback(fields[name], args, x) for name in ("fun", "jac") if name in fields}
-    return fields, fields["fun"], _Range(fields["fun"], *ends)
+    return fields, fields["fun"], Range(fields["fun"], *ends)
 
 
 @solver("scipy.optimize.minimize")
@@ -242,8 +165,8 @@ def _least_squares(problem: Problem, fun: Any, x0: Any, args: Any = (), kwargs: 
         problem.solve(options | {"fun": f, "x0": x0, "jac": jac}, blank), ("x",), ("fun",), ("cost",)
     )
     problem.require_graph(f, found["x"])
-    found["x"] = x = _minimum(problem, cost := _cost(f, **options), found["x"], found["success"], bounds)
-    found.update(fun=same_value(found["fun"], f(x)), cost=same_value(found["cost"], cost(x)))
+    optimum = Optimum(_cost(f, **options), found["x"], slack_for(found["success"]), bounds)
+    found.update(x=optimum.point, fun=same_value(found["fun"], f(optimum.point)), cost=optimum.value(found["cost"]))
     return found
 
 
@@ -255,7 +178,7 @@ def _leastsq(problem: Problem, func: Any, x0: Any, args: Any = (), Dfun: Any = N
         {"func": f, "x0": x0, "Dfun": jac, **options}, None if options.get("full_output") else (like(x0), COUNT)
     )
     problem.require_graph(f, found[0])
-    best = _minimum(problem, _cost(f), found[0], found[-1] <= 4)
+    best = _minimum(_cost(f), found[0], found[-1] <= 4)
     return with_leaves(problem.underived(found, (0,)), {(0,): best})
 
 
@@ -271,7 +194,8 @@ def _whitened(residuals: Array, sigma: Array) -> Array:
 
 @solver("scipy.optimize.curve_fit")
 def _curve_fit(problem: Problem, f: Any, xdata: Any, ydata: Any, **options: Any) -> Any:
-    is_array = isinstance(xdata, list | tuple | np.ndarray)
+    is_array = isinstance(xdata, list | tuple | np.ndarray) or type(xdata).__name__ == "Series"
+    xdata, ydata = (problem.route(np.asarray)(x) if type(x).__name__ == "Series" else x for x in (xdata, ydata))
     xdata, ydata = cast(asarray(xdata), float) if is_array else xdata, cast(asarray(ydata), float)
     sigma = None if options.get("sigma") is None else asarray(options["sigma"])
     if options.get("nan_policy") == "omit":
@@ -291,5 +215,5 @@ def _curve_fit(problem: Problem, f: Any, xdata: Any, ydata: Any, **options: Any)
     arguments = options | {"f": model, "jac": jac, "ydata": ydata, "sigma": sigma, "count": count, "nan_policy": None}
     found = problem.solve(arguments, None if options.get("full_output") else (x, Shaped((count, count), x.dtype)))
     problem.require_graph(model, found[0])
-    best = _minimum(problem, _cost(lambda p: _whitened(model(p) - ydata, sigma), **options), found[0], True, bounds)
+    best = _minimum(_cost(lambda p: _whitened(model(p) - ydata, sigma), **options), found[0], True, bounds)
     return with_leaves(problem.underived(found, (0,)), {(0,): best})

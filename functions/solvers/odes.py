@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,16 +28,21 @@ from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op
 from tracer.ops.primitives.solvers.calls import with_leaves
 from tracer.ops.primitives.solvers.solutions import trajectory_op
 from tracer.spec import Array, Shaped, shaped
-from tracer.tensor import is_traced, reveal
+from tracer.tensor import detach, is_traced, reveal
 
 _EVENT_ROOM = 8  # occurrences of each event, beyond which the solve is repeated with more
+
+
+def _kept(value: Any) -> Array:
+    """An argument for later solves, which the user may overwrite meanwhile."""
+    return np.array(value) if type(value := detach(asarray(value))) is np.ndarray else value
 
 
 def _rates(function: Callable[..., Any], t: Array, y: Array) -> Array:
     return np.broadcast_to(cast(asarray(function(t, y)), y.dtype).reshape(-1), y.shape)
 
 
-@dataclass
+@dataclasses.dataclass
 class _System:
     """An initial value problem, in real numbers."""
 
@@ -95,7 +100,7 @@ def _odeint(problem: Problem, func: Any, y0: Any, t: Any, args: Any = (), **opti
     return with_leaves(found, {(0,): system.through(found[0], t)}) if has_report else system.through(found, t)
 
 
-@dataclass
+@dataclasses.dataclass
 class _Solution:
     """What a call of `solve_ivp` can be asked. More is found by solving again, which takes the very same steps."""
 
@@ -144,11 +149,17 @@ class _DenseSolution:
     """What stands for `OdeSolution`."""
 
     def __init__(self, solution: _Solution, first: Array, last: Array) -> None:
-        self._solution = solution
+        self._solution, self._ends = solution, (first, last)
         self.t_min, self.t_max = np.minimum(first, last), np.maximum(first, last)
 
     def __call__(self, t: Any) -> Array:
         return self._solution.at(t)
+
+    @property
+    def ts(self) -> Array:
+        steps = dataclasses.replace(self._solution, arguments=self._solution.arguments.copy())
+        steps.arguments.pop("t_eval", None)
+        return _steps(steps, steps.solve(0), *self._ends)[0]
 
 
 def _events(problem: Problem, events: Any, args: Any, y: Shaped) -> list[Attrs]:
@@ -176,17 +187,18 @@ def _solve_ivp(
         raise Unsuited  # SciPy's own object is the better one to be left with
     ivp = importlib.import_module("scipy.integrate._ivp.ivp")
     y0, args, (t0, end) = asarray(y0), () if args is None else args, (cast(asarray(x), float) for x in t_span)
-    y0 = cast(y0, complex if y0.dtype.kind == "c" else float)
+    y0 = _kept(cast(y0, complex if y0.dtype.kind == "c" else float))
+    options = {name: _kept(x) if isinstance(x, np.ndarray | list) else x for name, x in options.items()}
     call = (lambda g, t, y: _rates(lambda t, y: g(t, y[:, None]), t, y)) if vectorized else _rates
     f = problem.callback(fun, args, DOUBLE, shaped(y0), call=call)
     method = next((name for name, kind in ivp.METHODS.items() if kind is options.get("method")), options.get("method"))
     arguments: Attrs = options | {"fun": f, "t_span": [t0, end], "y0": y0, "method": method or "RK45"}
     arguments |= {"jac": problem.callback(options["jac"], args, DOUBLE, shaped(y0))} if "jac" in options else {}
-    arguments |= {"t_eval": asarray(t_eval)} if t_eval is not None else {}
+    arguments |= {"t_eval": _kept(t_eval)} if t_eval is not None else {}
     arguments |= {"events": listed} if (listed := _events(problem, events, args, shaped(y0))) else {}
     solution, room = _Solution(problem, arguments), 0 if t_eval is None else arguments["t_eval"].size
     found = solution.solve(room)
-    status = decided(found["status"], 0, "an ODE's solver does not reach the end")
+    status = decided(found["status"], int(any(x.get("terminal") for x in listed)), "an ODE's solver ends otherwise")
     problem.require_graph(f)
     tolerances = options.get("rtol", 1e-3), options.get("atol", 1e-6)
     how = {"method": method if type(method) is str else "LSODA" if method else "RK45"}
@@ -197,7 +209,7 @@ def _solve_ivp(
     last = end if status == 0 else found["last_t"][0]
     if status == 1:  # the terminal event is the latest
         times = np.concatenate(t_events or ())
-        last = times[np.argmax(np.sign(end - t0) * times)]
+        last = np.sign(end - t0) * np.max(np.sign(end - t0) * times)
     if t_eval is not None:
         count = decided(found["count"], room, "an ODE's solver stops early")
         t = same_value(found["t"], arguments["t_eval"])[:count] if room else np.zeros(0)
@@ -223,7 +235,10 @@ def _solve_ivp(
 
 def _occurrences(solution: _Solution, found: Any, room: int) -> tuple[list[Array], list[Array]]:
     events = solution.arguments.get("events", ())
-    counts = [int(reveal(each["count"])) for each in found["events"]]
+    counts = [
+        decided(each["count"], int(event.get("terminal") or 0), "an event does not occur as usual")
+        for event, each in zip(events, found["events"], strict=True)
+    ]
     if max(counts, default=0) > _EVENT_ROOM:
         found = solution.solve(room, max(counts))
     pairs = [

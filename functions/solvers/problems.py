@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
@@ -18,7 +18,7 @@ from tracer.context import Attrs, floor
 from tracer.engines import current_engine
 from tracer.errors import TracerError
 from tracer.functions.loops.branching import forgetting_refusals
-from tracer.functions.solvers.callbacks import Callback, Route
+from tracer.functions.solvers.callbacks import Callback, Route, each_of
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.handing import guard_whole, with_stand_ins
 from tracer.functions.state.hosts import Handover
@@ -42,9 +42,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FORMS: dict[str, Callable[..., Any]] = {}
 """By dotted name. Each takes a `Problem`, and then by keyword just the arguments that the user gave."""
-
-SLACK = {True: 1e-2, False: 1e-5}
-"""How far off a solution may be, as a share of its size, if the solver does or does not call it a success."""
 
 _SPEAKING = frozenset({"disp", "verbose", "iprint", "printmessg", "ixpr", "callback"})
 _PRINTING = ("fmin",)  # to the others, `disp` is whether to raise
@@ -152,14 +149,16 @@ class Problem:
         values = list(map(_value_of, results))
         is_same = True
         if callback.body is not None and callback.obstacle is None and np.shape(args[-1]) == callback.specs[-1].shape:
-            with np.errstate(all="ignore"):
-                traced = run(callback.graph, [*args, *map(_value_of, callback.body.captures)])
+            try:
+                with np.errstate(all="ignore"):
+                    traced = run(callback.graph, [*args, *map(_value_of, callback.body.captures)])
                 is_same = all(_is_close(*pair) for pair in zip(traced, values, strict=True))
+            except Exception as error:
+                callback.give_up(getattr(error, "reason", f"it catches {type(error).__name__}").rpartition(": ")[2])
         if type(last) is Tensor and last._spec is not before:
             is_same, args[-1][...] = is_same and _is_close(args[-1], _value_of(last)), _value_of(last)
         if not is_same:
-            callback.body, callback.obstacle = None, TracerError("its answer depends on its earlier calls")
-            callback.obstacle.withdraw()
+            callback.give_up("its answer depends on its earlier calls")
         return values[0] if len(values) == 1 else tuple(values)
 
     # Derivatives
@@ -181,23 +180,30 @@ class Problem:
             ) from None
 
     def root(self, residual: Callable[[Array], Array], x: Array, success: Array, independent: bool = False) -> Array:
-        return implicit(residual, x, np.where(success, SLACK[True], SLACK[False])[()], independent)
+        return implicit(residual, x, slack_for(success), independent)
 
     def underived(self, result: Any, *kept: calls.Path) -> Any:
         """`result`, in which the floats at other paths than these refuse to be differentiated."""
         captures = [x for callback in self.callbacks if callback.body for x in callback.body.captures]
         anchors = [x for x in (*captures, *self._anchors) if is_traced(x)]
         changed = {
-            path: underived_op(x, *anchors, reason=f"`{path[-1]}` in the result of `{self.name}` has no derivative")
+            path: underived_op(
+                x, *anchors, reason=f"`{_name_of(path)}` in the result of `{self.name}` has no derivative"
+            )
             for path, x in leaves_of(result).items()
             if anchors and path and path not in kept and _is_number(x) and shaped(x).dtype.kind in "fc"
         }
         return with_leaves(result, changed)
 
 
+def slack_for(success: Array) -> Array:
+    """How far off a solution may be, as a share of its size. Solvers often fail only to prove that they are done."""
+    return np.where(success, 1e-2, 1e-5)[()]
+
+
 def equation(function: Callable[..., Array], *specs: Shaped) -> tuple[Graph, list[Array]]:
     """The graph of a function of callbacks, and its captures. The rules get each complex one as two real ones."""
-    graph, captures = trace_body(lambda *args: [function(*args)], specs, "equation")
+    graph, captures = trace_body(lambda *args: each_of(function(*args)), specs, "equation")
     if not any(x.dtype.kind == "c" for x in captures):
         return graph, list(captures)
     pairs = [as_real(x) for x in captures]
@@ -282,6 +288,10 @@ def _obstacle(
     return None
 
 
+def _name_of(path: calls.Path) -> str:
+    return str(path[-1]) if type(path[-1]) is str else "".join(f"[{key!r}]" for key in path)
+
+
 def _is_number(x: Any) -> bool:
     return type(x) is Tensor or calls.is_numeric(x)
 
@@ -313,6 +323,8 @@ def _is_close(a: Array, b: Array) -> bool:
 def call_form(name: str, function: Any, usual: Callable[..., Any], route: Route, /, *args: Any, **kwargs: Any) -> Any:
     """`usual` makes the call where no derivative is at stake."""
     scope = scopes.get()
+    # An iterator of bounds could be read only once.
+    kwargs = {name: list(x) if isinstance(x, Iterator) else x for name, x in kwargs.items()}
     given = functools.cache(lambda: Handover(scope, None, args, kwargs))
 
     def carries_derivative() -> bool:

@@ -28,17 +28,13 @@ def _limit(value: Any) -> Array:
 
 
 def _for_derivative(options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
-    """The options that the derivative's own integrals need, as constants. Break points that move only help."""
+    """The options that the derivative's own integrals need, as constants."""
     if options.get("wvar") is not None and has_derivative(asarray(options["wvar"])):
         raise TracerError("`quad` has no derivative in `wvar`.", "Make the weight a factor of the integrand.")
-    kept: dict[str, Any] = {}
-    for name in ("epsabs", "epsrel", "limit", "points", "weight", "wvar"):
-        if (value := options.get(name)) is not None and name != "weight":
-            if name == "points" and is_traced(asarray(value)):
-                continue
-            value = np.asarray(reveal(stop_gradient_op(asarray(value)))).tolist()
-        kept |= {} if value is None else {name: tuple(value) if type(value) is list else value}
-    return tuple(kept.items())
+    given = ((name, options.get(name)) for name in ("epsabs", "epsrel", "limit", "wvar"))
+    kept = [(name, np.asarray(reveal(stop_gradient_op(asarray(x)))).tolist()) for name, x in given if x is not None]
+    kept += [("weight", options["weight"])] if options.get("weight") else []
+    return tuple((name, tuple(x) if type(x) is list else x) for name, x in kept)
 
 
 def _tied(problem: Problem, f: Callback, found: Any, a: Array, b: Array, options: dict[str, Any]) -> Any:
@@ -48,7 +44,9 @@ def _tied(problem: Problem, f: Callback, found: Any, a: Array, b: Array, options
     graph, captures = equation(lambda x: cast(as_real(cast(f(x), spec.dtype)), float).reshape(value.shape)[()], FLOAT)
     if not any(map(is_traced, (a, b, *captures))):
         return found
-    tied = integral_op(value, a, b, *captures, integrand=graph, options=_for_derivative(options), engine=problem.engine)
+    points = stop_gradient_op(cast(asarray([] if options.get("points") is None else options["points"]), float))
+    attrs = {"integrand": graph, "options": _for_derivative(options), "engine": problem.engine}
+    tied = integral_op(value, a, b, points, *captures, **attrs)
     return with_leaves(found, {(0,): same_value(found[0], from_real(tied, spec))})
 
 

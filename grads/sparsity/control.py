@@ -26,7 +26,12 @@ from tracer.tensor import is_traced
 from tracer.values import trees
 
 _MOST_EDGES, _FIRST_EDGES, _MOST_TRIPS = 1 << 26, 1 << 22, 1 << 24
-_EQUATIONS = {"implicit": ("residual", 2), "integral": ("integrand", 3), "trajectory": ("rates", 6)}
+_EQUATIONS = {
+    "minimum_value": ("lagrangian", 3),
+    "implicit": ("residual", 2),
+    "integral": ("integrand", 4),
+    "trajectory": ("rates", 6),
+}
 """The attribute that holds a solution's equation, and the operand from which that takes its captures."""
 
 

@@ -28,7 +28,7 @@ _STATIC = frozenset({int, type(None), Size})
 class Postponed(Shaped):
     """The spec of an array that is costly to make, but has parts that are not."""
 
-    def part(self, index: Any) -> Array:
+    def part(self, array: Tensor, index: Any) -> Array:
         """`None` if it takes the whole array."""
         raise NotImplementedError
 
@@ -131,8 +131,9 @@ def getitem(x: Array, index: Any) -> Array:
         return leniently(getitem, x, index)
     if type(x) is not Tensor:
         x = borrow(asarray(x))
-    elif x._context.closed and isinstance(x._spec, Postponed) and (part := x._spec.part(index)) is not None:
-        return part
+    elif x._context.closed and not is_plain(x) and isinstance(x._spec, Postponed):  # that also refreshes a view
+        if (part := x._spec.part(x, index)) is not None:
+            return part
     if is_plain(x) and not any_traced([index]) and not _is_basic(index):
         return call_on_values(operator.getitem, (x, index), {}, "")
     x = strong(x)

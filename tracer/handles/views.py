@@ -101,7 +101,7 @@ def assign(tensor: Handle, value: Handle) -> None:
             value = step.write(base, value)
     if root._view is not None:
         return assign(root, value)
-    old, new = peek(root), peek(value)
+    old, new = (None, None) if value._context.closed else (peek(root), peek(value))
     if old is not None and new is not None and old.strides != new.strides and not repeats(old):
         value = with_layout(value, layout_of(old))  # a write leaves an array where it lies
     return rebind(root, value)

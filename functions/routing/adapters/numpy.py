@@ -30,7 +30,7 @@ from tracer.functions.routing.routing import (
 )
 from tracer.functions.state.atoms import is_numeric_array
 from tracer.functions.state.handing import VOUCHERS
-from tracer.functions.state.hosts import Kind
+from tracer.functions.state.hosts import Handover, Kind
 from tracer.functions.state.libraries import module_of
 from tracer.functions.state.purity import is_pure
 from tracer.functions.state.scope import scopes
@@ -152,7 +152,7 @@ def _call_vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     for name in ("otypes", "excluded"):
         if isinstance(setting := read(function, name), set | list):
             scopes.get().contents(setting)
-    if scopes.get().records or overrides.any_traced([*args, *kwargs.values()]):
+    if scopes.get().records or Handover(scopes.get(), function, args, kwargs).tensors:
         if all(np.asarray(x).dtype.kind in "fciub" for x in (*args, *kwargs.values()) if not overrides.any_traced([x])):
             return call_vectorized(function, route(read(function, "pyfunc")), *scopes.get().memory.live(args), **kwargs)
     return usual_treatment(function)(*args, **kwargs)

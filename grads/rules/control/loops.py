@@ -19,7 +19,7 @@ from tracer.ops.primitives.control.rewinding import rewind_op
 from tracer.ops.primitives.subgraphs import replacements
 from tracer.spec import Array
 
-_STEEP = frozenset("sqrt cbrt power float_power log log2 log10 log1p arcsin arccos arccosh arctanh hypot".split())
+STEEP = frozenset("sqrt cbrt power float_power log log2 log10 log1p arcsin arccos arccosh arctanh hypot".split())
 """The ops whose slope can be infinite, and so turn the zero tangent of a constant into NaN."""
 
 
@@ -32,7 +32,7 @@ def with_tangents(
     has_constants = Masked in map(type, tangents) or any(
         v and t is None for v, t in zip(varying, tangents, strict=False)
     )
-    masks = has_constants and any(node.op.name in _STEEP for node in body.walk())
+    masks = has_constants and any(node.op.name in STEEP for node in body.walk())
 
     def carried(found: Sequence[Any]) -> list[Any]:
         triples = zip(found, body.parameters, varying, strict=False)

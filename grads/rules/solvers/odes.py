@@ -15,6 +15,7 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.grads.families import Parents, dense
 from tracer.grads.registry import define
+from tracer.grads.rules.control.loops import STEEP
 from tracer.grads.rules.solvers.solutions import (
     TIME,
     OfSolution,
@@ -23,17 +24,18 @@ from tracer.grads.rules.solvers.solutions import (
     joined,
     plain,
     pulled,
+    reach_of,
     slope,
     slopes,
     unit_for,
 )
-from tracer.grads.rules.solvers.switches import crossing_slope, switches
+from tracer.grads.rules.solvers.switches import crossing_slope, levels_of, switches
 from tracer.grads.rules.subgraphs import pull_back_through
 from tracer.grads.sparsity.graphs import jacobian_if_sparse
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives.batching import map_flat
-from tracer.ops.primitives.casts import cast, stop_gradient_op
+from tracer.ops.primitives.casts import stop_gradient_op
 from tracer.ops.primitives.elementwise import divide_or_zero, keep_op
 from tracer.ops.primitives.shapes import filled, reshape
 from tracer.ops.primitives.solvers.calls import solve
@@ -69,13 +71,13 @@ def _vector(size: int) -> Shaped:
 class _Sensitive:
     """The system of a state followed by its sensitivity along each of `k` directions.
 
-    Its captures are the old ones, and then the directions for those at the positions `moving`.
+    Its captures are the old ones, the directions for those at the positions `moving`, and the start time.
     """
 
     def __init__(self, attrs: Attrs, given: _Inputs, k: int, directions: Mapping[int, Array]) -> None:
         self._attrs, self._n, self._k, self._moving = attrs, given.y0.size, k, tuple(directions)
-        self._groups = given.captures, list(directions.values())
-        self._measure = switches(attrs["rates"], [1, *(2 + i for i in directions)])
+        self._groups = given.captures, list(directions.values()), [given.t0]
+        self._measure = switches(attrs["rates"], [1, *(2 + i for i in directions)], clocks=[0])
 
     def _graph(self, function: Any, points: int = 1) -> Graph:
         own, purpose = [TIME, _vector(self._n * (1 + self._k))] * points, (function.__name__, self._moving)
@@ -87,16 +89,21 @@ class _Sensitive:
     def _along(self, directions: Sequence[Array], first: int) -> dict[int, Array]:
         return {first + i: x for i, x in zip(self._moving, directions, strict=True)}
 
-    def rates(self, own: Any, captures: Any, directions: Any) -> list[Array]:
+    def rates(self, own: Any, captures: Any, directions: Any, start: Any) -> list[Array]:
         (y, s), rates = self._apart(own[1]), self._attrs["rates"]
-        args = [own[0], y, *captures]
-        return [joined([run(rates, args)[0], slopes(rates, args, {1: s} | self._along(directions, 2))])]
+        args, tangents = [own[0], y, *captures], {1: s} | self._along(directions, 2)
+        changes = slopes(rates, args, tangents)
+        if any(node.op.name in STEEP for node in rates.walk()):
+            # Many models start from zero, where a root has an infinite slope. One instant of that changes nothing.
+            changes = np.where(np.isnan(changes), slopes(rates, args, tangents, zeros_stay=True), changes)
+            changes = keep_op(changes, np.isfinite(changes) | (own[0] != start[0]))
+        return [joined([run(rates, args)[0], changes])]
 
-    def levels(self, own: Any, captures: Any, _: Any) -> list[Array]:
+    def levels(self, own: Any, captures: Any, *_: Any) -> list[Array]:
         graphs = filter(None, (self._attrs.get("levels"), self._measure))
         return [joined([run(graph, [own[0], own[1][: self._n], *captures])[0] for graph in graphs])]
 
-    def reset(self, own: Any, captures: Any, directions: Any) -> list[Array]:
+    def reset(self, own: Any, captures: Any, directions: Any, _: Any) -> list[Array]:
         """A neighbouring solution meets the switch a little later, and keeps the old rates for that long."""
         (t, (y, s), t_after, (y_after, s_after)) = own[0], self._apart(own[1]), own[2], self._apart(own[3])
         rates, inner, pair = self._attrs["rates"], self._attrs.get("reset"), [t, y, t_after, y_after, *captures]
@@ -117,7 +124,7 @@ class _Sensitive:
 
         return [joined([new, *map_flat(one, [s, s_after, *directions], [True] * (2 + len(directions)))])]
 
-    def jacobian(self, own: Any, captures: Any, _: Any) -> list[Array]:
+    def jacobian(self, own: Any, captures: Any, *_: Any) -> list[Array]:
         return run(_jacobian(self._attrs), [own[0], own[1][: self._n], *captures])
 
     def graphs(self) -> dict[str, Graph]:
@@ -144,16 +151,21 @@ def _jacobian(attrs: Attrs) -> Graph:
 
 def _sensitivities(given: _Inputs, attrs: Attrs, first: Array, directions: Mapping[int, Array]) -> Array:
     """By time, direction and element. `first` holds the directions of the first state."""
-    (k, n), captures = first.shape, [*given.captures, *directions.values()]
+    (k, n), captures = first.shape, [*given.captures, *directions.values(), stop_gradient_op(given.t0)]
     graphs = _Sensitive(attrs, given, k, directions).graphs()
     # The solver takes the mean square of the errors, to which most sensitivities may add nothing.
     rtol = np.maximum(given.rtol / math.sqrt(k + 1), _FINEST)
     atol = np.tile(np.maximum(given.atol, 1e-30), k + 1) / math.sqrt(k + 1)
     problem = {"t0": given.t0, "y0": joined([given.y0, first]), "times": given.times, "rtol": rtol, "atol": atol}
-    arguments = problem | {"fun": graphs["rates"]} | {key: x for key, x in graphs.items() if key != "rates"}
+    arguments = (
+        problem
+        | {"fun": graphs["rates"], "expected": given.states}
+        | {key: x for key, x in graphs.items() if key != "rates"}
+    )
     like = Shaped((given.times.size, n * (k + 1)), TIME.dtype)
     states = solve("flow", arguments | _options(attrs), captures, like, attrs["engine"], quiet=True)
-    states = trajectory_op(states, *problem.values(), *captures, **attrs | graphs)
+    jumps = bool(attrs.get("jumps") or switches(attrs["rates"], [1, *(2 + i for i in directions)]))
+    states = trajectory_op(states, *problem.values(), *captures, **attrs | graphs | {"jumps": jumps})
     return reshape(states[:, n:], (given.times.size, k, n))
 
 
@@ -163,11 +175,6 @@ def _options(attrs: Attrs) -> Attrs:
 
 def _rates_at(given: _Inputs, attrs: Attrs, states: Array) -> Array:
     return map_flat(lambda t, y: run(attrs["rates"], [t, y, *given.captures]), [given.times, states], [True, True])[0]
-
-
-def _size(value: Array) -> Array:
-    """How far a direction goes for this input, so that `atol` bounds the error in its effect on the state."""
-    return np.maximum(abs(stop_gradient_op(cast(value, float))), 1.0)
 
 
 def _pushed(out: Array, inputs: Sequence[Array], tangents: Mapping[int, Array], attrs: Attrs) -> Array:
@@ -180,7 +187,7 @@ def _pushed(out: Array, inputs: Sequence[Array], tangents: Mapping[int, Array], 
     if _START in tangents:
         first = first - run(attrs["rates"], [given.t0, given.y0, *given.captures])[0] * tangents[_START]
     moving = {i - _CAPTURES: plain(x, inputs[i]) for i, x in tangents.items() if i >= _CAPTURES}
-    unit = unit_for(joined([first / _size(given.y0), *(x / _size(given.captures[i]) for i, x in moving.items())]))
+    unit = unit_for(joined([first / reach_of(given.y0), *(x / reach_of(given.captures[i]) for i, x in moving.items())]))
     found = _sensitivities(given, attrs, (first / unit)[None], {i: (x / unit)[None] for i, x in moving.items()})
     return total + found[:, 0] * unit
 
@@ -188,7 +195,7 @@ def _pushed(out: Array, inputs: Sequence[Array], tangents: Mapping[int, Array], 
 def _by_sensitivities(g: Array, given: _Inputs, attrs: Attrs, of_first: bool, asked: Sequence[int]) -> list[Array]:
     """The cotangents of the first state, which is empty unless `of_first`, and of the captures that are asked for."""
     likes = [given.y0 if of_first else given.y0[:0], *(given.captures[i] for i in asked)]
-    sizes = joined(list(map(_size, likes)))
+    sizes = joined(list(map(reach_of, likes)))
     first, *directions = cut(np.diag(sizes), likes)
     first = first if of_first else filled((sizes.size, given.y0.size), 0, float)
     found = _sensitivities(given, attrs, first, dict(zip(asked, directions, strict=True)))
@@ -204,8 +211,10 @@ def _by_adjoint(g: Array, inputs: Sequence[Array], attrs: Attrs, asked: Sequence
     likes = [given.y0, *(given.captures[i] for i in asked)]
     size = sum(shaped(x).size for x in likes)
     graph = graph_from(rates, ("pullback", *asked), pullback, [TIME, given.y0, given.y0], given.captures)
-    arguments = {"fun": rates, "pullback": graph, "seeds": g, "size": size} | _options(attrs)
+    arguments = {"fun": rates, "pullback": graph, "seeds": g, "size": size, "expected": given.states} | _options(attrs)
     arguments |= {name: getattr(given, name) for name in ("t0", "y0", "times", "rtol", "atol")}
+    if (timed := switches(rates, [], clocks=[0])) is not None:
+        arguments["levels"] = levels_of(timed)
     if attrs["method"] not in EXPLICIT and size > DENSE:
         arguments["jacobian"] = _jacobian(attrs)
     found = solve("adjoint", arguments, given.captures, _vector(size), attrs["engine"], quiet=True)
@@ -215,7 +224,7 @@ def _by_adjoint(g: Array, inputs: Sequence[Array], attrs: Attrs, asked: Sequence
 def _prefers_adjoint(given: _Inputs, attrs: Attrs, of_first: bool, asked: Sequence[int]) -> bool:
     rates, n = attrs["rates"], given.y0.size
     k = n * of_first + sum(shaped(given.captures[i]).size for i in asked)
-    if k <= _FEW_DIRECTIONS or "levels" in attrs or switches(rates, [1, *(2 + i for i in asked)]):
+    if k <= _FEW_DIRECTIONS or attrs.get("jumps") or switches(rates, [1, *(2 + i for i in asked)]):
         return False
     if attrs["method"] not in EXPLICIT:
         return bool(n * (k + 1) > DENSE)

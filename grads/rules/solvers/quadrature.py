@@ -19,10 +19,11 @@ from tracer.grads.rules.solvers.solutions import (
     joined,
     plain,
     pulled,
+    reach_of,
     slope,
     unit_for,
 )
-from tracer.grads.rules.solvers.switches import crossing_slope, switches
+from tracer.grads.rules.solvers.switches import crossing_slope, levels_of, switches
 from tracer.grads.rules.subgraphs import pull_back_through
 from tracer.graph import Graph
 from tracer.op import Op
@@ -35,7 +36,7 @@ from tracer.ops.primitives.solvers.solutions import integral_op, root_op
 from tracer.ops.primitives.subgraphs import run
 from tracer.spec import Array, Shaped, shaped
 
-_CAPTURES = 3  # the position of the first
+_CAPTURES = 4  # the position of the first
 _MOST_JUMPS = 32
 _WEIGHTS: dict[Any, Callable[[Array, Any], Array]] = {
     None: lambda x, _: 1.0,
@@ -45,12 +46,16 @@ _WEIGHTS: dict[Any, Callable[[Array, Any], Array]] = {
 }
 
 
+def _options(points: Array, attrs: Attrs) -> Attrs:
+    return dict(attrs["options"]) | ({"points": points} if points.size else {})
+
+
 def _integral(integrand: Graph, limits: Sequence[Array], captures: Sequence[Array], attrs: Attrs) -> Array:
     """The integral of a graph that gives a vector."""
-    (a, b), like = limits, integrand.results[0]
-    arguments = {"f": integrand, "a": a, "b": b, "size": like.size} | dict(attrs["options"])
+    (a, b, points), like = limits, integrand.results[0]
+    arguments = {"f": integrand, "a": a, "b": b, "size": like.size} | _options(points, attrs)
     value = solve("integral", arguments, captures, like.spec, attrs["engine"], quiet=True)
-    return integral_op(value, a, b, *captures, **attrs | {"integrand": integrand})
+    return integral_op(value, *limits, *captures, **attrs | {"integrand": integrand})
 
 
 def _height(x: Array, captures: Sequence[Array], attrs: Attrs) -> Array:
@@ -72,11 +77,12 @@ def _at_limit(limit: Array, other: Array, captures: Sequence[Array], attrs: Attr
 
 def _by_jumps(inputs: Sequence[Array], attrs: Attrs, positions: Sequence[int]) -> Callable[..., Array] | None:
     """From tangents of the captures at these positions to what the jumps of the integrand add, if it may have any."""
-    (_, a, b, *captures), integrand = inputs, attrs["integrand"]
+    (_, a, b, points, *captures), integrand = inputs, attrs["integrand"]
     if (measure := switches(integrand, [1 + i for i in positions])) is None:
         return None
-    levels = graph_from(measure, "levels", lambda xs: run(measure, xs)[:1], measure.parameters)
-    arguments = {"f": integrand, "levels": levels, "a": a, "b": b, "room": _MOST_JUMPS} | dict(attrs["options"])
+    arguments = {"f": integrand, "levels": levels_of(measure), "a": a, "b": b, "room": _MOST_JUMPS} | _options(
+        points, attrs
+    )
     pairs = solve("crossings", arguments, captures, Shaped((_MOST_JUMPS, 2), a.dtype), attrs["engine"], quiet=True)
 
     def one(tangents: Mapping[int, Array], pair: Array) -> list[Array]:
@@ -106,18 +112,19 @@ def _gap(measure: Graph, pair: Array) -> Graph:
 
 class _Integral(OfSolution):
     def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
-        (_, a, b, *captures), integrand, g, found = inputs, attrs["integrand"], dense(g, slot), {}
+        (_, a, b, points, *captures), integrand, g, found = inputs, attrs["integrand"], dense(g, slot), {}
         for i, sign, ends in ((1, -1, (a, b)), (2, 1, (b, a))):
             if i in dict(parents):
                 found[i] = sign * np.sum(g * _at_limit(*ends, captures, attrs))
         if asked := [i - _CAPTURES for i, _ in parents if i >= _CAPTURES]:
 
             def pullback(args: Sequence[Array], seed: Sequence[Array]) -> list[Array]:
-                return [joined(pulled(integrand, args, seed[0], [1 + i for i in asked]))]
+                return [joined(pulled(integrand, args, seed[0], [1 + i for i in asked])) * seed[1]]
 
             unit, likes = unit_for(g), [captures[i] for i in asked]
-            graph = graph_from(integrand, ("pullback", *asked), pullback, integrand.parameters, [g])
-            parts = cut(_integral(graph, (a, b), [*captures, g / unit], attrs) * unit, likes)
+            reach = joined(list(map(reach_of, likes)))
+            graph = graph_from(integrand, ("pullback", *asked), pullback, integrand.parameters, [g, reach])
+            parts = cut(_integral(graph, (a, b, points), [*captures, g / unit, reach], attrs) * unit / reach, likes)
             if jumps := _by_jumps(inputs, attrs, asked):
                 zeros, wanted = [plain(None, x) for x in likes], dict.fromkeys(range(len(asked)), False)
                 more = pull_back_through(lambda *xs: [jumps(dict(zip(asked, xs, strict=True)))], zeros, [g], wanted)
@@ -126,7 +133,7 @@ class _Integral(OfSolution):
         return [found[i] for i, _ in parents]
 
     def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:
-        (_, a, b, *captures), integrand, total = inputs, attrs["integrand"], plain(None, out)
+        (_, a, b, points, *captures), integrand, total = inputs, attrs["integrand"], plain(None, out)
         for i, sign, ends in ((1, -1, (a, b)), (2, 1, (b, a))):
             if tangents[i] is not None:
                 total = total + sign * tangents[i] * _at_limit(*ends, captures, attrs)
@@ -137,11 +144,13 @@ class _Integral(OfSolution):
         def pushforward(args: Sequence[Array], directions: Sequence[Array]) -> list[Array]:
             return [joined([slope(integrand, args, {1 + i: x for i, x in zip(moving, directions, strict=True)})])]
 
-        unit = unit_for(joined(list(moving.values())))
+        unit = unit_for(joined([x / reach_of(captures[i]) for i, x in moving.items()]))
         directions = [x / unit for x in moving.values()]
         graph = graph_from(integrand, ("pushforward", *moving), pushforward, integrand.parameters, directions)
-        total = total + reshape(_integral(graph, (a, b), [*captures, *directions], attrs), shaped(out).shape) * unit
+        total = (
+            total + reshape(_integral(graph, (a, b, points), [*captures, *directions], attrs), shaped(out).shape) * unit
+        )
         return total + jumps(moving) if (jumps := _by_jumps(inputs, attrs, list(moving))) else total
 
 
-define(integral_op, _Integral(0))
+define(integral_op, _Integral(0, 3))

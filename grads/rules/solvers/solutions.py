@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.grads.cotangents import split
+from tracer.grads.cotangents import Masked, split
 from tracer.grads.families import FLAT, Gradient, Parents
 from tracer.grads.registry import define
 from tracer.grads.rules.subgraphs import pull_through, push_through
@@ -50,11 +50,12 @@ def slope(graph: Graph, args: Sequence[Array], tangents: Mapping[int, Array], re
     return plain(pushed[result], results[result])
 
 
-def slopes(graph: Graph, args: Sequence[Array], tangents: Mapping[int, Array]) -> Array:
-    """The same for several directions, which lie along a leading axis."""
+def slopes(graph: Graph, args: Sequence[Array], tangents: Mapping[int, Array], zeros_stay: bool = False) -> Array:
+    """The same for several directions, which lie along a leading axis. Zeros may stay so, however steep the slope."""
 
     def one(*rows: Array) -> list[Array]:
-        return [slope(graph, args, dict(zip(tangents, rows, strict=True)))]
+        given = [Masked(row, row != 0) for row in rows] if zeros_stay else rows
+        return [slope(graph, args, dict(zip(tangents, given, strict=True)))]
 
     return map_flat(one, list(tangents.values()), [True] * len(tangents))[0]
 
@@ -74,6 +75,11 @@ def cut(vector: Array, likes: Sequence[Array]) -> list[Array]:
     ends = np.cumsum([0, *(shaped(x).size for x in likes)]).tolist()
     pieces = zip(ends, ends[1:], likes, strict=False)
     return [reshape(vector[..., start:stop], (*vector.shape[:-1], *shaped(x).shape)) for start, stop, x in pieces]
+
+
+def reach_of(value: Array) -> Array:
+    """How far a direction goes for this input, so that an absolute tolerance bounds the error in its whole effect."""
+    return np.maximum(abs(stop_gradient_op(cast(value, float))), 1.0)
 
 
 def unit_for(value: Array) -> Array:

@@ -2,6 +2,7 @@
 
 If such a *switch* moves with a parameter, an integral over it has a derivative that no slope of the integrand shows.
 Each switch has a *level*, which changes as it is crossed, and a *gap*, which is smooth and constant along it.
+A level must change at the very float at which the op decides otherwise.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ def _by_sign(x: Array, *_: Array, **attrs: Any) -> tuple[Array, Array]:
 
 
 def _rounded(rounding: Callable[..., Array]) -> Callable[..., tuple[Array, Array]]:
-    return lambda x, divisor=1.0, **_: (rounding(x / divisor), x / divisor)
+    return lambda x, **_: (rounding(x), x)
 
 
 def _in_table(table: Array, x: Array, **attrs: Any) -> tuple[Array, Array]:
@@ -43,16 +44,32 @@ def _in_table(table: Array, x: Array, **attrs: Any) -> tuple[Array, Array]:
     return place, x - np.where(x - below < above - x, below, above)
 
 
+def _in_order(x: Array, axis: int, ranks: slice) -> tuple[Array, Array]:
+    """The elements of these ranks keep their places until two of them tie."""
+    order = np.moveaxis(np.argsort(x, axis, stable=True), axis, -1)[..., ranks]
+    gaps = np.diff(np.take_along_axis(np.moveaxis(x, axis, -1), order, -1))
+    return order[..., :-1], gaps
+
+
+def _extreme(sign: int) -> Callable[..., tuple[Array, Array]]:
+    return lambda x, *, axis, **_: _in_order(sign * x, axis, slice(2))
+
+
 _SWITCHES: dict[str, Callable[..., tuple[Array, Array]]] = {
     **{name: _compared(getattr(np, name)) for name in ("less", "less_equal", "greater", "greater_equal")},
     **dict.fromkeys(("sign", "signbit", "heaviside", "abs_slope", "sided_abs_slope"), _by_sign),
     **{name: _rounded(getattr(np, name)) for name in ("floor", "ceil", "rint", "trunc")},
-    **dict.fromkeys(("floor_divide", "remainder"), _rounded(np.floor)),
-    **dict.fromkeys(("fmod", "int", "astype"), _rounded(np.trunc)),
-    "round": lambda x, *, decimals: _rounded(np.rint)(x * 10.0**decimals),
+    **dict.fromkeys(("floor_divide", "remainder"), lambda x, divisor: (x // divisor, x / divisor)),
+    "fmod": lambda x, divisor: (abs(x) // abs(divisor), x / divisor),
+    **dict.fromkeys(("int", "astype"), _rounded(np.trunc)),
+    "round": lambda x, *, decimals: (np.round(x, decimals), x),
     "copysign": lambda _, x: _by_sign(x),
     "tie_share": lambda _, mine, other, share: _by_sign(mine - other),
+    "arctan2": lambda y, x: (np.signbit(y) & (x < 0), y),
     "searchsorted": _in_table,
+    "argmin": _extreme(1),
+    "argmax": _extreme(-1),
+    "argsort": lambda x, *, axis, **_: _in_order(x, axis, slice(None)),
 }
 
 
@@ -63,21 +80,26 @@ def _is_switch(node: Node, moving: set[Value]) -> bool:
     return any(x in moving and x.dtype.kind == "f" for x in tested) and all(x.dtype.kind != "c" for x in tested)
 
 
-def switches(graph: Graph, positions: Collection[int]) -> Graph | None:
-    """The graph of the levels and the gaps of the switches that depend on these parameters, if there are any."""
-    return graph.derived(("switches", *positions), lambda: [_find(graph, positions)])[0]
+def switches(graph: Graph, positions: Collection[int], clocks: Collection[int] = ()) -> Graph | None:
+    """The graph of the levels and the gaps of the switches that depend on these parameters, if there are any.
+
+    Those that depend only on `clocks` stay where they are, but a solver must not step over them. A table's entries are
+    left out there, since it is mostly interpolated.
+    """
+    return graph.derived(("switches", *positions, None, *clocks), lambda: [_find(graph, positions, clocks)])[0]
 
 
-def _find(graph: Graph, positions: Collection[int]) -> Graph | None:
-    moving = {graph.parameters[i] for i in positions}
+def _find(graph: Graph, positions: Collection[int], clocks: Collection[int]) -> Graph | None:
+    moving, timed = ({graph.parameters[i] for i in group} for group in (positions, clocks))
     found: list[tuple[Node, Callable[..., Sequence[Array]]]] = []
     for node in graph.nodes:
-        if reached := [i for i, x in enumerate(node.inputs) if x in moving]:
-            if _is_switch(node, moving):
-                found.append((node, lambda *xs, n=node: _SWITCHES[n.op.name](*map(_double, xs), **n.attrs)))
-            else:
-                found += [(node, within) for within in _within(node, reached)]
-            moving.update(node.outputs)
+        reached, ticking = ([i for i, x in enumerate(node.inputs) if x in group] for group in (moving, timed))
+        if _is_switch(node, moving) or (node.op is not searchsorted_op and _is_switch(node, timed)):
+            found.append((node, lambda *xs, n=node: _SWITCHES[n.op.name](*map(_double, xs), **n.attrs)))
+        elif reached or ticking:
+            found += [(node, within) for within in _within(node, reached, ticking)]
+        moving.update(node.outputs if reached else ())
+        timed.update(node.outputs if ticking else ())
     if not found:
         return None
     # Python's `int` hides its operand from derivatives, but the switch still moves with it.
@@ -90,24 +112,25 @@ def _find(graph: Graph, positions: Collection[int]) -> Graph | None:
         levels = [stop_gradient_op(np.nan_to_num(_double(level))) for level, _ in pairs]
         return [joined(levels), joined([broadcast(gap, shape_of(level)) for level, gap in pairs])]
 
-    return graph_from(graph, ("measure", *positions), measure, graph.parameters)
+    return graph_from(graph, ("measure", *positions, None, *clocks), measure, graph.parameters)
 
 
 def _double(x: Array) -> Array:
     return cast(x, float)
 
 
-def _within(node: Node, reached: Sequence[int]) -> list[Callable[..., Sequence[Array]]]:
+def _within(node: Node, reached: Sequence[int], ticking: Sequence[int]) -> list[Callable[..., Sequence[Array]]]:
     """What measures the switches in the graphs that a node holds. Those that are not run are zeros."""
     if node.op.name == "cond":
-        arms = {name == "on_true": switches(node.attrs[name], [i - 1 for i in reached if i]) for name in node.attrs}
+        groups = [[i - 1 for i in group if i] for group in (reached, ticking)]
+        arms = {name == "on_true": switches(node.attrs[name], *groups) for name in node.attrs}
         return [lambda taken, *xs, x=x, arm=arm: _if(taken == x, arm, xs) for x, arm in arms.items() if arm]
-    if node.op.name == "call" and (called := switches(node.attrs["graph"], reached)):
+    if node.op.name == "call" and (called := switches(node.attrs["graph"], reached, ticking)):
         return [lambda *xs: run(called, xs)]
     # A loop of unknown length is taken to be an iteration, whose result does not jump with its count.
     if node.op.name == "loop" and node.attrs["most"]:
         body = node.attrs["body"]
-        inner = switches(body, sorted({*reached, *range(carry_count(body))}))
+        inner = switches(body, *(x and sorted({*x, *range(carry_count(body))}) for x in (reached, ticking)))
         return [lambda *xs: _each_trip(node, inner, xs)] if inner and not body.size_names else []
     return []
 
@@ -136,3 +159,7 @@ def crossing_slope(
     changed = run(measure, before)[0] != run(measure, after)[0]
     is_first = changed & (np.cumsum(changed) == 1)
     return lambda tangents: np.sum(keep_op(slope(measure, before, tangents, result=1), is_first))
+
+
+def levels_of(measure: Graph) -> Graph:
+    return graph_from(measure, "levels", lambda args: run(measure, args)[:1], measure.parameters)

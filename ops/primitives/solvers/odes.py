@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,16 @@ import numpy as np
 from tracer.interop.lazy import LazyModule
 from tracer.ops.primitives.solvers.calls import SOLVERS
 from tracer.ops.primitives.solvers.quadrature import crossing
+from tracer.spec import Array
 
 integrate, sparse = LazyModule("scipy.integrate"), LazyModule("scipy.sparse")
 
 EXPLICIT = ("RK23", "RK45", "DOP853")
-MOST_CROSSINGS = 10_000
-"""Past this many, a solution is taken to slide along a switch, where it has no derivative that we can find."""
+STALL, MOST_STALLS = 1e-6, 1000
+"""A solution that often meets a switch within this share of the span after the last one slides along it, and has no
+derivative that we can find."""
+CAREFUL = 1e-3
+"""The longest step, as a share of the span, for a second attempt."""
 DENSE = 150
 """The most unknowns for which LSODA, with its own dense Jacobian, beats a sparse solver in Python."""
 
@@ -75,86 +79,104 @@ def _advances(solver: Any) -> bool:
     return solver.step() is None and solver.t != solver.t_old and bool(np.all(np.isfinite(solver.y)))
 
 
-def _flow(
+def has_strayed(states: Array, expected: Array, rtol: Array, atol: Array) -> Array:
+    """Whether a solve for a derivative has left the path of the value's, as by stepping over a pulse."""
+    size = expected.shape[1]
+    return np.any(abs(states[:, :size] - expected) > np.sqrt(rtol) * np.max(abs(expected), 0) + 100 * atol[:size])
+
+
+def _steps(
+    fun: Function, t: float, y: np.ndarray, end: float, stepper: Any, levels: Any, reset: Any, **options: Any
+) -> Iterator[tuple[float, Function, bool]]:
+    """For each step: its end, what makes its interpolant, and whether it was cut short where `levels` change. The
+    state is then `reset`. They stop early if the solver fails."""
+    span, stalls = abs(end - t), 0
+    while t != end and stalls < MOST_STALLS and np.all(np.isfinite(y)) and np.all(np.isfinite(fun(t, y))):
+        solver, start, before, crosses = stepper(fun, t, y, end, **options), t, levels and levels(t, y), False
+        while t != end and not crosses:
+            if not _advances(solver):
+                return
+            t, crosses = solver.t, levels is not None and bool(np.any(levels(solver.t, solver.y) != before))
+            if crosses:
+                path = solver.dense_output()
+                t_before, t = crossing(lambda t: levels(t, path(t)), before, solver.t_old, t)  # noqa: B023
+                y = path(t) if reset is None else reset(t_before, path(t_before), t, path(t))
+            yield t, solver.dense_output, crosses
+        stalls += abs(t - start) < STALL * span
+
+
+def _forwards(
     fun: Function,
     t0: float,
     y0: np.ndarray,
     times: np.ndarray,
+    expected: np.ndarray,
     method: str,
     levels: Function | None = None,
     reset: Function | None = None,
     jacobian: Function | None = None,
+    keeps: bool = False,
     **options: Any,
-) -> np.ndarray:
-    """The state at each time, or NaN from where the solver fails. Where `levels` change, it is `reset`."""
+) -> tuple[np.ndarray, list[tuple[float, Function, bool]], float]:
+    """The state at each time, or NaN from where the solver fails; the steps, if it `keeps` them; and their bound."""
     stepper, more = _stepper(method, len(y0), jacobian and functools.partial(_whole, jacobian))
-    states, ahead = np.full((len(times), len(y0)), np.nan), np.sign(times[-1] - t0) * (times - t0)
-    states[times == t0], done = y0, np.searchsorted(ahead, 0, "right")
-    t, y = float(t0), y0
-    for _ in range(MOST_CROSSINGS if np.all(np.isfinite(y0)) else 0):
-        solver, before, restarts = stepper(fun, t, y, times[-1], **options, **more), levels and levels(t, y), False
-        while done < len(times) and not restarts:
-            if not _advances(solver):
-                return states
-            t, restarts = solver.t, levels is not None and bool(np.any(levels(solver.t, solver.y) != before))
-            if restarts:
-                path = solver.dense_output()
-                t_before, t = crossing(lambda t: levels(t, path(t)), before, solver.t_old, t)  # type: ignore[misc]  # noqa: B023
-                y = reset(t_before, path(t_before), t, path(t))  # type: ignore[misc]
+    ahead, bound = np.sign(times[-1] - t0) * (times - t0), options.pop("max_step")
+    for max_step in dict.fromkeys([bound, min(bound, CAREFUL * ahead[-1])]):
+        states, kept = np.full((len(times), len(y0)), np.nan), []
+        states[times == t0], done = y0, np.searchsorted(ahead, 0, "right")
+        steps = _steps(fun, float(t0), y0, times[-1], stepper, levels, reset, max_step=max_step, **options, **more)
+        for t, interpolant, crosses in steps:
             if (reached := np.searchsorted(ahead, abs(t - t0), "right")) > done:
-                states[done:reached], done = solver.dense_output()(times[done:reached]).T, reached
-        if done == len(times) or not np.all(np.isfinite(y)):
+                states[done:reached], done = interpolant()(times[done:reached]).T, reached
+            kept += [(t, interpolant(), crosses)] if keeps else []
+        if not has_strayed(states, expected, options["rtol"], options["atol"]):
             break
-    return states
+        stepper = integrate.BDF if stepper is integrate.LSODA else stepper  # which fails on the faint edge of a pulse
+    return states, kept, max_step
 
 
-def _adjoint(
-    fun: Function,
-    pullback: Function,
-    t0: float,
-    y0: np.ndarray,
-    times: np.ndarray,
-    seeds: np.ndarray,
-    size: int,
-    method: str,
-    atol: Any,
-    jacobian: Function | None = None,
-    **options: Any,
-) -> np.ndarray:
+def _adjoint(pullback: Function, seeds: np.ndarray, size: int, **problem: Any) -> np.ndarray:
     """The cotangent of the first state and then those of the parameters, `size` numbers in all, or NaN.
 
     `pullback` gives their rates, from a time, the state there and its cotangent.
     """
-    n, total, scale = len(y0), np.zeros(size), np.max(np.abs(seeds), initial=0)
+    t0, times, jacobian, rtol = problem["t0"], problem["times"], problem.get("jacobian"), problem["rtol"]
+    n, total, scale = seeds.shape[1], np.zeros(size), np.max(np.abs(seeds), initial=0)
     if not 0 < scale < np.inf or times[-1] == t0:
         total[:n] = seeds.sum(0)
         return total
-    stepper, more = _stepper(method, n, jacobian and functools.partial(_whole, jacobian))
-    there = integrate.solve_ivp(fun, (t0, times[-1]), y0, stepper, dense_output=True, atol=atol, **options, **more)
-    if not there.success:
+    states, steps, max_step = _forwards(**problem, keeps=True)
+    if np.isnan(states).any():
         return total + np.nan
+    path = integrate.OdeSolution([t0, *(t for t, _, _ in steps)], [interpolant for _, interpolant, _ in steps])
 
     def transposed(t: float, _: np.ndarray) -> Any:
-        block = _whole(jacobian, t, there.sol(t))  # type: ignore[arg-type]
+        block = _whole(jacobian, t, path(t))  # type: ignore[arg-type]
         return sparse.block_diag([-block.T, sparse.csc_array((size - n, size - n))], format="csc")
 
-    stepper, more = _stepper(method, size, jacobian and transposed)
-    seeded = np.flatnonzero(np.any(seeds, axis=1))[::-1]
-    for row, end in zip(seeded, [*times[seeded[1:]], t0], strict=True):
-        total[:n] += seeds[row] / scale
-        if times[row] != end:
-            back = stepper(
-                lambda t, z: -pullback(t, there.sol(t), z[:n]),
-                *(times[row], total, end),
-                atol=options["rtol"] * 1e-3,
-                **options,
-                **more,
-            )
-            while back.status == "running":
-                if not _advances(back):
-                    return total + np.nan
-            total = back.y
+    def rates(t: float, z: np.ndarray) -> Any:
+        return -pullback(t, path(t), z[:n])
+
+    stepper, options = _stepper(problem["method"], size, jacobian and transposed)
+    options |= {"rtol": rtol, "atol": rtol * 1e-3, "max_step": max_step}
+    seeded = times[np.any(seeds, axis=1)]
+    switches = (t for t, _, crosses in steps if crosses and abs(t - t0) < abs(seeded[-1] - t0))
+    stops = sorted({float(t0), *seeded, *switches}, key=lambda t: -abs(t - t0))
+    for start, end in zip(stops, [*stops[1:], None], strict=True):
+        total[:n] += seeds[times == start].sum(0) / scale
+        if end is not None:
+            t, interpolant = start, None
+            for t, interpolant, _ in _steps(rates, start, total, end, stepper, None, None, **options):  # noqa: B007
+                pass
+            if t != end or interpolant is None:
+                return total + np.nan
+            total = interpolant()(end)
     return total * scale  # type: ignore[no-any-return]
 
 
-SOLVERS.update(solve_ivp=_solve_ivp, odeint=lambda **x: integrate.odeint(**x), flow=_flow, adjoint=_adjoint)
+SOLVERS.update(
+    solve_ivp=_solve_ivp,
+    odeint=lambda **arguments: integrate.odeint(**arguments),
+    flow=lambda **arguments: _forwards(**arguments)[0],
+    adjoint=_adjoint,
+)

@@ -34,20 +34,25 @@ root_op = _solution("implicit", 2)
 """Takes `x` and a slack. The graph `residual` is zero at `x`, to within a step of that slack times the size of `x`.
 If the elements are `independent`, each is the root of its own equation."""
 
+minimum_op = _solution("minimum_value", 3)
+"""Takes a minimum, the unknowns that reach it, and a slack. The graph `lagrangian` takes the unknowns, and gives the
+objective less what holds it back, and then the conditions that are zero there."""
+
 trajectory_op = _solution("trajectory", 6)
 """Takes a row of states for each of some times, the start time, the first state, those times, `rtol` and `atol`.
 
 The graph `rates` takes a time and a state. The times lead away from the start. `method`, `max_step` and `engine` say
 how to solve for a derivative. If the system is that of another one's derivative, it has copies of that one's
-`jacobian` along its diagonal, and `levels` and `reset` say where its state jumps, and by what.
+`jacobian` along its diagonal, and `levels` and `reset` say where its state may jump, and to what.
+`jumps` says that it really can.
 """
 
 adjoint_op = _solution("adjoint", 8)
 """Takes the VJP of a `trajectory` as one vector, the cotangent that it is for, and that op's operands.
 The vector holds the cotangents of the first state and of the `asked` captures."""
 
-integral_op = _solution("integral", 3)
-"""Takes the integral of the graph `integrand`, and its limits. `options` are those of `quad`."""
+integral_op = _solution("integral", 4)
+"""Takes the integral of the graph `integrand`, its limits, and any break points. `options` are those of `quad`."""
 
 same_value_op = _solution("same_value", 2)
 """Takes a value from SciPy, and a formula's value for the same thing, which has the derivative."""

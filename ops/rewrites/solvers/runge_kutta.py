@@ -14,7 +14,7 @@ from tracer.ops.primitives.control.loops import ENDLESS, count_if, loop, repeat
 from tracer.ops.primitives.elementwise import divide_or_zero, select
 from tracer.ops.primitives.indexing import ARRAY, getitem_op, setitem_op
 from tracer.ops.primitives.shapes import filled
-from tracer.ops.primitives.solvers.odes import EXPLICIT, MOST_CROSSINGS, integrate
+from tracer.ops.primitives.solvers.odes import CAREFUL, EXPLICIT, MOST_STALLS, STALL, has_strayed, integrate
 from tracer.ops.primitives.solvers.quadrature import HALVINGS
 from tracer.spec import Array, shaped
 
@@ -74,13 +74,16 @@ class _State(NamedTuple):
     """How many of the outputs."""
     calls: Array
     steps: Array
-    crossings: Array
+    stalls: Array
+    crossed: Array
+    """When it last met a switch."""
 
 
 class _Integration(NamedTuple):
     fun: Function
     tableau: _Tableau
     end: Array
+    span: Array
     direction: Array
     times: Array
     rtol: Array
@@ -92,7 +95,7 @@ class _Integration(NamedTuple):
     reset: Function | None
 
     def first_step(self, t: Array, y: Array, rates: Array) -> Array:
-        scale, span = self.atol + abs(y) * self.rtol, abs(self.end - t)
+        scale, span = self.atol + abs(y) * self.rtol, self.span
         size, speed = _norm(y / scale), _norm(rates / scale)
         trial = np.minimum(select((size < 1e-5) | (speed < 1e-5), 1e-6, divide_or_zero(0.01 * size, speed)), span)
         ahead = self.fun(t + trial * self.direction, y + trial * self.direction * rates)
@@ -141,7 +144,8 @@ class _Integration(NamedTuple):
 
             before, t = loop(halved, (old.t, new.t), HALVINGS, HALVINGS)
             y = self.reset(before, path(before), t, path(t))  # type: ignore[misc]
-            return new._replace(t=t, y=y, rates=self.fun(t, y), crossings=new.crossings + 1)
+            stalls = new.stalls + (abs(t - new.crossed) < STALL * self.span)
+            return new._replace(t=t, y=y, rates=self.fun(t, y), stalls=stalls, crossed=t)
 
         new = branch(crosses, restarted, lambda: new) if self.levels else new
 
@@ -177,7 +181,7 @@ class _Integration(NamedTuple):
 
     def may_go_on(self, state: _State) -> Array:
         """A step near the spacing of floats is SciPy's to deal with."""
-        is_sound = (state.step > _FINEST * abs(state.t) + 1e-300) & (state.crossings < MOST_CROSSINGS)
+        is_sound = (state.step > _FINEST * abs(state.t) + 1e-300) & (state.stalls < MOST_STALLS)
         return is_sound & (state.t != self.end)
 
 
@@ -199,7 +203,9 @@ def _integrated(
 ) -> tuple[_State, Array]:
     t0, end, y0, times, rtol, atol = (cast(asarray(x), float) for x in (t0, end, y0, times, rtol, atol))
     direction = select(end < t0, -1.0, 1.0)
-    run = _Integration(fun, _tableau(method), end, direction, times, rtol, atol, max_step, dense_output, levels, reset)
+    run = _Integration(
+        fun, _tableau(method), end, abs(end - t0), direction, times, rtol, atol, max_step, dense_output, levels, reset
+    )
     holds = (
         np.all(np.isfinite(y0)) & np.all(rtol >= _FINEST) & np.all(atol >= 0) & np.greater(max_step, 0) & (t0 != end)
     )
@@ -210,7 +216,7 @@ def _integrated(
     else:
         step, calls = np.minimum(cast(first_step, float), max_step), np.int64(1)
         holds &= np.less_equal(first_step, abs(end - t0))
-    start = _State(t0, y0, rates, step, np.False_, filled((times.size, y0.size), 0, float), zero, calls, zero, zero)
+    start = _State(t0, y0, rates, step, np.False_, filled((times.size, y0.size), 0, float), zero, calls, zero, zero, t0)
     last = loop(run.attempt, start, np.minimum(count_if(holds & run.may_go_on(start)), most), None)
     return last, holds & (last.t == end) & (last.done == times.size)
 
@@ -235,13 +241,20 @@ def _solve_ivp(
     return result | {"last_t": last.t[None], "last_y": last.y[None]}, holds & is_sorted
 
 
-def _flow(fun: Any, t0: Array, y0: Array, times: Array, method: str, jacobian: Any = None, **options: Any) -> Any:
+def _flow(
+    fun: Any, t0: Array, y0: Array, times: Array, expected: Array, method: str, max_step: float, **options: Any
+) -> Any:
+    if "jacobian" in options or not y0.size or not times.size:
+        return None
     if method not in EXPLICIT:
         method, options["most"] = "DOP853", _TRIAL_WORK // _tableau("DOP853").stages // y0.size
-    if jacobian is not None or not y0.size or not times.size:
-        return None
-    last, holds = _integrated(fun, t0, times[-1], y0, times, method, **options)
-    return last.outputs, holds
+
+    def attempt(_: Any, number: Array) -> tuple[Any, Array]:
+        bound = select(np.equal(number, 0), max_step, np.minimum(max_step, CAREFUL * abs(times[-1] - t0)))
+        last, holds = _integrated(fun, t0, times[-1], y0, times, method, max_step=bound, **options)
+        return (last.outputs, holds), holds & has_strayed(last.outputs, expected, options["rtol"], options["atol"])
+
+    return loop(attempt, (filled((times.size, y0.size), 0, float), np.False_), 2, 2)
 
 
 AS_LOOPS: dict[str, Any] = {"solve_ivp": _solve_ivp, "flow": _flow}

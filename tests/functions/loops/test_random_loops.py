@@ -141,7 +141,8 @@ def as_floats(parts):
 @pytest.mark.filterwarnings("ignore::tracer.FallbackWarning", "ignore:(?s).*long run of comparisons")
 @pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), *ONCE_WRONG}))
 def test_random_loops(seed):
-    module, engine = load(source_of(seed)), "xla" if seed % 40 == 7 else ("graph", "native")[seed % 2]
+    is_for_xla = seed % 20 == 7 and len(source_of(seed)) < 1500  # it can take minutes to compile a long one
+    module, engine = load(source_of(seed)), "xla" if is_for_xla else ("graph", "native")[seed % 2]
     traced = tracer.function(module.program, engine=engine)
     step = tracer.function(tracer.value_and_grad(module.loss), engine=engine)
     for call in range(3):

@@ -114,6 +114,23 @@ MINIMA = {
         ],
     ),
     "linear constraint": lambda p: minimum(p, method="SLSQP", constraints=optimize.LinearConstraint([[1, 2]], 1, 1)),
+    "a bound that is near but free": lambda p: (
+        1e4
+        * optimize.least_squares(
+            lambda c: 1e4 * (c[0] * GRID + c[1] * GRID**2) - p[0] * GRID + p[1] * GRID**2,
+            [1e-4, -1e-4],
+            bounds=([0, -1], [1, 0]),
+            **EXACT,
+        ).x
+    ),
+    "a corner": lambda p: (
+        optimize.minimize(
+            lambda w: 0.01 * w @ w - p @ w,
+            [0.5, 0.5],
+            bounds=zip([0, 0], [1, 1], strict=True),
+            constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
+        ).fun
+    ),
     "least squares": fit,
     "robust and bounded": lambda p: fit(p, loss="soft_l1", f_scale=0.05, bounds=([0, 0], [p[1], np.inf])),
     "curve fit": lambda p: optimize.curve_fit(decay, GRID, np.cos(p[0] * GRID), sigma=1 + p[1] * GRID, **EXACT)[0],
@@ -167,7 +184,38 @@ def patients(p):
     return total
 
 
+def reusing_a_buffer(p):
+    rates = np.zeros(2)
+
+    def spring(y, _):
+        rates[0], rates[1] = y[1], -p[0] * y[0] - p[1]
+        return rates
+
+    return integrate.odeint(spring, [1, 0], GRID, **TIGHT)[-1]
+
+
+def dosed(p):
+    y = np.zeros(2)
+    for day in range(3):
+        y[0] += p[1]
+        y = integrate.solve_ivp(lambda _, y: [-y[0], y[0] - p[0] * y[1]], (day, day + 1), y, **TIGHT).y[:, -1]
+    return y
+
+
+def from_rest(p):
+    def rates(_, s):
+        speed = np.sqrt(s[0] ** 2 + s[1] ** 2)
+        return [-p[0] * speed * s[0], -9.8 - p[0] * speed * s[1], p[1] - p[0] * np.sqrt(s[2])]
+
+    return integrate.solve_ivp(rates, (0, 1), [0, 0, 0], **TIGHT).y[:, -1]
+
+
 ODES = {
+    "doses": dosed,
+    "from rest": from_rest,
+    "jumps to the nearest": lambda p: integrate.solve_ivp(
+        lambda t, y: GRID[np.argmin(abs(GRID - p[1] * t))] - p[0] * y, (0, 1), [0], max_step=0.05, **TIGHT
+    ).y[0, -1],
     **{name: lambda p, name=name: solved(p, method=name, t_eval=GRID).y for name in ("RK45", "DOP853", "LSODA")},
     "RK23 backwards": lambda p: solved(p, (1, 0), method="RK23", rtol=1e-8).y[:, -1],
     "stiff with a jacobian": lambda p: [
@@ -208,6 +256,11 @@ INTEGRALS = {
         integrate.quad(lambda s: np.exp(p[0] * s), 0, 1, weight="alg", wvar=(-0.5, 0.5))[0],
     ],
     "jump": lambda p: integrate.quad(lambda s: s * p[1] if s * s < p[0] else 2.0, 0, 1, points=[p[0] ** 0.5])[0],
+    "a narrow peak": lambda p: integrate.quad(
+        lambda s: 1e3 * s * np.exp(-((1e3 * (s - p[0])) ** 2)), 0, 9, points=p[0] + np.array([-0.01, 0, 0.01])
+    )[0],
+    "a large parameter": lambda p: integrate.quad(lambda s, k: np.cos(1e-11 * k * s), 0, p[1], (1e12 * p[0],))[0],
+    "jump of an angle": lambda p: integrate.quad(lambda s: s * np.arctan2(p[0] - s, -1), 0, 1, points=p[:1])[0],
     "complex integrand": lambda p: abs(integrate.quad(lambda s: np.exp(1j * p[0] * s), 0, p[1], complex_func=True)[0]),
     "vector": lambda p: integrate.quad_vec(lambda s: np.sin(np.outer(GRID, p) * s), 0, p[1])[0],
     "fixed": lambda p: integrate.fixed_quad(lambda s, a: np.exp(a * s), p[0], 2, (p[1],), n=4)[0],

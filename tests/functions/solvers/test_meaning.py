@@ -1,5 +1,6 @@
 """What a solver does besides finding a number: its report, its failures, and the effects of its callback."""
 
+import math
 import warnings
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from scipy import integrate, optimize, sparse
 
 import tracer
-from tests.functions.solvers.models import GRID, POINT, TIGHT, bounce, bowl, cubic, predation, solved
+from tests.functions.solvers.models import GRID, POINT, TIGHT, bounce, bowl, cubic, predation, reusing_a_buffer, solved
 from tests.support import assert_same, numeric_gradient, replayed
 
 RNG = np.random.default_rng(0)
@@ -109,6 +110,7 @@ UNSOUND = {
     "out of iterations": lambda a: optimize.newton(lambda w: np.exp(w) - a, 9.0, maxiter=3, disp=False),
     "a line of roots": lambda a: optimize.fsolve(lambda w: np.array([0.1, 0.3]) * (w[0] + 7 * w[1] - a), [1, 1])[0],
     "flat minimum": lambda a: optimize.minimize_scalar(lambda w: (w - 2) ** 4 + (a - 1) * w).x,
+    "a kink": lambda a: optimize.minimize_scalar(lambda w: abs(w**3 - a), bounds=(0, 2)).fun,
     "not a root": lambda a: tracer.implicit(lambda w: w - a, 1.01),
     "not elementwise": lambda a: tracer.implicit(lambda w: 2 * w - w[::-1] - a, np.ones(2), elementwise=True)[0],
     "past a blow-up": lambda a: integrate.odeint(lambda y, _: a * y * y, 1.0, [0, 2])[1, 0],
@@ -118,10 +120,7 @@ UNSOUND = {
 @pytest.mark.parametrize("name", UNSOUND)
 def test_no_plausible_derivative_of_an_unsound_solution(name):
     with warnings.catch_warnings(action="ignore"):
-        try:
-            assert np.isnan(tracer.grad(UNSOUND[name])(1.0))
-        except np.linalg.LinAlgError:
-            assert name == "a line of roots"
+        assert np.isnan(tracer.grad(UNSOUND[name])(1.0))
 
 
 @pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
@@ -271,3 +270,58 @@ def test_a_large_system_uses_its_sparsity():
     assert_same(tracer.grad(steady)(POINT), numeric_gradient(steady, POINT), rtol=1e-6)
     expected = tracer.grad(transient)(POINT, "DOP853")
     assert_same(tracer.grad(transient)(POINT, jac_sparsity=band), expected, rtol=1e-3)
+
+
+def test_the_derivative_does_not_step_over_a_pulse():
+    hours = np.linspace(0, 24, 25)
+
+    def infusion(dose):
+        return integrate.odeint(lambda y, t: -0.1 * y + (dose if 8 <= t < 9 else 0), 1.0, hours)[-1, 0]
+
+    def bolus(dose):
+        return integrate.odeint(lambda y, t: -0.1 * y + dose * np.exp(-400 * (t - 5) ** 2), 0.0, hours, tcrit=[5])[
+            -1, 0
+        ]
+
+    for engine in ("eager", "native"):
+        assert replayed(tracer.grad(infusion), engine)(1.0) == pytest.approx(10 * (np.exp(-1.5) - np.exp(-1.6)))
+        assert replayed(tracer.grad(bolus), engine)(1.0) == pytest.approx(bolus(1.0), rel=1e-4)
+
+
+def test_the_steps_are_an_array_like_any_other():
+    def written(p):
+        start = np.array([1.0, 2.0])
+        found = integrate.solve_ivp(lambda _, y: -p * y, (0, 1), start)
+        start *= 7
+        found.y[:, -1][1] += 5
+        row = found.y[0]
+        row *= 3
+        return found.y[0, -1], found.y[1][-1], found.y
+
+    assert_same(replayed(written, "graph")(POINT), written(POINT))
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+@pytest.mark.parametrize("engine", ["eager", "graph"])
+def test_a_callback_may_reuse_a_buffer(engine):
+    found = tracer.function(tracer.jacobian(reusing_a_buffer), engine=engine)(POINT)
+    assert_same(found[0], numeric_gradient(lambda p: reusing_a_buffer(p)[0], POINT, 1e-4), rtol=1e-6)
+
+
+def test_an_exception_that_a_callback_catches_is_named():
+    def sinc(s, a):
+        try:
+            return math.sin(a * s) / s
+        except ZeroDivisionError:
+            return a
+
+    with pytest.raises(tracer.TracerError, match="catches ZeroDivisionError"):
+        tracer.grad(lambda a: integrate.quad(sinc, -1, 1, (a,))[0])(1.0)
+
+
+def test_a_minimum_has_a_derivative_where_the_minimiser_has_none():
+    def valley(a):
+        return optimize.minimize(lambda w: (w.sum() - a) ** 2 + a * a, [0, 0])
+
+    assert tracer.grad(lambda a: valley(a).fun)(0.7) == pytest.approx(1.4)
+    assert np.isnan(tracer.grad(lambda a: valley(a).x[0])(0.7))
