@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from scipy.optimize import least_squares
 
-import tracer
+from tracer import jacobian
 
 
 class Scene:
@@ -56,7 +56,7 @@ if __name__ == "__main__":
     scene = Scene()
     ways = {
         "differences": lambda: {"jac_sparsity": scene.pattern()},
-        "tracer": lambda: {"jac": tracer.jacobian(scene.residuals, sparse=True)},
+        "tracer": lambda: {"jac": jacobian(scene.residuals, sparse=True)},
     }
     for name, derivative in ways.items():
         start = time.perf_counter()

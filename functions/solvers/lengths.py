@@ -44,18 +44,18 @@ class _Columns(Postponed):
 class _Part(NamedTuple):
     """A view of some rows, or of the last column."""
 
-    index: tuple[Any, ...]
+    key: tuple[Any, ...]
     is_last: bool = False
 
     def read(self, base: Array) -> Array:
-        return base[self.index]
+        return base[self.key]
 
     def write(self, base: Array, value: Array) -> Array:
         if not (self.is_last and _is_unmade(base)):
-            return setitem_op(base, value, index=self.index)
+            return setitem_op(base, value, index=self.key)
         old, value = base._spec, detach(value)
-        last = setitem_op(old.last, value, index=self.index[:-1])
-        return deferred(lambda: setitem_op(old.whole(), value, index=self.index), last)
+        last = setitem_op(old.last, value, index=self.key[:-1])
+        return deferred(lambda: setitem_op(old.whole(), value, index=self.key), last)
 
 
 def _is_unmade(array: Tensor) -> bool:
