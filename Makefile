@@ -50,6 +50,7 @@ bench: .venv/peers
 	$(BIN)/python benchmarks/total_time.py
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/solvers.py
+	$(BIN)/python benchmarks/sparse_fem.py
 	$(BIN)/python benchmarks/sparse_jacobians.py
 	$(BIN)/python examples/bundle_adjustment.py
 

@@ -17,7 +17,7 @@ from tracer.grads.sparsity.rules import INDICES, RULES, Use, dense, shadows_of, 
 from tracer.grads.sparsity.webs import Shadow, TracedWeb, Web
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import Op
-from tracer.ops.primitives.control.bodies import around_loop
+from tracer.ops.primitives.control.bodies import around_loop, reached_through, reached_within
 from tracer.ops.primitives.control.branching import branch
 from tracer.ops.primitives.control.loops import ENDLESS, carry_count, loop
 from tracer.ops.primitives.subgraphs import cast_like, closed_graph
@@ -40,31 +40,6 @@ def _arms(attrs: Attrs) -> tuple[Graph, Graph]:
 
 
 # What can be told beforehand
-
-
-def hidden_results(graph: Graph, hidden: Sequence[bool]) -> list[bool]:
-    found = {value for value, flag in zip(graph.parameters, hidden, strict=True) if flag}
-    for node in graph.nodes:
-        if any(flags := [x in found for x in node.inputs]):
-            flags = _hidden_after(node.op, node.attrs, flags) or [True] * len(node.outputs)
-            found.update(value for value, flag in zip(node.outputs, flags, strict=True) if flag)
-    return [value in found for value in graph.results]
-
-
-def _hidden_after(op: Op, attrs: Attrs, hidden: Sequence[bool]) -> list[bool] | None:
-    if op.name == "cond" and not hidden[0]:
-        return list(map(any, zip(*(hidden_results(arm, hidden[1:]) for arm in _arms(attrs)), strict=True)))
-    if op.name == "loop":
-        within, is_counted = _hidden_within(attrs["body"], hidden)
-        return within[: carry_count(attrs["body"])] if is_counted else None
-    return hidden_results(attrs["graph"], hidden) if op.name == "call" else None
-
-
-def _hidden_within(body: Graph, hidden: Sequence[bool]) -> tuple[list[bool], bool]:
-    """For each parameter of a loop's body. And whether the number of trips is not."""
-    n = carry_count(body)
-    within = around_loop(hidden_results, body, [*hidden[:n], False, *hidden[n + 1 :]], n)
-    return within, not (hidden[n] or hidden_results(body, within)[n])
 
 
 def steering(op: Op, attrs: Attrs, count: int, wanted: Sequence[bool] = ()) -> list[bool]:
@@ -184,7 +159,7 @@ def _cond(web: Web, use: Use) -> list[Shadow]:
             b._replace(value=None) if k in shared.values() and args[extended[k]] is a else web.union(b.shape, [a, b])  # type: ignore[index]
             for k, (a, b) in enumerate(zip(first, through(web, no, args, False), strict=True))
         ]
-    hidden: Any = _hidden_after(use.op, use.attrs, [x.value is None for x in use.inputs])
+    hidden: Any = reached_through("cond", use.attrs, [x.value is None for x in use.inputs])
     if not (is_traced(condition.value) and isinstance(web, TracedWeb)):
         found = through(web, yes if condition.value else no, args, use.is_sure)
         return [x._replace(value=None) if is_hidden else x for x, is_hidden in zip(found, hidden, strict=True)]
@@ -199,8 +174,8 @@ def _cond(web: Web, use: Use) -> list[Shadow]:
 
 def _loop(web: Web, use: Use) -> Any:
     body, n = use.attrs["body"], carry_count(use.attrs["body"])
-    hidden, is_counted = _hidden_within(body, [x.value is None for x in use.inputs])
-    count, most = use.inputs[n].value, use.attrs["most"]
+    hidden, is_steered = reached_within(body, [x.value is None for x in use.inputs])
+    is_counted, count, most = not is_steered, use.inputs[n].value, use.attrs["most"]
     if not is_counted and not (most is not None and most <= _MOST_TRIPS and any(_steering(body, ())[: n + 1])):
         return _any_number_of_trips(web, use)
     if not isinstance(web, TracedWeb):
@@ -283,5 +258,5 @@ RULES.update(
     dict.fromkeys(_EQUATIONS, _solution),
     cond=_cond,
     loop=_loop,
-    call=lambda web, use: through(web, use.attrs["graph"], use.inputs, use.is_sure),
+    call=lambda web, use: [x._replace(value=None) for x in through(web, use.attrs["graph"], use.inputs, use.is_sure)],
 )

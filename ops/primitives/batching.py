@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracer.context import Attrs, Context, Handle, outlived
 from tracer.errors import TracerError
@@ -14,6 +14,13 @@ from tracer.ops.primitives.families import batch_by_loop, batch_elementwise
 from tracer.ops.primitives.shapes import Batched, broadcast
 from tracer.spec import Array, Shaped, is_weak, result_type, shape_of, shaped
 from tracer.tensor import Tensor, current, detach
+
+
+class PartlyBatched(NamedTuple):
+    """What a batching rule may give, if some results are the same for every example."""
+
+    values: Sequence[Array]
+    batched: Sequence[bool]
 
 
 class BatchContext(Context):
@@ -43,6 +50,9 @@ class BatchContext(Context):
         result = (op.batch or batch_by_loop)(op, batched, *values, **attrs)
         if not op.multiple:
             return self.wrap(result, weak or op is item_op)
+        if type(result) is PartlyBatched:
+            triples = zip(*result, op.infer(*map(shaped, args), **attrs), strict=True)
+            return tuple(self.wrap(x, spec.weak) if has else x for x, has, spec in triples)
         if any(isinstance(attr, Graph) for attr in attrs.values()):
             return tuple(map(self.wrap, result, (spec.weak for spec in op.infer(*map(shaped, args), **attrs))))
         return tuple(map(self.wrap, result))

@@ -51,10 +51,12 @@ def _batch(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
     """The VJP of the batched loop, in which every example has its own copy of what is differentiated."""
     count, asked = len(attrs["body"].parameters), attrs["asked"]
     flags = [has or i in asked or i >= count for i, has in enumerate(batched)]
-    xs, values, lives = operands(batch_where(args, batched, flags, args[batched.index(True)].shape[0]), attrs)
+    size = args[batched.index(True)].shape[0]
+    xs, values, lives = operands(batch_where(args, batched, flags, size), attrs)
 
     def forward(*inputs: Array) -> Any:
-        return batch_loop(loop_op, flags[:count], *inputs, **loop_attrs(attrs) | {"again": True})
+        results, has = batch_loop(loop_op, flags[:count], *inputs, **loop_attrs(attrs) | {"again": True})
+        return batch_where(results, has, [True] * len(has), size)
 
     pulled = pull_back_through(forward, xs, _seeds(values, lives, attrs), {i: i in attrs["fragile"] for i in asked})
     found = {i: uniform(cotangent, shaped(xs[i]), masks=True) for i, cotangent in zip(asked, pulled, strict=True)}

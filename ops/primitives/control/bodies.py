@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.context import Attrs
 from tracer.engines.interface import Executable
 from tracer.engines.numpy.generated import compile_for_numpy
 from tracer.errors import TracerTypeError
@@ -157,11 +158,33 @@ def stepper(graph: Graph, donated: tuple[int, ...] = ()) -> Executable:
 
 def reached(graph: Graph, sources: Sequence[bool]) -> list[bool]:
     """Which results depend on the flagged parameters."""
-    found = {value for value, flag in zip(graph.parameters, sources, strict=True) if flag}
-    for node in graph.nodes:
-        if not found.isdisjoint(node.inputs):
-            found.update(node.outputs)
-    return [value in found for value in graph.results]
+
+    def find() -> list[bool]:
+        found = {value for value, flag in zip(graph.parameters, sources, strict=True) if flag}
+        for node in graph.nodes:
+            if not found.isdisjoint(node.inputs):
+                flags = reached_through(node.op.name, node.attrs, [x in found for x in node.inputs])
+                found.update(node.outputs if flags is None else itertools.compress(node.outputs, flags))
+        return [value in found for value in graph.results]
+
+    return list(graph.derived(("reached", *sources), find))
+
+
+def reached_through(op: str, attrs: Attrs, sources: Sequence[bool]) -> list[bool] | None:
+    """The same for a branch or a loop, unless they steer it. For all its results, `None`."""
+    if op == "cond" and not sources[0]:
+        return list(map(any, zip(*(reached(attrs[arm], sources[1:]) for arm in ("on_true", "on_false")), strict=True)))
+    if op == "loop":
+        within, steers = reached_within(attrs["body"], sources)
+        return None if steers else within[: len(attrs["body"].results) - 1]
+    return None
+
+
+def reached_within(body: Graph, sources: Sequence[bool]) -> tuple[list[bool], bool]:
+    """Which parameters of a loop's body depend on the flagged inputs, and whether the number of trips does."""
+    n = len(body.results) - 1
+    within = around_loop(reached, body, [*sources[:n], False, *sources[n + 1 :]], n)
+    return within, sources[n] or reached(body, within)[n]
 
 
 def reaching(graph: Graph, targets: Sequence[bool]) -> list[bool]:

@@ -15,7 +15,7 @@ from tracer.graph import Graph
 from tracer.interop.lazy import lax
 from tracer.op import Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.batching import map_flat
+from tracer.ops.primitives.batching import PartlyBatched, map_flat
 from tracer.ops.primitives.casts import cast, exported, number
 from tracer.ops.primitives.control import bodies
 from tracer.ops.primitives.shapes import Batched, filled, reshape
@@ -54,8 +54,9 @@ def each_branch(pred: Array, attrs: Attrs, function: Callable[[Graph], Any]) -> 
 
 
 def _batch(op: Op, batched: Batched, pred: Array, *args: Array, **attrs: Any) -> Any:
-    if not batched[0]:
-        return each_branch(pred, attrs, lambda graph: map_flat(lambda *xs: run(graph, xs), args, batched[1:]))
+    if (flags := bodies.reached_through(op.name, attrs, batched)) is not None:
+        found = each_branch(pred, attrs, lambda graph: map_flat(lambda *xs: run(graph, xs), args, batched[1:], flags))
+        return PartlyBatched(found, flags)
 
     def where_taken(graph: Graph, taken: Array) -> Any:
         nothing = [filled((*taken.shape, *value.shape), 0, value.dtype) for value in graph.results]

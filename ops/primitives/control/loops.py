@@ -13,7 +13,7 @@ from tracer.graph import Constant, Graph
 from tracer.interop.lazy import jnp, lax
 from tracer.op import Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.batching import map_flat
+from tracer.ops.primitives.batching import PartlyBatched, map_flat
 from tracer.ops.primitives.casts import cast, exported, item_op, known
 from tracer.ops.primitives.collectives import failed_together
 from tracer.ops.primitives.control import bodies
@@ -128,11 +128,10 @@ def _lower(*args: Array, body: Graph, most: int | None, unroll: int = 1, **_: An
     return lowering.checked(state[0], state[1])
 
 
-def batch_loop(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
+def batch_loop(op: Op, batched: Batched, *args: Array, **attrs: Any) -> PartlyBatched:
     body, size = attrs["body"], args[batched.index(True)].shape[0]
     n = carry_count(body)
-    flags = bodies.around_loop(bodies.reached, body, [has and i != n for i, has in enumerate(batched)], n)
-    each_its_own = batched[n] or bodies.reached(body, flags)[n]
+    flags, each_its_own = bodies.reached_within(body, batched)
     flags[:n] = [has or each_its_own for has in flags[:n]]
     carry, (count,), captures = bodies.parts(bodies.batch_where(args, batched, flags, size), n, 1)
 
@@ -148,8 +147,8 @@ def batch_loop(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
 
     if each_its_own:
         going = bodies.batch_where([cast(count > 0, bool)], [batched[n]], [True], size)[0]
-        return loop_like(attrs, unfinished, (going, carry), count_if(np.any(going)))[1]
-    return bodies.batch_where(loop_like(attrs, together, carry, count), flags, [True] * n, size)
+        return PartlyBatched(loop_like(attrs, unfinished, (going, carry), count_if(np.any(going)))[1], flags[:n])
+    return PartlyBatched(loop_like(attrs, together, carry, count), flags[:n])
 
 
 OPTIONS = frozenset({"most", "checkpoint", "unroll", "again", "stacks"})

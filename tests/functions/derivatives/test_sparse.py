@@ -234,3 +234,23 @@ def test_what_cannot_fit_is_refused(transform):
         transform(f)(np.ones(10**6))
     with pytest.raises(tracer.TracerError, match="is not sparse"):
         transform(f, sparse=True)(np.ones(10**6))
+
+
+def test_the_products_of_a_long_loop_run_side_by_side():
+    def rates(u):
+        field, r = u.reshape(2, -1), np.zeros((2, 1500))
+        for i in range(1500):
+            for k in range(2):
+                if field[k, i] > 0:
+                    r[k, i] = field[k, i - 1] * field[1 - k, i]
+                r[k, i] += np.sin(field[k, i])
+        return r.ravel()
+
+    def vectorised(u):
+        field = u.reshape(2, -1)
+        return (np.where(field > 0, np.roll(field, 1, 1) * field[::-1], 0) + np.sin(field)).ravel()
+
+    looped, u = tracer.function(tracer.jacobian(rates, sparse=True), engine="native"), normal(3000)
+    assert abs(looped(u) - tracer.jacobian(vectorised, sparse=True)(u)).max() < 1e-14
+    stages = looped.explain().graph.stages("native")
+    assert any(node.op.name == "transpose" for node in stages["batches_in_lanes"].nodes)

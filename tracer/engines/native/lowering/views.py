@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 
 from tracer.engines.native.ir import INT, Index, Position
@@ -52,11 +53,24 @@ def _keeps_long_axes(node: Node) -> bool:
     return before == after
 
 
+def _splits(old: Shape, new: Shape) -> list[slice] | None:
+    """The new axes that each old one becomes, if no two are merged. A cheap formula can then stay one."""
+    groups, start = [], 0
+    for length in old:
+        stop = next((i for i in range(start, len(new) + 1) if math.prod(new[start:i]) == length), None)
+        if stop is None:
+            return None
+        groups.append(slice(start, start := stop))
+    return groups
+
+
 @lowers("reshape", lambda node: not extents_in(node) or _keeps_long_axes(node), ragged=True)
 def _reshape(scope: Scope, node: Node) -> Elements:
     array, shape = scope[node.inputs[0]], node.outputs[0].shape
     if isinstance(array, Filled) or [n for n in shape if n != 1] == [n for n in array.shape if n != 1]:
         return with_unit_axes(array, shape)
+    if 0 < array.cost < PIECE_COST and array.size >= LARGE and (groups := _splits(array.shape, shape)) is not None:
+        return array.viewed(shape, lambda p: [Index().plus(p[axes], dense_strides(shape[axes])) for axes in groups])
     array = scope.stored(node.inputs[0])
     array = array if array.is_dense else scope.copy(array)
     return Stored(shape, array.dtype, array.buffer, array.offset, dense_strides(shape, array.width))
