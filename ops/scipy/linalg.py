@@ -323,6 +323,31 @@ def _pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = Fal
     return (inverse, np.sum(s > matrices.as_column(cutoff * largest), -1)) if return_rank else inverse
 
 
+@implements("scipy.linalg.lstsq")
+def _lstsq(
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str | None = None,
+) -> tuple[Array, Array, Any, Array | None]:
+    a, b = checked(a, check_finite), checked(b, check_finite)
+    if a.ndim != 2 or b.ndim not in (1, 2) or 0 in a.shape:
+        raise Unsupported("`scipy.linalg.lstsq` is traced only for one matrix that is not empty.")
+    if not unify(a.shape[0], b.shape[0]):
+        raise ValueError(f"a and b should have the same number of rows, not {a.shape[0]} and {b.shape[0]}")
+    if lapack_driver not in (None, "gelsd", "gelss", "gelsy"):
+        raise ValueError(f"LAPACK has no driver {lapack_driver!r}")
+    a, b = in_dtype_of("lstsq", a, b)
+    x, residuals, rank, s = np.linalg.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
+    rank = item_op(cast(rank, np.dtype(int)))
+    if lapack_driver == "gelsy" or not residuals.size:
+        return x, np.zeros(0, x.dtype), rank, None if lapack_driver == "gelsy" else s
+    return x, residuals[0] if b.ndim == 1 else residuals, rank, s
+
+
 @implements("scipy.linalg.norm")
 def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Array:
     x = checked(a, check_finite)

@@ -34,6 +34,7 @@ sample(
     definite,
     is_large=True,
 )
+sample(names("lstsq"), lambda a, b: linalg.lstsq(a, b), normal(4, 2), normal(4), is_large=True, fixed_sizes=False)
 sample(names("sqrtm"), lambda a: linalg.sqrtm(a), definite, is_large=True, fixed_sizes=False)
 sample(
     names("eigh eigvalsh eigvals svd svdvals qr pinv norm"),

@@ -38,6 +38,10 @@ VARIANTS = {
     ],
     "svd": lambda a, b: [linalg.svd(b, False), linalg.pinv(a, atol=3, return_rank=True), linalg.eigvals(a)],
     "qr": lambda a, b: [linalg.qr(b, mode="economic"), linalg.qr(b, mode="r")],
+    "lstsq": lambda a, b: [
+        *(linalg.lstsq(b, a), linalg.lstsq(b, a[0]), linalg.lstsq(b.T, b[0]), linalg.lstsq(a, b, cond=0.35)),
+        linalg.lstsq(b, a[0], lapack_driver="gelsy")[:3],
+    ],
     "norm": lambda a, b: [linalg.norm(a[0]), linalg.norm(a, 1), linalg.norm(a, axis=0)],
     "special": lambda a, b: [linalg.toeplitz(a[0]), linalg.hankel(a[0], b[0]), linalg.block_diag(a[None], [1, 2], b)],
     "distances": lambda a, b: [
@@ -70,6 +74,7 @@ def test_variants_match_scipy_and_finite_differences(name, make):
 def test_dtypes_follow_scipy(dtype):
     def f(a):
         single = [linalg.inv, linalg.det, linalg.cholesky, linalg.expm, linalg.svdvals, linalg.eigvalsh, linalg.pinv]
+        single.append(lambda a: linalg.lstsq(a[:, :2], a[0]))
         return [g(a) for g in single], linalg.solve(a, a[0]), linalg.cho_solve((a, True), a), distance.pdist(a)
 
     a = (integers(0, 2, 3, 3) + 3 * np.eye(3)).astype(dtype)
