@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import datetime
 import functools
 import types
 from typing import Any
@@ -14,7 +15,15 @@ import optree
 from tracer.functions.state import accesses
 from tracer.functions.state.accesses import ATTRIBUTE, CELL, MISSING
 from tracer.functions.state.atoms import is_atom
-from tracer.functions.state.libraries import NAMESPACES, compiled_base, container_type, is_fixed, is_own, slots_of
+from tracer.functions.state.libraries import (
+    NAMESPACES,
+    compiled_base,
+    container_type,
+    is_fixed,
+    is_own,
+    package_of,
+    slots_of,
+)
 from tracer.functions.state.memory import owner_of
 from tracer.functions.state.reads import Reads
 from tracer.handles.layouts import copy_in, layout_of
@@ -95,7 +104,7 @@ class Builder:
             return self._let(script.call(parts[0], self.listed(parts[1:])))
         elif kind is types.FunctionType:
             return self._function(value)
-        elif is_own(value) and not hasattr(value, "__wrapped__"):
+        elif (is_own(value) and not hasattr(value, "__wrapped__")) or _is_time(value):
             return script.bind(value)
         elif base is not None or compiled_base(kind) in NAMESPACES[:2]:
             return self._instance(value, base)
@@ -244,6 +253,12 @@ def _as_array(value: Array) -> Array:
 
 def _laid_out(array: Array, layout: Any) -> Array:
     return copy_in(layout, array) if type(array) is np.ndarray and layout_of(array) != layout else array
+
+
+def _is_time(value: Any) -> bool:
+    """Whether it is a date or a duration that cannot be changed, as one of the user's own class might be."""
+    is_librarys = package_of(type(value).__module__) in ("datetime", "pandas")
+    return is_librarys and isinstance(value, datetime.date | datetime.timedelta)
 
 
 def _constructor(value: Any) -> tuple[Any, ...] | None:

@@ -38,6 +38,7 @@ from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
 from tracer.handles.subclassed import SUBCLASS_HOOKS, class_of, is_subclassed
 from tracer.handles.views import runs_of_rows
+from tracer.interop.labelled import Labelled, shell_of
 from tracer.ops.primitives.casts import asarray, cast, item_op, python_int, stop_gradient_op, strong
 from tracer.ops.primitives.scalar_math import compensated_sum_op
 from tracer.ops.primitives.shapes import reshape
@@ -76,6 +77,8 @@ def _decides_for_itself(kinds: Any) -> bool:
 
 
 def _isinstance(value: Any, kinds: Any, /) -> bool:
+    if type(value) is Labelled:
+        return isinstance(shell_of(value), kinds)
     if type(value) is not Tensor:
         answer, scope = isinstance(1 if type(value) is Size else value, kinds), scopes.get()
         if scope.records and _decides_for_itself(kinds) and scope.is_outer(value) and not scope.has_stores(value):
@@ -93,6 +96,8 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
 def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and type(args[0]) is Tensor:
         _asked_of_type(args[0], lambda kind: kind)
+    if len(args) == 1 and type(args[0]) is Labelled:
+        return type(shell_of(args[0]))
     return apparent_type(args[0]) if len(args) == 1 else type(*args, **kwargs)
 
 

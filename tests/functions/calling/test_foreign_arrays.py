@@ -134,6 +134,23 @@ PANDAS_LOSSES = {
     "frames": lambda w, frame, y: np.sin(frame * w).sum(axis=1).std() + (frame * w).mean().prod() + np.mean(frame * w),
     "products": lambda w, frame, y: np.dot(frame @ w, frame @ w) + frame["a"] @ (frame @ w) + np.linalg.norm(frame * w),
     "in place": in_place,
+    "a new Series": lambda w, frame, y: (pd.Series(np.sin(frame.values @ w), y.index, name="s") * y).std(),
+    "from a list": lambda w, frame, y: (pd.Series(data=[w[0], 2, w[1] ** 2], index=y.index[1:]) * y).sum(),
+    "a new frame": lambda w, frame, y: (pd.DataFrame(np.outer(w, w), columns=["p", "q"]).q ** 2).sum(),
+    "from columns": lambda w, frame, y: (
+        pd.DataFrame({"y": y, "p": w[0] * y, "q": frame.values @ w, "r": w[1]}).std().sum()
+    ),
+    "selections": lambda w, frame, y: (frame * w).loc["w", "a"] * (frame * w).T.iloc[1, ::2].sum() + (y * w[1])["z"],
+    "masks": lambda w, frame, y: (fit := frame @ w)[fit > fit.mean()].sum() + fit[y.notna()].prod(),
+    "alignment": lambda w, frame, y: (w[0] * y + y[::-1]).std() + y[1:].subtract(frame @ w).rename("r").mul(y).sum(),
+    "new places": lambda w, frame, y: (
+        (y * w[0]).reindex(["z", "new", "w"], fill_value=1.0).shift(1, fill_value=0).var()
+    ),
+    "joining": lambda w, frame, y: (
+        pd.concat([y * w[0], y, frame @ w]).std() + pd.concat([y, y * w[1]], axis=1).std().sum()
+    ),
+    "along the rows": lambda w, frame, y: (y * w[0]).cumsum().diff().sum() + (y * w[1]).dropna().cumprod().values.sum(),
+    "questions": lambda w, frame, y: w[0] * isinstance(fit := y * w[1], pd.Series) + w[1] * fit.hasnans,
 }
 
 
@@ -143,6 +160,38 @@ def test_pandas_data_keeps_its_meaning(name):
     expected = loss(W, FRAME, TARGET), numeric_gradient(lambda w: loss(w, FRAME, TARGET), W)
     assert_same(tracer.value_and_grad(loss)(W, FRAME, TARGET), expected, 1e-6)
     assert_same(replayed(tracer.value_and_grad(loss), "graph")(W, FRAME, TARGET), expected, 1e-6)
+
+
+def test_a_gradient_follows_the_data_and_the_labels_that_it_meets():
+    y, other = TARGET.copy(), TARGET.copy()
+    given = {"rows": ["w", "z"], "index": y.index, "since": pd.Timestamp("2020-01-02")}
+    days = pd.date_range("2020-01-01", periods=2)
+
+    def loss(w):
+        made = pd.Series(w[1] * np.arange(4), given["index"])
+        recent = pd.Series(w, days).loc[given["since"] : min(pd.Timestamp.max, days[-1])]
+        return ((w[0] * y - other) ** 2).sum() + (w[0] * y).loc[given["rows"]].sum() + made["w"] + recent.sum()
+
+    f = tracer.function(tracer.value_and_grad(loss), engine="graph")
+    for change in (
+        lambda: other.update(2 * y),
+        lambda: given["rows"].pop(),
+        lambda: given.update(index=y.index[::-1]),
+        lambda: given.update(since=days[0]),
+    ):
+        f(W), f(W), change()
+        assert_same(f(W), (loss(W), numeric_gradient(loss, W)), 1e-6)
+    assert not f.explain().eager_calls
+
+
+def test_traced_pandas_data_is_not_changed_in_place():
+    def loss(w):
+        fit = FRAME * w
+        fit["c"] = 1.0
+        return fit.sum().sum()
+
+    with pytest.raises(tracer.TracerError, match="cannot be changed in place"):
+        tracer.grad(loss)(W)
 
 
 @pytest.mark.parametrize("engine", ["eager", "graph", "native", "xla", "auto"])
@@ -162,7 +211,9 @@ def test_a_pandas_result_is_a_pandas_object_and_follows_its_data(engine):
 @pytest.mark.parametrize(
     "loss",
     [
-        lambda w, y: (w[0] * y + y[::-1]).sum(),
+        lambda w, y: (w[0] * y)[lambda fit: fit > 0.5].sum(),
+        lambda w, y: (w[0] * y).sort_values().iloc[0],
+        lambda w, y: (w[0] * y).set_axis(w[1] * y).index[0],
         lambda w, y: (w[0] * y).rolling(2).mean().sum(),
         lambda w, y: np.cumsum(w[0] * y)["z"],
     ],

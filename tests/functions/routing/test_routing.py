@@ -376,7 +376,7 @@ def test_without_source_what_protocols_miss_is_refused(body):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: (x[0] * table.t + table.t[::-1]).sum(),
+        lambda x: (x[0] * table.t).add(table.t[::-1], fill_value=0).sum(),
         lambda x: (x * Percent(plain[1])).sum(),
         lambda x: np.add(x, Percent(plain[1])).sum(),
         lambda x: increased(table.t.copy(), x[0]).sum(),
