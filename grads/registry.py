@@ -39,12 +39,20 @@ def missing_rule(op: Op, source: Source | None = None) -> TracerError:
     )
 
 
+_FOR_SOLVERS = (
+    "Give the solver its numbers through tracer.stop_gradient, and then pass the solution to tracer.implicit with the "
+    "equation that it satisfies."
+)
+
+
 def lost_derivative(escape: str) -> TracerError:
     remedy = (
         "Wrap the smallest function around it that takes and returns only numbers in tracer.numerical, or give that "
         "a tracer.custom_vjp."
     )
-    if (name := _function_in(escape)) is not None:
+    if escape.startswith("`scipy.optimize."):
+        remedy = f"{_FOR_SOLVERS} Or w{remedy[1:]}"
+    elif (name := _function_in(escape)) is not None:
         remedy += f" If it is such a function itself, call tracer.substitute({name}, tracer.numerical({name}))."
     return TracerError(f"a traced value cannot leave for {escape}: its gradient would be lost.", remedy)
 

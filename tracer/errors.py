@@ -9,8 +9,8 @@ import re
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FrameType
-from typing import NamedTuple
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 _HERE = os.path.dirname(__file__)
 # In a checkout the three subpackages lie beside the core; in a wheel, inside it.
@@ -88,10 +88,18 @@ def _holds_packages(folder: str) -> bool:
     return os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder))
 
 
+def home_of(code: CodeType, namespace: dict[str, Any]) -> str:
+    """The file that code counts as part of. A function that a library writes with `exec` is that library's."""
+    if code.co_filename == "<string>" and "." not in code.co_qualname:
+        if str(namespace.get("__name__")).partition(".")[0] in LIBRARIES:
+            return namespace.get("__file__") or code.co_filename
+    return code.co_filename
+
+
 def _innermost(is_wanted: Callable[[str], bool]) -> Source | None:
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
-        if is_wanted(frame.f_code.co_filename):
+        if is_wanted(frame.f_code.co_filename) and is_wanted(home_of(frame.f_code, frame.f_globals)):
             return Source(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
@@ -113,7 +121,7 @@ def library_caller() -> str | None:
     """The name of the library function that the user's code called, if one lies between it and here."""
     called = None
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_users_file(frame.f_code.co_filename):
+    while frame is not None and not is_users_file(home_of(frame.f_code, frame.f_globals)):
         if not is_own_file(frame.f_code.co_filename) and (called is None or _has_name(frame)):
             called = frame
         frame = frame.f_back

@@ -41,6 +41,7 @@ def numerical(fun: Callable[P, R], step: float | None = None) -> Callable[P, R]:
     """Make a function that calls `fun` on real arrays, and has a derivative by central differences.
 
     A first derivative takes two calls for each number that is differentiated, and is good to about ten digits.
+    It takes more, with shorter steps, where the function bends sharply within a step.
     A second takes four for each pair, and is good to about seven. `function` keeps the calls in its graph.
 
     Parameters
@@ -155,9 +156,10 @@ class _Differenced(UserOp):
 def _differences(function: Flat, position: int, order: int, step: float | None, *numbers: Array) -> list[Array]:
     """`order` is that of the whole derivative which this is a part of. A higher one needs a longer step."""
     point = np.asarray(numbers[position])
+    middle = function(*numbers) if order == 1 and step is None else None
 
-    def across(index: tuple[int, ...], distance: float) -> tuple[list[Array], bool]:
-        """The slopes, and whether rounding has left them at least half their digits."""
+    def across(index: tuple[int, ...], distance: float) -> tuple[list[Array], bool, bool]:
+        """The slopes; whether rounding has left them at least half their digits; whether the step is too long."""
         ends: Array = np.array([point, point])
         ends[(slice(None), *index)] += np.array([distance, -distance])
         moved = (x.item() if type(numbers[position]) is float else x for x in ends)
@@ -166,14 +168,18 @@ def _differences(function: Flat, position: int, order: int, step: float | None, 
         is_clear = any(
             np.any(abs(x) > np.finfo(x.dtype).eps ** 0.5 * abs(a)) for x, a in zip(changes, above, strict=True)
         )
-        return [np.asarray(x / float(ends[0][index] - ends[1][index])) for x in changes], is_clear
+        is_bent = middle is not None and any(map(_is_bent, below, middle, above))
+        return [np.asarray(x / float(ends[0][index] - ends[1][index])) for x in changes], is_clear, is_bent
 
     def columns() -> Iterator[list[Array]]:
         share = float(np.finfo(point.dtype).eps) ** (1 / (2 + order))
         for index in np.ndindex(point.shape):
             size = abs(float(point[index])) or 1.0
-            slopes, is_clear = across(index, step or share * size)
-            if not (step or is_clear) and size < 1:  # the number may be small by chance, and not for its unit
+            slopes, is_clear, is_bent = across(index, step or share * size)
+            if is_clear and is_bent:  # it is very sensitive to this number, as a nearly singular system is
+                shorter = (across(index, share * size / 30**n) for n in (1, 2, 3))
+                slopes = next((found for found, is_clear, is_bent in shorter if is_clear and not is_bent), slopes)
+            elif not (step or is_clear) and size < 1:  # the number may be small by chance, and not for its unit
                 with contextlib.suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
                     wider = across(index, share)[0]
                     slopes = wider if all(np.isfinite(x).all() for x in wider) else slopes
@@ -182,6 +188,14 @@ def _differences(function: Flat, position: int, order: int, step: float | None, 
     if not point.size:
         return [np.zeros((*x.shape, *point.shape), np.result_type(x.dtype, 1.0)) for x in function(*numbers)]
     return [np.stack(parts, -1).reshape(parts[0].shape + point.shape) for parts in zip(*columns(), strict=True)]
+
+
+def _is_bent(below: Array, middle: Array, above: Array) -> bool:
+    """Whether three values are so far from a line that the slope of the outer two may have under eight digits."""
+    if middle.dtype not in (np.float64, np.complex128):
+        return False
+    with np.errstate(all="ignore"):
+        return bool(np.linalg.norm(above - 2 * middle + below) > 2e-4 * np.linalg.norm(above - below))
 
 
 class _ByDifferences(Gradient):

@@ -24,7 +24,14 @@ from tracer.functions.routing.routing import as_array, as_integer, route, specia
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.journal import Journal
-from tracer.functions.state.libraries import class_attribute, container_type, is_fixed, is_librarys_class, is_own
+from tracer.functions.state.libraries import (
+    class_attribute,
+    container_type,
+    is_fixed,
+    is_frozen_class,
+    is_librarys_class,
+    is_own,
+)
 from tracer.functions.state.pending import Abandoned
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import adopt
@@ -157,6 +164,9 @@ def _on_pythons_objects(traced: Binary, name: str, a: Any, b: Any) -> Any:
         if name == "__ne__" and (special(a, "__eq__") or special(b, "__eq__")):
             return _by_methods(a, b, (name,), name)
         return is_same(a, b, name == "__eq__") if not isinstance(a, int | float | str) else traced(a, b)
+    if name in ("__eq__", "__ne__") and {container_type(a), container_type(b)} in ({list}, {tuple}):
+        if not all(filled := (has_any(a), has_any(b))):  # so no members are compared
+            return any(filled) == (name == "__ne__")
     if name in ("__add__", "__mul__", "__or__") and not {type(a), type(b)} & {np.ndarray, np.float64}:
         if Tensor not in (type(a), type(b)):  # these only rearrange what a container holds
             return traced(*(scope.contents(x) if container_type(x) else x for x in (a, b)))
@@ -183,13 +193,20 @@ def contains(part: Any, whole: Any) -> Any:
     """`part in whole`."""
     if custom := special(whole, "__contains__"):
         return truth(custom(part))
-    if container_type(whole) in (list, tuple) and special(part, "__eq__"):
+    if container_type(whole) in (list, tuple) and (special(part, "__eq__") or _equals_only_itself(part)):
         return any(is_same(x, part) or truth(_equal(x, part)) for x in iterated(whole))
     if container_type(whole) is not None:
         return container_method(whole, "__contains__")(part)
     if special(whole, "__iter__") or type(whole) is types.GeneratorType:
         return inspected(part) in iterated(whole)
     return part in whole if is_own(whole) or type(whole) is Tensor else operation(operator.contains, whole, part)
+
+
+def _equals_only_itself(value: Any) -> bool:
+    """Whether it is an object of the user's that `==` does not look into, so that little of it needs a guard."""
+    kind = type(value)
+    is_users = not (is_frozen_class(kind) or is_librarys_class(kind) or is_own(value))
+    return is_users and class_attribute(kind.__mro__, "__eq__") is object.__eq__
 
 
 def length(value: Any, /) -> Any:

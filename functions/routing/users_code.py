@@ -14,7 +14,9 @@ from typing import Any
 from tracer.functions.loops.capture import open_capture
 from tracer.functions.loops.obstacles import Unrollable
 from tracer.functions.loops.regions import cells_of
+from tracer.functions.routing.forwarding import forwards_to
 from tracer.functions.routing.recompiling import recompile, staged_function, staged_loop, texts
+from tracer.functions.state.accesses import VARIABLE
 from tracer.functions.state.handing import call_unseen
 from tracer.functions.state.scope import scopes
 
@@ -59,10 +61,22 @@ def staged(function: types.FunctionType, position: tuple[int, int, str] | None =
     return made
 
 
+def _route_without_source(function: types.FunctionType) -> Any:
+    name, scope, namespace = forwards_to(function.__code__), scopes.get(), function.__globals__
+    if name is None or name not in namespace:
+        return functools.partial(call_unseen, function)
+    positional, named = scope.enter(function, is_local=False)
+    scope.anchor(namespace, "")
+    target = _hooks().route(scope.read(namespace, VARIABLE, name, namespace[name]))
+    routed = types.FunctionType(function.__code__, {name: target}, None, positional)
+    routed.__kwdefaults__ = named
+    return routed
+
+
 def route_function(function: types.FunctionType) -> Any:
     code = routed_code(function)
     if code is None:
-        return functools.partial(call_unseen, function)
+        return _route_without_source(function)
     positional, named = scopes.get().enter(function, is_local=code is function.__code__)
     routed = function
     if code is not function.__code__ or positional is not function.__defaults__ or named is not function.__kwdefaults__:

@@ -179,9 +179,15 @@ class _Guarding(Reach):
         return super().vouches_for(function) or any(vouches(function) for vouches in VOUCHERS.values())
 
 
-def guard_whole(scope: Scope, labelled: Iterable[tuple[Any, str]], whole: bool = True) -> Reach:
-    """Guard all that can be reached from these objects. The result says if something there may not be pure."""
+def guard_whole(
+    scope: Scope, labelled: Iterable[tuple[Any, str]], whole: bool = True, *, only_if_pure: bool = False
+) -> Reach:
+    """Guard all that can be reached from these objects. The result says if something there may not be pure.
+
+    `only_if_pure` is for a caller that then gives up the trace, so that further guards would be wasted.
+    """
     reach = _Guarding(scope, whole) if isinstance(scope, Journal) else Reach(whole)
+    reach.ends_at_suspect = only_if_pure and not scope.memory.written
     if scope.records or scope.memory.written:
         reach.walk(labelled)
     for label, value in reach.found:
@@ -204,7 +210,8 @@ def call_unseen(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> A
     if isinstance(scope, Journal):
         scope.before_effect(f"it calls `{function.__name__}`, which has no source")
     args, kwargs = scope.memory.live_arguments(args, kwargs)
-    reach = guard_whole(scope, [(function, function.__name__), ((args, kwargs), "an argument")], whole=False)
+    given = [(function, function.__name__), ((args, kwargs), "an argument")]
+    reach = guard_whole(scope, given, whole=False, only_if_pure=True)
     if isinstance(scope, Journal):
         scope.ran_unseen_code = scope.tells_floats_apart = True
         scope.minded.add(np.ndarray)

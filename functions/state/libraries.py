@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracer.engines.xla.shardings import is_device_array
-from tracer.errors import is_users_file
+from tracer.errors import home_of, is_users_file
 from tracer.handles.subclassed import NUMPYS_SUBCLASSES, Subclassed
 from tracer.tensor import Tensor
 
@@ -36,7 +36,8 @@ def _once_for_each_class(question: Callable[[type], Any]) -> Callable[[type], An
 def is_followed(function: Any) -> bool:
     """Whether `function` is Python code whose reads, stores and calls we see, given its source."""
     return type(function) is types.FunctionType and (
-        is_users_file(function.__code__.co_filename) or function.__globals__.get("__name__") in _FOLLOWED
+        is_users_file(home_of(function.__code__, function.__globals__))
+        or function.__globals__.get("__name__") in _FOLLOWED
     )
 
 
@@ -47,6 +48,8 @@ def package_of(module: Any) -> str:
 def module_of(function: Any) -> str:
     """The module that a library callable comes from, or that of the object it is a method of."""
     owner = function.__self__ if type(function) in (types.BuiltinMethodType, types.MethodWrapperType) else None
+    if type(function).__name__ == "fortran":  # f2py's routines name no module, and are not Python's own
+        return "f2py"
     if type(function) is types.MethodType:
         return module_of(function.__func__)
     if type(function) is types.FunctionType:  # a wrapper copies `__module__` from what it wraps

@@ -70,6 +70,8 @@ class Reach:
     It goes by the names that the code mentions, unless `whole`. Subclasses learn of each step.
     """
 
+    ends_at_suspect = False
+
     def __init__(self, whole: bool) -> None:
         self.whole = whole
         self.suspect: tuple[str, Source | None] | None = None
@@ -113,6 +115,8 @@ class Reach:
                     self._expand(value, label)
                 if len(self._seen) > MAX_OBJECTS:
                     self._suspect(f"more than {MAX_OBJECTS:,} objects", "")
+                    return
+                if self.suspect is not None and self.ends_at_suspect:
                     return
             for holder in self._holders:  # code met later may name attributes of objects met earlier
                 self._read_attributes(*holder)

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.optimize
 import scipy.special
 import scipy.stats
 
@@ -73,6 +74,16 @@ def test_numerical_takes_and_gives_pytrees():
 def test_the_step_suits_the_number(x, f, slope):
     assert tracer.grad(tracer.numerical(f))(x) == pytest.approx(slope, rel=1e-8)
     assert tracer.grad(tracer.numerical(lambda x: x**3, step=0.5))(1.0) == 3.25
+
+
+def test_the_step_shortens_for_a_nearly_singular_system():
+    def smoothed(solve, weight):
+        bends = np.diff(np.eye(8), 2, axis=0)
+        return solve(1e4 * bends.T @ bends + weight * np.eye(8), np.arange(8.0) ** 2)[0]
+
+    slope = tracer.grad(smoothed, 1)
+    assert slope(tracer.numerical(np.linalg.solve), 0.1) == pytest.approx(slope(np.linalg.solve, 0.1), rel=1e-4)
+    assert tracer.grad(tracer.numerical(lambda x: 1 / (x - 1)))(1.00001) == pytest.approx(-1e10, rel=1e-7)
 
 
 class Model:
@@ -195,3 +206,29 @@ def test_a_refusal_in_a_package_names_both_lines_and_needs_no_edit(package):
     assert tracer.grad(tracer.numerical(f))(3.0) == pytest.approx(6)
     with tracer.substitute(package.Solver.solve, lambda _, x: x**2):
         assert tracer.grad(f)(3.0) == 6
+
+
+@pytest.mark.parametrize(
+    "name, loss",
+    [
+        ("scipy.optimize.nnls", lambda p: scipy.optimize.nnls(np.diag(p), np.ones(2))[1]),
+        ("scipy.optimize.newton_krylov", lambda p: scipy.optimize.newton_krylov(lambda x: x**3 - p, np.ones(2))[0]),
+        ("scipy.optimize.shgo", lambda p: scipy.optimize.shgo(lambda x: (x[0] - p[0]) ** 2, [(0, 1)]).x[0]),
+        ("scipy.linalg.lapack.dgesv", lambda p: scipy.linalg.lapack.dgesv(np.diag(p), np.ones(2))[2][0]),
+        ("scipy.linalg.blas.dscal", lambda p: scipy.linalg.blas.dscal(p[0], np.ones(2))[0]),
+    ],
+)
+def test_a_refusal_names_the_solver_that_was_called(name, loss):
+    for slope in (tracer.grad(loss), tracer.function(tracer.grad(loss))):
+        with pytest.raises(tracer.TracerError, match=f"`{name}`.*\n  test_remedies.py") as caught:
+            slope(p)
+        assert ("tracer.implicit" in caught.value.remedy) == ("optimize" in name)
+
+
+def test_the_remedy_for_a_solver_can_be_followed():
+    def root(p):
+        fixed = tracer.stop_gradient(p)
+        found = scipy.optimize.newton_krylov(lambda x: x**3 - fixed, np.ones(2), f_tol=1e-12)
+        return tracer.implicit(lambda x: x**3 - p, found).sum()
+
+    assert_same(tracer.grad(root)(p), p ** (-2 / 3) / 3, rtol=1e-8)
