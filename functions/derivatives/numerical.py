@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -15,9 +16,11 @@ from tracer.functions.boundary import name_of
 from tracer.functions.calling.wrappers import result_of
 from tracer.functions.routing.adapters.subclasses.instances import bare_of
 from tracer.functions.routing.calls import Callee
+from tracer.functions.state.accesses import STORED
 from tracer.functions.state.handing import attributes_of
 from tracer.functions.state.hosts import Handover
 from tracer.functions.state.journal import Journal
+from tracer.functions.state.libraries import slots_of
 from tracer.functions.state.scope import scopes
 from tracer.functions.state.signatures import is_traceable
 from tracer.functions.user_ops import UserOp
@@ -28,7 +31,7 @@ from tracer.handles.subclassed import assembled, class_of, is_subclassed
 from tracer.op import Op
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.spec import Array, Spec, shaped
-from tracer.tensor import is_traced, reveal
+from tracer.tensor import Tensor, is_traced, reveal
 from tracer.values import trees
 from tracer.values.snapshots import same_bytes
 
@@ -64,6 +67,7 @@ def numerical(fun: Callable[P, R], step: float | None = None) -> Callable[P, R]:
             return Callee(fun, functools.partial(_call_on_values, fun))(*args, **kwargs)
         box = _BlackBox(fun, leaves, structure)
         results = _Differenced(name_of(fun), box, step)(*(bare_of(leaves[i]) for i in box.positions))
+        box.hold_locals()
         return box.out_structure.unflatten(results)
 
     return call
@@ -83,6 +87,14 @@ def _remainder(leaf: Any) -> Any:
     return class_of(leaf), {name: reveal(x, f"the attribute `{name}` in tracer.numerical") for name, x in attributes}
 
 
+def _is_changeable(value: Any) -> bool:
+    if type(value) is Tensor:
+        return not is_traced(value)
+    is_namespace = type(value) is dict and "__builtins__" in value  # a module's variables are guarded one by one
+    is_container = isinstance(value, np.ndarray | list | dict | set | types.CellType)
+    return (is_container and not is_namespace) or bool(slots_of(value))
+
+
 class _BlackBox:
     """One call, as a function from the numbers among its arguments to those of its result."""
 
@@ -91,6 +103,7 @@ class _BlackBox:
         self.positions = [i for i, leaf in enumerate(leaves) if is_traceable(bare_of(leaf))]
         self.others = list(map(_remainder, leaves))
         self.out_structure: trees.Structure
+        self._locals: list[Any] = []
         self._hold_others()
 
     def _hold_others(self) -> None:
@@ -108,6 +121,16 @@ class _BlackBox:
             for value in filter(scope.is_outer, (self.function, *self.others, *(held.reached or {}).values())):
                 if not isinstance(value, tuple | type(self.__call__)):  # what they hold is among the others
                     scope.pin(value)
+            scope.check_held()
+            reached = (held.reached or {}).values()
+            outer = {id(part) for x in filter(scope.is_outer, reached) for part in (x, STORED.get(x, "__dict__"))}
+            self._locals = [x for x in reached if _is_changeable(x) and id(x) not in outer]
+
+    def hold_locals(self) -> None:
+        """After the call, since the black box may keep notes of its own in them."""
+        if isinstance(scope := scopes.get(), Journal) and self._locals:
+            scope.context.catch_up()
+            scope.hold(self._locals, name_of(self.function))
 
     def __call__(self, *numbers: Array) -> list[Array]:
         given = dict(zip(self.positions, (x.copy() if type(x) is np.ndarray else x for x in numbers), strict=True))

@@ -75,6 +75,8 @@ class Callee:
             result = self._record(scope, args, kwargs)
         else:
             result = self._unrecorded(scope, args, kwargs)
+        if type(result) not in _BARE and scope is not IDLE:
+            scope.keepers.note(result, (*args, *kwargs.values()))
         if scope.watcher is not None and type(result) in (Size, tuple):
             result = with_traced_lengths(result)
         if scope.remakes_constants and self._has_made_constant(args, kwargs, result):
@@ -115,7 +117,8 @@ class Callee:
             if self.follow is not None and given.tensors and any(x._context.level for x in given.tensors):
                 return self.follow()(*args, **kwargs)
             if given.regions:
-                guard_whole(scope, [((getattr(self.function, "__self__", None), args, kwargs), "an argument")])
+                holder = self._holder() if self.follow is None else getattr(self.function, "__self__", None)
+                guard_whole(scope, [((holder, args, kwargs), "an argument")])
         return self.run(*args, **kwargs)
 
     def _show(self, scope: Scope, args: tuple[Any, ...], kwargs: Attrs) -> Any:

@@ -239,6 +239,7 @@ def _route_library(function: Any) -> Any:
     if is_own_module(module):
         return _route_own(function)
     owner = getattr(function, "__self__", None)
+    scopes.get().keepers.before_use(function if owner is None else owner)
     base = container_type(owner) or compiled_base(type(owner))
     adapter = ADAPTERS.get("builtins" if owner is not None and base.__module__ == "collections" else package)
     routed = (adapter and adapter(function)) or usual_treatment(function)

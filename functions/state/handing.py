@@ -71,6 +71,8 @@ class Lending:
         elif kind in NUMBERS or (is_atom(value) and not self.scope.is_outer(value)) or id(value) in self._open:
             pass
         elif container_type(value) is not None:
+            if is_librarys_class(kind) and getattr(value, "__dict__", None):  # it may keep its items elsewhere
+                self.objects.append(value)
             return self._lend_contents(value)
         elif not (is_fixed(value) or is_own(value) or issubclass(kind, _CALLBACKS) or self._is_local_iterator(value)):
             self.objects.append(value)

@@ -48,7 +48,7 @@ from tracer.handles.views import watcher
 from tracer.interop.overrides import write
 from tracer.ops.primitives.validity import AssumptionFailed
 from tracer.spec import Array
-from tracer.tensor import Tensor, peek
+from tracer.tensor import Tensor, is_traced, peek
 
 _FEW = 4
 """Over so few segments, checking all the objects met so far in each is faster than keeping a record of them."""
@@ -66,6 +66,8 @@ class Journal(Reads):
         """What pure host calls have been given, or have made."""
         self.lent_out: list[Any] = []
         """The arrays that a host call has kept hold of, with their content if NumPy could change it unseen."""
+        self.held: dict[int, tuple[Any, Any, str]] = {}
+        """The call's own objects that the graph keeps: each with its content, and the name of what reads it."""
         self.copies: list[tuple[Place, list[Any]]] = []
         """The arguments that routed code got copies of, with the first content of each copy."""
         self.is_stale = False
@@ -368,6 +370,16 @@ class Journal(Reads):
         for array, content in self.lent_out:
             if content is not None and not same_array(array, content, None):
                 self.hinder("it changes an array that a library has kept hold of", origin)
+        self.check_held(origin)
+
+    def hold(self, objects: Iterable[Any], reader: str) -> None:
+        """Learn that a replay will show these to `reader` as they are now, so that they must not change any more."""
+        self.held |= {id(x): (x, content_of(peek(x)), reader) for x in objects}
+
+    def check_held(self, origin: Source | None = None) -> None:
+        for value, content, reader in self.held.values():
+            if is_traced(value) or not same_content(content_of(peek(value)), content):
+                self.hinder(f"it changes an object after `{reader}` has read it", origin)
 
     def _has_changed(self, place: Place, access: Access, key: Any, old: Any) -> bool:
         if self._is_stored(place, access, key) or (place.is_changed and access.put is None):

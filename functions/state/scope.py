@@ -17,6 +17,7 @@ import numpy as np
 
 from tracer.errors import Source
 from tracer.functions.state.accesses import ATTRIBUTE, ELEMENT, LENGTH, Access
+from tracer.functions.state.keepers import Keepers
 from tracer.functions.state.leaks import Replacer
 from tracer.functions.state.libraries import container_type
 from tracer.functions.state.memory import Memory
@@ -41,6 +42,7 @@ class Scope:
 
     def __init__(self, memory: Memory | None = None) -> None:
         self.memory = memory or Memory()
+        self.keepers = Keepers()
         self.recollections = Recollections()
         self.has_text = False
         """Whether a value with a derivative has been turned into text."""

@@ -17,7 +17,9 @@ from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.shapes import move_axis, reshape
 from tracer.ops.scipy.bases import with_trailing_axes
 from tracer.spec import Array
-from tracer.tensor import detach
+from tracer.tensor import Tensor, detach
+
+Getter = Callable[[Any, str], Any]
 
 
 def held(given: Any, dtype: Any = None) -> Array:
@@ -25,6 +27,12 @@ def held(given: Any, dtype: Any = None) -> Array:
     x = asarray(given)
     x = detach(cast(x, dtype or (complex if x.dtype.kind == "c" else float)))
     return np.array(x) if type(x) is np.ndarray else x
+
+
+def shared(given: Any) -> Array:
+    """Coefficients in double precision. As in SciPy, later writes reach them unless they had to be converted."""
+    x = asarray(given)
+    return x if x.dtype in (float, complex) and type(x) is Tensor and x.flags.c_contiguous else held(x)
 
 
 def flat_points(given: Any) -> tuple[Array, tuple[int, ...]]:
@@ -64,8 +72,8 @@ class Interpolator(Surrogate):
         """What has to be worked out from the parts before a point can be looked up."""
 
     @classmethod
-    def of(cls, real: Any) -> Self:
-        return cls(type(real), *(getattr(real, name) for name in cls.PARTS))
+    def of(cls, real: Any, get: Getter = getattr) -> Self:
+        return cls(type(real), *(get(real, name) for name in cls.PARTS))
 
     @staticmethod
     def real(kind: Any, *parts: Any) -> Any:

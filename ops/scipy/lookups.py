@@ -17,7 +17,7 @@ from tracer.ops.primitives.shapes import broadcast, move_axis, reshape
 from tracer.ops.primitives.splines import grid_coefficients_op, scipy_interpolate
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.bases import Stencil, at, consecutive, piece_of, spline_stencil, weighted, with_trailing_axes
-from tracer.ops.scipy.curves import Interpolator, flat_points, held, laid_out, nan_unless
+from tracer.ops.scipy.curves import Getter, Interpolator, flat_points, held, laid_out, nan_unless
 from tracer.ops.scipy.piecewise import horner, pchip
 from tracer.ops.scipy.splines import BasisSpline, interpolating_spline
 from tracer.spec import Array, broadcast_shapes
@@ -47,10 +47,10 @@ class Table(Interpolator):
     fill_value: Any
 
     @classmethod
-    def of(cls, real: Any) -> Self:
+    def of(cls, real: Any, get: Getter = getattr) -> Self:
         spline = BasisSpline.of(real._spline) if real._kind == "spline" else None
         method = real._kind if spline is None else spline.k
-        return cls(type(real), real.x, real.y, method, real.axis, real.bounds_error, real.fill_value, fitted=spline)
+        return cls(type(real), *(method if x == "method" else get(real, x) for x in cls.PARTS), fitted=spline)
 
     @staticmethod
     def real(kind: Any, *parts: Any) -> Any:
@@ -104,7 +104,9 @@ def _interp1d(
     fill_value: Any = np.nan,
     assume_sorted: Any = False,
 ) -> Table:
-    x, y = (held(data, data.dtype) for data in (asarray(x), as_inexact(y)))
+    x, y = asarray(x), as_inexact(y)
+    if copy or not assume_sorted:
+        x, y = held(x, x.dtype), held(y, y.dtype)
     if x.ndim != 1 or not y.ndim or not x.size or len(x) != y.shape[axis]:
         raise ValueError("x and y arrays must be equal in length along interpolation axis.")
     if not isinstance(kind, int) and kind not in ("linear", *_STEPS, *list(_DEGREES)[:4]):
@@ -167,9 +169,9 @@ class Grid(Interpolator):
     solver: Any
 
     @classmethod
-    def of(cls, real: Any) -> Self:
+    def of(cls, real: Any, get: Getter = getattr) -> Self:
         fitted = (real._spline.t, real._spline.c) if real.method in _DEGREES else None
-        return cls(type(real), *(getattr(real, name) for name in cls.PARTS[:-1]), None, fitted=fitted)
+        return cls(type(real), *(get(real, name) for name in cls.PARTS[:-1]), None, fitted=fitted)
 
     @staticmethod
     def real(kind: Any, *parts: Any) -> Any:

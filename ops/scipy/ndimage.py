@@ -282,8 +282,11 @@ def _of_gaussian_slopes(
         _gaussian(x, None, sigma, _spread([order], [axis], x.ndim, 0), own_mode, cval, truncate, radius)
         for axis, own_mode in zip(axes, for_each_axis(mode, len(axes)), strict=True)
     ]
-    total = functools.reduce(np.add, slopes if order == 2 else map(np.square, slopes))
-    return delivered(total if order == 2 else np.sqrt(total), x, output)
+    if order == 2:
+        return delivered(functools.reduce(np.add, slopes), x, output)
+    parts = np.stack(slopes)  # unlike a square root, a norm has a slope where the image is flat
+    length = np.sqrt(np.sum(parts**2, 0)) if parts.dtype.kind == "c" else np.linalg.norm(parts, axis=0)
+    return delivered(length, x, output)
 
 
 implements("scipy.ndimage.gaussian_gradient_magnitude", view=True)(functools.partial(_of_gaussian_slopes, 1))

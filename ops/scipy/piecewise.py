@@ -16,7 +16,7 @@ from tracer.ops.primitives.shapes import move_axis, zeros_for
 from tracer.ops.primitives.splines import scipy_interpolate, spline_roots_op
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.bases import Stencil, at, collocated, consecutive, piece_of, solved, with_trailing_axes
-from tracer.ops.scipy.curves import Spline, held, laid_out
+from tracer.ops.scipy.curves import Spline, held, laid_out, shared
 from tracer.spec import Array
 
 
@@ -98,10 +98,10 @@ def _extrapolation(given: Any, default: Any = True) -> Any:
 
 @implements("scipy.interpolate.PPoly")
 def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: Any = 0) -> PiecewisePolynomial:
-    c, x = held(c), held(x, float)
+    c, x = shared(c), held(x, float)
     if not 0 <= axis < c.ndim - 1:
         raise ValueError(f"axis={axis} must be between 0 and {c.ndim - 1}")
-    c = move_axis(c, (axis, axis + 1), (0, 1))
+    c = held(move_axis(c, (axis, axis + 1), (0, 1))) if axis else c
     if x.ndim != 1 or x.size < 2 or not len(c) or c.shape[1] != x.size - 1:
         raise ValueError("`x` must be a row of at least 2 breakpoints, and `c` must have coefficients for each piece.")
     insist(np.all(x[1:] >= x[:-1]) | np.all(x[1:] <= x[:-1]), "`x` must be strictly increasing or decreasing.")
@@ -110,7 +110,7 @@ def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: Any = 0) -> PiecewiseP
 
 @implements("scipy.interpolate.PPoly.construct_fast")
 def _unchecked_ppoly(c: Any, x: Any, extrapolate: Any = None, axis: Any = 0) -> PiecewisePolynomial:
-    return PiecewisePolynomial(scipy_interpolate.PPoly, held(c), held(x), _extrapolation(extrapolate), axis)
+    return PiecewisePolynomial(scipy_interpolate.PPoly, shared(c), held(x), _extrapolation(extrapolate), axis)
 
 
 class _Samples:

@@ -220,8 +220,9 @@ def rearranged(function: Callable[..., Any], *operands: Any, dtype: Any = None) 
             if result is positions:
                 return source
             source, positions = source.data, positions.data
-        if np.may_share_memory(result.data, positions) and np.array_equal(result.data, counted(source.shape)):
-            return Sparse.like(result, lambda _: source)  # a write to the entries of either reaches both
+        if np.may_share_memory(result.data, positions) and _counts_up(result.data - 1, source.size):
+            entries = source if source.shape == result.data.shape else np.reshape(source, result.data.shape)
+            return Sparse.like(result, lambda _: entries)  # a write to the entries of either reaches both
     return Sparse.at(result, pool)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracer.interop.overrides import Unsupported, write
 from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.shapes import zeros_for
 from tracer.ops.scipy import sparse_arithmetic as arithmetic
 from tracer.ops.scipy.sparse import Pool, Sparse, converted, flat, has_structure, rearranged, static, summed
@@ -48,10 +49,31 @@ def _of_entries(function: Method, matrix: Sparse, /, *args: Any) -> Sparse:
     return distinct.holding(function(distinct.data, *args))
 
 
-def _power(matrix: Sparse, n: Any, dtype: Any = None) -> Sparse:
+def _power(matrix: Sparse, n: Any, dtype: Any = None, *, skips_zeros: bool = False) -> Sparse:
+    """With `skips_zeros`, an entry that is zero stands for one that SciPy would not hold."""
     if not arithmetic.is_scalar(n) or n == 0:
         raise NotImplementedError("the exponent must be a scalar other than zero")
-    return _of_entries(lambda data: cast(data, dtype or data.dtype) ** n, matrix)
+
+    def raised(data: Array) -> Array:
+        data = cast(data, dtype or data.dtype)
+        if not skips_zeros:
+            return data**n
+        is_absent = (data == 0) & (n < 0)
+        return select(is_absent, 0, select(is_absent, 1, data) ** n)
+
+    return _of_entries(raised, matrix)
+
+
+def _bounded(function: Method, matrix: Sparse, other: Any) -> Sparse:
+    """`maximum` or `minimum`, where the result is sparse."""
+    if type(other) is Sparse:
+        like = matrix.positions().maximum(other.positions())
+        left, right = (summed(like, x.triplets()) for x in (matrix, other))
+        return left.holding(function(left.data, right.data))
+    if not arithmetic.is_scalar(other) or function(other, 0) != 0:
+        raise Unsupported(f"this `{function.__name__}` of a sparse matrix is dense.", "Take it of `.toarray()`.")
+    distinct = converted(matrix, lambda x: x.asformat(format), format := "csc" if matrix.format == "csc" else "csr")
+    return _of_entries(function, distinct, other)
 
 
 def _astype(matrix: Sparse, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> Any:
@@ -151,6 +173,8 @@ METHODS: dict[str, Method] = {
     "getH": lambda matrix: arithmetic.transposed(_conjugate(matrix)),
     "max": functools.partial(_extreme, np.max),
     "min": functools.partial(_extreme, np.min),
+    "maximum": functools.partial(_bounded, np.maximum),
+    "minimum": functools.partial(_bounded, np.minimum),
     "mean": arithmetic.mean,
     "multiply": arithmetic.multiply,
     "power": _power,
@@ -185,6 +209,7 @@ CHANGING: dict[str, Method] = {
     "__itruediv__": functools.partial(_in_place, lambda x: 1.0 / x),
     "eliminate_zeros": _eliminate_zeros,
     "prune": _eliminate_zeros,
+    "resize": functools.partial(_changing, "resize"),
     "sort_indices": functools.partial(_changing, "sort_indices"),
     "sum_duplicates": _sum_duplicates,
 }

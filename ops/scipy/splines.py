@@ -13,7 +13,7 @@ from tracer.ops.primitives.shapes import filled, move_axis, one_axis, reshape
 from tracer.ops.primitives.splines import scipy_interpolate
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.bases import Stencil, at, collocated, piece_of, spline_stencil, weighted, with_trailing_axes
-from tracer.ops.scipy.curves import Spline, clamped, held
+from tracer.ops.scipy.curves import Spline, clamped, held, shared
 from tracer.spec import Array
 
 
@@ -77,12 +77,12 @@ def bspline_of(t: Array, c: Array, k: int, extrapolate: Any = True, axis: int = 
 
 @implements("scipy.interpolate.BSpline.construct_fast")
 def _unchecked_bspline(t: Any, c: Any, k: Any, extrapolate: Any = True, axis: Any = 0) -> BasisSpline:
-    return bspline_of(held(t), held(c), k, extrapolate, axis)
+    return bspline_of(held(t), shared(c), k, extrapolate, axis)
 
 
 @implements("scipy.interpolate.BSpline")
 def _bspline(t: Any, c: Any, k: Any, extrapolate: Any = True, axis: Any = 0) -> BasisSpline:
-    t, c, k = held(t, float), held(c), operator.index(k)
+    t, c, k = held(t, float), shared(c), operator.index(k)
     axis = one_axis(axis, c.ndim)
     if k < 0 or t.ndim != 1 or len(t) < 2 * k + 2:
         raise ValueError(f"Need a degree that is not negative, and a row of at least {2 * k + 2} knots for degree {k}")
@@ -91,9 +91,8 @@ def _bspline(t: Any, c: Any, k: Any, extrapolate: Any = True, axis: Any = 0) -> 
     insist(np.isfinite(t), "Knots should not have nans or infs.")
     insist(t[1:] >= t[:-1], "Knots must be in a non-decreasing order.")
     insist(t[k] < t[-k - 1], "Need at least two internal knots.")
-    return bspline_of(
-        t, move_axis(c, axis, 0), k, extrapolate if extrapolate == "periodic" else bool(extrapolate), axis
-    )
+    c = held(move_axis(c, axis, 0)) if axis else c
+    return bspline_of(t, c, k, extrapolate if extrapolate == "periodic" else bool(extrapolate), axis)
 
 
 def _knots(x: Array, k: int, has_conditions: bool) -> Array:

@@ -204,13 +204,16 @@ def _fill(result: Any, kernel: Any, operands: list[Any]) -> None:
         result[i] = kernel(*[operand[i] for operand in operands])
 
 
-def _elementwise(ufunc: Any, source: types.FunctionType, /, *args: Any) -> Any:
+def _elementwise(ufunc: Any, source: types.FunctionType, /, *args: Any, out: Any = None) -> Any:
     """The loop that `vectorize` puts around a kernel. It is routed, so that it rolls."""
+    args, targets = args[: ufunc.nin], [*args[ufunc.nin :], *trees.leaves(out)]
     operands = np.broadcast_arrays(*map(asarray, args))
     dtype = ufunc(*(np.empty(0, x.dtype) for x in operands)).dtype
     result = route(np.empty)(operands[0].size, dtype)
     route_function(_fill)(result, source, [np.ravel(x) for x in operands])  # type: ignore[arg-type]
-    return result.reshape(operands[0].shape)[()]
+    if targets:
+        write(targets[0], ..., result.reshape(operands[0].shape))
+    return targets[0] if targets else result.reshape(operands[0].shape)[()]
 
 
 def _fill_rows(kernel: Any, count: int, operands: list[Any]) -> None:

@@ -112,3 +112,14 @@ def test_source_that_means_something_else_is_refused_and_the_remedy_works():
         tracer.grad(compiled)(3.0)
     with tracer.substitute(compiled, tracer.numerical(compiled)):
         assert tracer.grad(compiled)(3.0) == pytest.approx(6)
+
+
+def test_a_vectorized_function_writes_into_its_output():
+    square = numba.vectorize(lambda x: x * x)
+
+    def f(p):
+        square(p, first := np.empty(2))
+        square(first, out=(second := np.empty(2)))
+        return second.sum()
+
+    assert_same(tracer.grad(f)(p), 4 * p**3)

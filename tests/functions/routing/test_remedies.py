@@ -110,6 +110,25 @@ def test_numerical_sees_objects_as_they_are_at_the_call():
     assert slopes == pytest.approx([2, 4, 6, 20, 22])
 
 
+@pytest.mark.parametrize("changed", ["object", "array", "variable"])
+def test_numerical_sees_the_functions_own_objects_as_they_are_at_the_call(changed):
+    def f(x):
+        model, weights, shift = Model(1.0), np.ones(2), 0.0
+        run = tracer.numerical(lambda x: model.run(x) * weights.sum() + shift * x)
+        first = run(x)
+        if changed == "object":
+            model.rate = 2.0
+        elif changed == "array":
+            weights[0] = 3
+        else:
+            shift = 4.0
+        return first + run(x)
+
+    step = tracer.function(tracer.grad(f), engine="graph")
+    with pytest.warns(tracer.FallbackWarning, match="changes an object after"):
+        assert [step(1.0) for _ in range(3)] == pytest.approx([12] * 3)
+
+
 @pytest.mark.parametrize(
     "f, message",
     [

@@ -1,6 +1,6 @@
 import numpy as np
 from scipy import sparse
-from scipy.sparse import linalg
+from scipy.sparse import csgraph, linalg
 
 from tests.ops.table import complexes, normal, sample
 
@@ -57,6 +57,11 @@ sample(
     + " "
     + names("linalg.matrix_power linalg.norm"),
     built,
+    normal(7),
+)
+sample(
+    "scipy.sparse.csgraph.laplacian",
+    lambda v: csgraph.laplacian(assembled(1 + v * v), normed=True, symmetrized=True) @ v[:3],
     normal(7),
 )
 sample(

@@ -169,3 +169,10 @@ def test_filter_design_and_linear_systems_are_followed(f):
 def test_a_sharp_filter_rounds_as_scipys_does():
     f = lambda x: signal.lfilter(*signal.butter(8, 0.02), x)
     assert_same(replayed(f, "native")(normal(2000)), f(normal(2000)))
+
+
+def test_the_gradient_magnitude_has_a_slope_where_the_image_is_flat():
+    def f(height):
+        return ndimage.gaussian_gradient_magnitude(height * np.pad(np.ones((2, 2)), 6), 0.5).sum()
+
+    assert tracer.grad(f)(2.0) == pytest.approx(f(1.0))

@@ -246,3 +246,40 @@ def test_a_method_that_is_not_traced_is_refused_by_name():
     with pytest.raises(tracer.TracerError, match=r"InterpolatedUnivariateSpline\.roots"):
         tracer.grad(lambda y: roots(y)[0])(HEIGHTS)
     assert_same(replayed(roots)(HEIGHTS), roots(HEIGHTS))
+
+
+SHARING = {
+    "BSpline": lambda c: interpolate.BSpline(np.arange(9.0), c, 2),
+    "PPoly": lambda c: interpolate.PPoly(c.reshape(3, 2), [0, 3, 6]),
+    "interp1d": lambda c: interpolate.interp1d(np.arange(6.0), c, copy=False, assume_sorted=True),
+    "grid": lambda c: interpolate.RegularGridInterpolator((np.arange(6.0),), c),
+}
+
+
+@pytest.mark.parametrize("name", SHARING)
+def test_a_write_reaches_the_interpolator_that_shares_the_array(name):
+    make, outer = SHARING[name], np.zeros(6)
+    made = make(outer)
+
+    def written(y, c, curve):
+        c[:] = y * y
+        return np.sum(np.sin(curve(np.array([2.5, 4.2]))))
+
+    for f in (lambda y: written(y, outer, made), lambda y: written(y, c := 2 * y, make(c))):
+        expected = f(HEIGHTS), numeric_gradient(f, HEIGHTS)
+        for run in (tracer.value_and_grad(f), *[tracer.function(tracer.value_and_grad(f), engine="graph")] * 3):
+            outer[:] = 0
+            assert_same(run(HEIGHTS), expected, rtol=1e-6, atol=1e-8)
+    with pytest.raises(tracer.TracerError, match="shares an array"):
+        tracer.grad(lambda y: written(y, c := np.zeros(6), make(c)))(HEIGHTS)
+
+
+def test_a_write_into_the_values_of_an_untraced_interpolator_is_refused():
+    made = interpolate.LinearNDInterpolator([[0, 0], [0, 1], [1, 0]], values := np.zeros(3))
+
+    def f(y):
+        values[:] = y
+        return made(0.2, 0.2)[()]
+
+    with pytest.raises(tracer.TracerError, match="not followed"):
+        tracer.grad(f)(np.ones(3))

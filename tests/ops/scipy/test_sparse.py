@@ -95,6 +95,14 @@ def written_entries(v):
     return [view, constant, around, replaced, a.data, a.indices, sum(row.sum() for row in a)]
 
 
+def resized(v):
+    diagonal = 2 * v[:3]
+    a, b = regular(v), sparse.spdiags(diagonal, 0, 3, 3)
+    a.resize((4, 2))
+    diagonal[0] = v[4]
+    return [a, b]
+
+
 def canonical(v):
     a, b = coo(v), sparse.csr_matrix((2 * v[:4], [1, 0, 1, 1], [0, 3, 4]))
     before = [a.data.copy(), b.sqrt(), abs(b), b.tolil()]
@@ -179,6 +187,14 @@ PROGRAMS = {
         linalg.gmres(a.conj(), v[:3], rtol=1e-13)[0],
         a.imag,
     ],
+    "bounds": lambda v: [(a := coo(v - 1)).maximum(a.T), a.tocsc().minimum(CONSTANT), a.maximum(0), a.minimum(0.2)],
+    "resized": resized,
+    "laplacians": lambda v: [
+        *csgraph.laplacian(sparse.csr_matrix(coo(v)), True, True),
+        *csgraph.laplacian(coo(v).toarray(), return_diag=True, use_out_degree=True),
+        csgraph.laplacian(coo(v).todia()),
+        csgraph.laplacian(sparse.csr_array(np.outer(v, v) * np.tri(7)), symmetrized=True),
+    ],
     "norms": lambda v: [linalg.norm(coo(v), *args) for args in [(), (1,), (np.inf,), (None, 0), (1, 1)]],
     "operators": lambda v: [
         *((2 * Shifted(v[0]) + linalg.aslinearoperator(coo(v)).T) @ v[:3], Shifted(1.0)(v[:3])),
@@ -226,6 +242,44 @@ def test_kept_zeros_are_hidden_from_code_that_looks_at_the_structure():
     assert tracer.grad(lambda v: v[0] * (2 * sparse.csr_array(np.diag(v))).nnz)(V)[0] == 7
     with pytest.raises(tracer.TracerError, match="keeps its zeros"):
         tracer.grad(lambda v: sparse.csr_array(np.diag(v)).data.sum())(V)
+
+
+def without_diagonal(v):
+    return regular(v) - sparse.diags(regular(v).diagonal())
+
+
+def cleared(v):
+    (a := regular(v)).setdiag(0)
+    a.eliminate_zeros()
+    return a
+
+
+@pytest.mark.parametrize("make", [without_diagonal, cleared])
+def test_zeros_that_scipy_drops_are_kept_only_for_a_derivative(make):
+    def mean(v):
+        return make(v).data.mean()
+
+    traced = tracer.function(mean, engine="graph")
+    for v in (V, V + 1):
+        assert_same(traced(v), mean(v))
+    with pytest.warns(RuntimeWarning, match="keeps zeros"):
+        tracer.grad(mean)(V)
+    check(lambda v: [make(v).power(-1), make(v) ** -2])
+
+
+def test_entries_that_cancel_are_not_counted():
+    def f(v):
+        diagonal = regular(v) - sparse.triu(regular(v), 1) - sparse.tril(regular(v), -1)
+        return v[0] * csgraph.connected_components(diagonal)[0] + v[1] * sparse.csr_matrix(np.diag(v)).getnnz()
+
+    assert_same(tracer.grad(f)(V)[:2], np.array([3.0, 7.0]))
+
+
+def test_an_outer_dictionary_of_keys_may_change_between_calls():
+    a = CONSTANT.todok()
+    (traced := tracer.function(lambda x: a @ x))(V[:3])
+    a[0, 1] = 2
+    assert_same(traced(V[:3]), a @ V[:3])
 
 
 def test_the_inverse_of_a_diagonal_matrix_is_not_made_dense():

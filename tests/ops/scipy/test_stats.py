@@ -181,3 +181,15 @@ def test_parameters_are_checked_on_every_call(call, error):
     for f in (call, traced):
         with pytest.raises(error):
             f(np.array([0.0, 1.0]))
+
+
+def test_a_frozen_normal_keeps_the_covariance_that_it_was_made_with():
+    outer = stats.multivariate_normal(cov=(reused := COV.copy()))
+    reused *= 2
+
+    def f(x):
+        inner = stats.multivariate_normal(cov=(cov := COV + np.diag(x)))
+        cov[0, 0] = 100
+        return outer.logpdf(x) + inner.logpdf(x)
+
+    assert_same(tracer.value_and_grad(f)(X), (f(X), numeric_gradient(f, X)), rtol=1e-6)

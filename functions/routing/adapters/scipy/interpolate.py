@@ -7,10 +7,11 @@ import sys
 from typing import Any
 
 from tracer.functions.routing.calls import Callee
-from tracer.functions.routing.routing import call_on_real_arrays
-from tracer.functions.state.handing import VOUCHERS
+from tracer.functions.routing.routing import call_on_real_arrays, read
+from tracer.functions.state.handing import VOUCHERS, guard_whole
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.libraries import package_of
+from tracer.functions.state.scope import scopes
 from tracer.interop.overrides import any_traced
 from tracer.interop.surrogates import unlabelled
 from tracer.ops.scipy.curves import Interpolator
@@ -49,6 +50,8 @@ def _method_of_surrogate(function: Any) -> tuple[type[Interpolator], Any, str] |
 
 
 def _call(function: Any, surrogate: type[Interpolator], owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if (scope := scopes.get()).memory.written and not scope.records:
+        guard_whole(scope, [(owner, type(owner).__name__)])
     if any_traced(unlabelled([*args, *kwargs.values()])):
         return getattr(surrogate.of(owner), name)(*args, **kwargs)
     return call_on_real_arrays(function, *args, **kwargs)
@@ -57,6 +60,11 @@ def _call(function: Any, surrogate: type[Interpolator], owner: Any, name: str, /
 def adapt(function: Any) -> Any:
     if (found := _method_of_surrogate(function)) is None:
         return None
+    surrogate, owner, name = found
+    if (memory := scopes.get().memory).written:  # perhaps into the array of its coefficients
+        parts = [getattr(owner, part, None) for part in surrogate.PARTS]
+        if any(memory.live_array(part) is not part for part in parts):
+            return getattr(surrogate.of(owner, read), name)
     run = functools.partial(_call, function, *found)
     return Callee(function, run, Kind.PURE, takes_tensors=True, knows_objects=True)
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import types
+import warnings
 from typing import Any
 
 import numpy as np
 
-from tracer.errors import TracerError
+from tracer.errors import TracerError, describe, user_source
 from tracer.functions.routing.adapters.scipy.sparse import calls, solvers
 from tracer.functions.routing.adapters.scipy.sparse.drafts import draft_of
 from tracer.functions.routing.adapters.scipy.sparse.matrices import holds_traced, local, opened
@@ -48,6 +49,8 @@ def _method(matrix: Any, name: str) -> Any:
 
 
 def _of_structure(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if name == "getnnz" and kept_by([matrix]) is Kept.ALL and holds_traced(matrix):
+        return calls.call_flat(name, matrix, *args, **kwargs)
     found = opened(matrix)
     return adopt(getattr(found.real(np.ones(found.data.shape, found.dtype)), name)(*args, **kwargs))
 
@@ -65,11 +68,23 @@ def _attribute(matrix: Any, name: str) -> Any:
                     f"a sparse matrix made from a traced array keeps its zeros, so `.{name}` would not be SciPy's.",
                     "Build the matrix from `(values, (rows, columns))`, or use its methods and operators.",
                 )
+        elif kept_by([matrix]) is Kept.SOME and matrix.format not in IN_LISTS and holds_traced(matrix):
+            _warn_of_zeros(name)
         elif name not in _STORAGE and (draft := draft_of(matrix)) is not None:
             return getattr(draft.positions, name)
     if name in ("dtype", "nnz", "size") and matrix.format not in IN_LISTS and scopes.get().has_stores(matrix):
         return getattr(local(matrix), name)
     return look_up(matrix, name)
+
+
+def _warn_of_zeros(name: str) -> None:
+    """Not a refusal, because most such code only scales or clears entries, and needs their derivatives."""
+    message = describe(
+        f"this sparse matrix keeps zeros that SciPy would have dropped, so `.{name}` counts more entries than SciPy's.",
+        user_source(),
+        remedy="That is harmless if entries are only scaled or cleared. Otherwise mask them with `.data != 0`.",
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _plain_attribute(name: str, matrix: Any) -> Any:

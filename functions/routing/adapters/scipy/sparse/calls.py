@@ -21,7 +21,7 @@ from tracer.functions.routing.adapters.scipy.sparse.matrices import (
     on_values,
     opened,
 )
-from tracer.functions.routing.adapters.scipy.sparse.zeros import Kept, dropped, kept_by, note
+from tracer.functions.routing.adapters.scipy.sparse.zeros import Kept, dropped, kept_by, left_in, note
 from tracer.functions.routing.adapters.subclasses.instances import bare_of
 from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.routing import call_on_real_arrays, usual_treatment
@@ -39,6 +39,10 @@ from tracer.tensor import Tensor, is_traced
 from tracer.values.strictness import lenient
 
 _PRODUCTS = frozenset({"dot", "__matmul__", "__rmatmul__", "__mul__", "__rmul__"})
+_OF_TWO = _PRODUCTS | {"__add__", "__radd__", "__sub__", "__rsub__", "multiply", "maximum", "minimum"}
+_FROM_DIAGONALS = ("diags", "diags_array", "spdiags")
+_COMPACT = ("csr", "csc", "coo", "bsr")
+"""The formats that hold a zero only if they are told to. The others drop theirs when they are converted."""
 
 
 def on_host(function: Any, kind: Kind = Kind.PURE) -> Callee:
@@ -111,8 +115,18 @@ def call(function: Any, form: Callable[..., Any] | None, /, *args: Any, **kwargs
     if given.is_first(result):
         return args[0]
     if is_sparse(result := closed(result)):
-        note(result, Kept.ALL if is_from_dense else kept_by(given.matrices))
+        kept = kept_by(given.matrices)
+        if kept is not Kept.ALL and result.format in _COMPACT and _drops_zeros(function, given.matrices):
+            if (kept := left_in(result.data)) is Kept.SOME and may_leave(args, kwargs):
+                return on_host(function)(*args, **kwargs)  # without a derivative there is no reason to keep them
+        note(result, Kept.ALL if is_from_dense else kept)
     return result
+
+
+def _drops_zeros(function: Any, matrices: list[Any]) -> bool:
+    name = getattr(function, "__name__", "")
+    is_of_two = len(matrices) > 1 and name in _OF_TWO
+    return is_of_two or name in _FROM_DIAGONALS or any(x.format not in _COMPACT for x in matrices)
 
 
 def call_method(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -122,6 +136,9 @@ def call_method(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
             found = draft.positions[args[0]]
             return closed(Sparse.at(found, draft.pool) if is_sparse(found) else draft.pool.at(found))
     form = METHODS[name]
+    is_of_entries = name == "power" or (name == "__pow__" and not scipy_sparse.isspmatrix(matrix))
+    if is_of_entries and kept_by([matrix]) is not Kept.NONE:
+        form = functools.partial(METHODS["power"], skips_zeros=True)
     if name in _PRODUCTS and scipy_sparse.isspmatrix(matrix) and args and isinstance(args[0], np.matrix):
         return call(getattr(type(matrix), name), lambda *given: AsMatrix(form(*given)), matrix, *args)
     return call(getattr(type(matrix), name), form, matrix, *args, **kwargs)
@@ -155,7 +172,10 @@ def call_unknown(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             "For a small matrix, use the dense counterpart on `.toarray()`. Or wrap the computation, from the entries "
             "to the result, in tracer.custom_vjp.",
         )
-    return usual_treatment(function)(*map(as_scipy_would, args), **{k: as_scipy_would(x) for k, x in kwargs.items()})
+    result = usual_treatment(function)(*map(as_scipy_would, args), **{k: as_scipy_would(x) for k, x in kwargs.items()})
+    if result is None and is_sparse(owner) and not (scope := scopes.get()).is_outer(owner):
+        scope.hinder(f"`{function.__name__}` may change a sparse matrix that it has made")
+    return result
 
 
 def call_flat(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -187,8 +207,17 @@ def change(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_twins_own = is_outer and not getattr(before.structure, "has_canonical_format", True)
         if result is not NotImplemented and (result is not before or is_twins_own):
             become(matrix, result)
-    note(matrix, Kept.SOME if name == "eliminate_zeros" else kept_by(values.matrices))
+    if name == "eliminate_zeros":
+        _after_elimination(matrix)
+    note(matrix, kept_by(values.matrices))
     return result if result is NotImplemented else matrix if name.startswith("__i") else None
+
+
+def _after_elimination(matrix: Any) -> None:
+    if (kept := left_in(local(matrix).data)) is Kept.SOME and may_leave(matrix):
+        become(matrix, opened(local(on_host(dropped)(matrix))))
+    else:
+        note(matrix, kept)
 
 
 def _change_draft(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -205,6 +234,8 @@ def _change_draft(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
         draft = Draft(matrix, opened(matrix))
     if name == "__setitem__":
         draft.positions[args[0]] = positions_in(draft.pool, args[1])
+    elif name == "resize":
+        raise Unsupported(f"a `{type(matrix).__name__}` with traced entries cannot be resized.", "Convert it to CSR.")
     else:
         _set_diagonal(draft, *args, **kwargs)
     return None

@@ -75,6 +75,8 @@ def opened(matrix: Any) -> Sparse:
 
 def closed(result: Any) -> Any:
     """What SciPy would have given, for the result of a traced form."""
+    if type(result) is tuple:
+        return tuple(map(closed, result))
     if type(result) is AsMatrix:
         return route(np.asmatrix)(adopt(result.values))
     if type(result) is not Sparse:

@@ -10,11 +10,16 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from tracer.tensor import peek
+
 
 class Kept(enum.IntEnum):
     NONE = enum.auto()
+    POSSIBLY = enum.auto()
+    """It comes from an operation that drops zeros, but none was seen."""
     SOME = enum.auto()
-    """`eliminate_zeros` was asked to drop them."""
     ALL = enum.auto()
     """It comes from a dense array, and has a place for each element."""
 
@@ -29,6 +34,11 @@ def kept_by(matrices: Iterable[Any]) -> Kept:
 def note(matrix: Any, kept: Kept) -> None:
     if kept is not Kept.NONE:
         _noted[kept][id(matrix)] = matrix
+
+
+def left_in(data: Any) -> Kept:
+    """For the entries that come from an operation which drops zeros."""
+    return Kept.POSSIBLY if (values := peek(data)) is None or np.all(values) else Kept.SOME
 
 
 def dropped(matrix: Any) -> Any:

@@ -17,10 +17,12 @@ from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.routing import construct, read, usual_treatment
 from tracer.functions.state.handing import with_stand_ins
 from tracer.functions.state.hosts import Kind
+from tracer.functions.state.scope import scopes
 from tracer.interop.overrides import any_traced
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.distributions import stats
 from tracer.ops.scipy.multivariate import Ellipsoid, concentrations, log_kernel_estimate, wishart_parameters
+from tracer.tensor import detach
 
 HELD = {
     "multivariate_normal": ("mean", "cov", "allow_singular"),
@@ -47,7 +49,7 @@ class Frozen:
         if family in ("multivariate_normal", "multivariate_t"):
             centre, matrix = HELD[family][:2]
             ellipsoid = Ellipsoid(held[centre], held[matrix], held["allow_singular"])
-            held |= {centre: ellipsoid.centre, matrix: ellipsoid.matrix, "dim": ellipsoid.dim}
+            held |= {centre: ellipsoid.centre, matrix: detach(ellipsoid.matrix), "dim": ellipsoid.dim}
             held["allow_singular"] = ellipsoid.allow_singular
         elif family == "dirichlet":
             held["alpha"] = concentrations(held["alpha"])
@@ -87,7 +89,23 @@ def held_by(frozen: Any) -> tuple[str, dict[str, Any]] | None:
     family = type(frozen).__name__.removesuffix("_frozen")
     if family not in HELD or not type(frozen).__module__.startswith("scipy.") or family == type(frozen).__name__:
         return None
+    if family == "multivariate_normal":
+        scopes.get().pin(factored := read(frozen, "cov_object"))
+        singular = read(frozen, "allow_singular")
+        return family, {"mean": read(frozen, "mean"), "cov": _as_factored(factored), "allow_singular": singular}
     return family, {key: read(frozen, key) for key in HELD[family]}
+
+
+def _as_factored(covariance: Any) -> Any:
+    """The matrix as it was when SciPy factorised it. Its array is the user's, who may have put it to other uses."""
+    matrix = np.array(covariance.covariance)
+    if matrix.ndim != 2 or covariance.rank < len(matrix):
+        return matrix
+    whitening = covariance.whiten(np.eye(len(matrix)))
+    if np.allclose(whitening.T @ (np.tril(matrix) + np.tril(matrix, -1).T) @ whitening, np.eye(len(matrix)), 0, 1e-9):
+        return matrix
+    colouring = np.linalg.inv(whitening)
+    return colouring.T @ colouring
 
 
 # The newer classes, as the older families
