@@ -30,6 +30,7 @@ valgrind: $(INSTALLED)
 		$(BIN)/python -m pytest tests/tracer/engines/native/test_random_graphs.py
 
 demo: $(INSTALLED)
+	$(BIN)/python examples/reservoir.py
 	$(BIN)/python examples/digits.py
 
 lint: $(INSTALLED)
@@ -49,6 +50,7 @@ bench: .venv/peers
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python benchmarks/parallel.py
 	$(BIN)/python benchmarks/total_time.py
 	$(BIN)/python benchmarks/loops.py
+	$(BIN)/python benchmarks/jobs.py
 	$(BIN)/python benchmarks/solvers.py
 	$(BIN)/python benchmarks/sparse_fem.py
 	$(BIN)/python benchmarks/sparse_jacobians.py

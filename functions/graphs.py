@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import functools
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracer.display.dot import as_dot
-from tracer.display.stages import Stages
-from tracer.display.svg import as_html, as_svg
-from tracer.display.text import as_text
 from tracer.engines import current_engine
-from tracer.engines.native.engine import llvm_source, loop_ir
 from tracer.engines.numpy.generated import numpy_source
 from tracer.engines.xla.shardings import is_device_array
 from tracer.errors import TracerError, TracerTypeError, TracerValueError
@@ -31,8 +27,6 @@ from tracer.interop.guard import GuardFailed, guard
 from tracer.ops.primitives.casts import exported, number
 from tracer.ops.primitives.subgraphs import cast_like
 from tracer.spec import Array, Spec, shaped
-from tracer.storage.graphs import save_graph
-from tracer.storage.stablehlo import to_stablehlo
 from tracer.symbolic.bodies import specialise
 from tracer.tracing import TracingContext
 from tracer.values import trees
@@ -131,18 +125,23 @@ def _lengths(graph: Graph, inputs: Sequence[Array]) -> dict[str, Any]:
     return lengths
 
 
+def _when_used(name: str) -> Callable[..., Any]:
+    """Most programs neither draw nor save a graph, and need not wait for those imports."""
+    return lambda *args: pkgutil.resolve_name(f"tracer.{name}")(*args)
+
+
 GRAPH_METHODS.update(
     {
         "call": call_graph,
-        "save": save_graph,
-        "to_stablehlo": to_stablehlo,
-        "to_text": as_text,
-        "to_svg": as_svg,
-        "to_html": as_html,
-        "to_dot": as_dot,
-        "stages": Stages,
+        "save": _when_used("storage.graphs:save_graph"),
+        "to_stablehlo": _when_used("storage.stablehlo:to_stablehlo"),
+        "to_text": _when_used("display.text:as_text"),
+        "to_svg": _when_used("display.svg:as_svg"),
+        "to_html": _when_used("display.svg:as_html"),
+        "to_dot": _when_used("display.dot:as_dot"),
+        "stages": _when_used("display.stages:Stages"),
         "numpy_source": numpy_source,
-        "loop_ir": loop_ir,
-        "llvm_source": llvm_source,
+        "loop_ir": _when_used("engines.native.engine:loop_ir"),
+        "llvm_source": _when_used("engines.native.engine:llvm_source"),
     }
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -191,8 +192,14 @@ class TapeContext(Context):
         try:
             with np.errstate(all="ignore"):
                 refine(records, self._comparisons, set(inputs))
+                uses = Counter(parent for record in records for _, parent in record[6])
+                uses.update(output._spec for output in outputs if self.owns(output))
                 for op, gradient, slot, out, values, attrs, parents, source in records:
                     incoming = {i: pushed[parent] for i, parent in parents if pushed.get(parent) is not None}
+                    for _, parent in parents:  # a batch of tangents can be far larger than the tape
+                        uses[parent] -= 1
+                        if not uses[parent]:
+                            pushed.pop(parent, None)
                     if not incoming:
                         continue
                     if gradient is None:

@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
+import numpy as np
+
 from tracer.context import active
 from tracer.errors import TracerTypeError, TracerValueError
 from tracer.functions.boundary import checked_callable, exported_tree
@@ -26,6 +28,9 @@ from tracer.values.sizes import is_symbolic
 
 P = ParamSpec("P")
 
+_AT_ONCE, _MOST_BLOCKS = 1 << 21, 32
+"""A larger matrix is made in blocks, so that each value on the way is not as large as the whole."""
+
 
 def _spans(specs: Sequence[Shaped]) -> list[slice]:
     """Where each array lies when all are flattened into one vector."""
@@ -33,20 +38,30 @@ def _spans(specs: Sequence[Shaped]) -> list[slice]:
     return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
 
 
-def _on_basis(linear: Callable[..., Sequence[Array]], specs: Sequence[Shaped]) -> list[Array]:
-    """A linear map of arrays like `specs`, applied to every unit vector. Results have that axis first."""
+def _on_basis(linear: Callable[..., Sequence[Array]], specs: Sequence[Shaped], others: Sequence[Shaped]) -> list[Array]:
+    """A linear map from arrays like `specs` to `others`, on every unit vector. Results have that axis first."""
     count = sum(spec.size for spec in specs)
-    basis = [
-        reshape(cast(iota(count)[:, None] == iota(spec.size) + span.start, spec.dtype), (count, *spec.shape))
-        for spec, span in zip(specs, _spans(specs), strict=True)
-    ]
-    if count == 1:
-        return [reshape(row, (1, *row.shape)) for row in linear(*(vectors[0] for vectors in basis))]
-    return map_flat(linear, basis, [True] * len(basis))
+
+    def on_some(start: int, length: Any) -> list[Array]:
+        basis = [
+            reshape(cast(iota(length)[:, None] == iota(x.size) + (span.start - start), x.dtype), (length, *x.shape))
+            for x, span in zip(specs, _spans(specs), strict=True)
+        ]
+        if length == 1:
+            return [reshape(row, (1, *row.shape)) for row in linear(*(vectors[0] for vectors in basis))]
+        return map_flat(linear, basis, [True] * len(basis))
+
+    size = count * max(count, sum(x.size for x in others)) if not is_symbolic((count, *(x.size for x in others))) else 0
+    if size <= _AT_ONCE:
+        return on_some(0, count)
+    step = -(-count // min(-(-size // _AT_ONCE), _MOST_BLOCKS))
+    blocks = [on_some(start, min(step, count - start)) for start in range(0, count, step)]
+    return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
 
 def _by_rows(recording: Recording, outputs: Sequence[Shaped]) -> list[list[Array]]:
-    rows = _on_basis(lambda *g: pull_back(recording.tape, recording.outputs, g, recording.slots, False), outputs)
+    tape, slots = recording.tape, recording.slots
+    rows = _on_basis(lambda *g: pull_back(tape, recording.outputs, g, slots, keep=True), outputs, slots)
     return [[part[span] for part in rows] for span in _spans(outputs)]
 
 
@@ -59,7 +74,7 @@ def _by_columns(recording: Recording, outputs: Sequence[Shaped]) -> list[list[Ar
         pushed = recording.tape.forward(recording.slots, tangents, recording.outputs)
         return [_no_slope(spec) if t is None else t for t, spec in zip(pushed, outputs, strict=True)]
 
-    columns = _on_basis(push, recording.slots)
+    columns = _on_basis(push, recording.slots, outputs)
     return [[move_axis(part[span], 0, -1) for span in _spans(recording.slots)] for part in columns]
 
 
@@ -81,7 +96,7 @@ def _dense(recording: Recording, outputs: Sequence[Shaped], is_forward: bool | N
         prefers_forward = is_symbolic((rows,))
     else:
         prefers_forward = rows >= columns > 0 and rows > 1
-        # The unit vectors, or a value on their way, take as much again.
+        # Its blocks take as much again.
         if 2 * (size := rows * columns * max((x.dtype.itemsize for x in inputs), default=0)) > MACHINE_MEMORY:
             raise TracerValueError(
                 f"a dense Jacobian of {rows:,} by {columns:,} takes {size / 1e9:,.0f} GB, too much for this machine.",

@@ -99,8 +99,9 @@ class Capture(Tracing):
 
     def rebind(self, root: Tensor, value: Tensor) -> None:
         """A write that spoils nothing."""
-        if self.open:
-            self.open[-1].note(Contents(root))
+        # A twin may be out of reach of the inner regions, and is then for an outer one to take back.
+        if region := next((x for x in reversed(self.open) if root in x.around), None):
+            region.note(Contents(root))
         if self.journal.memory.region(root) is not None:
             self.journal.memory.before_write(root)
         rebind(root, value)

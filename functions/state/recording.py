@@ -22,6 +22,7 @@ from tracer.functions.state.signatures import Signature
 from tracer.functions.state.substitutes import substitutes
 from tracer.functions.state.traces import Trace
 from tracer.op import Op
+from tracer.progress import doing
 from tracer.spec import Array
 from tracer.values.snapshots import compact
 
@@ -39,7 +40,11 @@ class CallContext(PendingContext):
         super().__init__(name, engine)
         self.escapes: dict[int, str] = {}
         self.uses_layout = False
-        self._constant_bytes = 0
+        self._constant_bytes = self._told = 0
+
+    def progress(self) -> str:
+        told, self._told = self._told, len(self.nodes)
+        return f"tracing `{self.name}`, {self._told:,} ops so far" if self._told != told else ""
 
     def compute(self, op: Op, values: Sequence[Array], attrs: Attrs) -> Any:
         try:
@@ -88,7 +93,7 @@ class Recording:
     def run(self, route: Callable[[Any], Any], args: tuple[Any, ...], kwargs: Attrs, signature: Signature) -> None:
         journal, context, settings = self.journal, self.context, np.geterr()
         journal.log.rewind()
-        with journal, context:
+        with doing(context.progress), journal, context:
             positional, named = stand_ins(journal, self.function, args, kwargs, signature)
             journal.anchor(self.function, name_of(self.function))
             if substitutes.are_used:

@@ -163,6 +163,10 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
         mask = reshape(asarray(index), (*np.shape(index), *(1,) * (x.ndim - np.ndim(index))))
         assign(x, select(mask, reshape(value, ()), x))
         return
+    if _is_mask(index) and not np.ndim(index):  # all of it, or nothing
+        if index:
+            setitem(x, None, value)
+        return
     static, arrays = parse(x.shape, index)
     if _is_view_at(value, x, static, index if arrays else None):  # the second half of `x[i] += y`
         return

@@ -29,6 +29,7 @@ COMPILE_SECONDS = {"graph": (0.0, 3e-5), "native": (0.1, 1.5e-4)}
 
 _SHARE = 0.3  # of that time, after which compiling starts; much of it happens on another core
 _UNNOTICED = 0.005  # seconds
+_NUMPY_CALL = 5e-7  # seconds, on scalars
 _TRIAL_CALLS = 5
 _UNKNOWN_TRIPS = 100
 
@@ -71,7 +72,7 @@ class AutoProgram:
         ops, calls, elements = _size_of(graph)
         self._costs = {name: once + ops * each for name, (once, each) in COMPILE_SECONDS.items()}
         self._spent, self._calls = 0.0, 0
-        if calls > ops and 3e-7 * calls > self._costs["native"]:
+        if calls > ops and _NUMPY_CALL * calls > _SHARE * self._costs["native"]:
             self._start_on_native()
         else:
             is_worth_waiting = self._costs["graph"] < max(_UNNOTICED, 1e-9 * elements)

@@ -10,6 +10,7 @@ from tracer.engines.splitting import split_at_effects
 from tracer.graph import Graph
 from tracer.interop import plugins
 from tracer.op import Op
+from tracer.progress import doing
 from tracer.settings import config, validators
 from tracer.spec import Array
 
@@ -112,14 +113,19 @@ def use_engine(name: str) -> Iterator[None]:
         _chosen.reset(token)
 
 
+def compiling(graph: Graph, engine: str) -> contextlib.AbstractContextManager[None]:
+    return doing(lambda: f"compiling `{graph.name}` for {engine}, {len(graph.nodes):,} ops")
+
+
 def executable(graph: Graph, engine: Engine | str) -> Executable:
     """`graph` compiled for `engine`, once."""
     chosen = engine_named(engine) if isinstance(engine, str) else engine
 
     def compiled() -> Executable:
-        if getattr(chosen, "runs_effects", False) or not any(node.op.effect for node in graph.nodes):
-            return chosen.compile(graph)
-        return engine_named("graph").compile(split_at_effects(graph, chosen.compile))
+        with compiling(graph, chosen.name):
+            if getattr(chosen, "runs_effects", False) or not any(node.op.effect for node in graph.nodes):
+                return chosen.compile(graph)
+            return engine_named("graph").compile(split_at_effects(graph, chosen.compile))
 
     return graph.derived(chosen, compiled)
 

@@ -17,7 +17,7 @@ from tracer.grads.rules.control.loops import with_tangents
 from tracer.grads.rules.subgraphs import pull_back_through, reads_inputs
 from tracer.op import Op
 from tracer.ops.primitives.control.bodies import batch_where, parts
-from tracer.ops.primitives.control.loops import OPTIONS, batch_loop, carry_count, loop_op
+from tracer.ops.primitives.control.loops import OPTIONS, batch_loop, carry_count, loop_op, one_by_one, parts_ways
 from tracer.ops.primitives.control.rewinding import REWIND_RULES, rewind_op
 from tracer.ops.primitives.shapes import Batched
 from tracer.spec import Array, shaped
@@ -51,6 +51,8 @@ def _batch(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
     """The VJP of the batched loop, in which every example has its own copy of what is differentiated."""
     count, asked = len(attrs["body"].parameters), attrs["asked"]
     flags = [has or i in asked or i >= count for i, has in enumerate(batched)]
+    if parts_ways("loop", attrs, attrs["body"].parameters, flags[:count]):
+        return one_by_one(op, batched, *args, **attrs)
     size = args[batched.index(True)].shape[0]
     xs, values, lives = operands(batch_where(args, batched, flags, size), attrs)
 

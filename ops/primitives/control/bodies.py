@@ -156,18 +156,23 @@ def stepper(graph: Graph, donated: tuple[int, ...] = ()) -> Executable:
     return graph.derived(("stepper", donated), lambda: compile_for_numpy(graph, donated))
 
 
-def reached(graph: Graph, sources: Sequence[bool]) -> list[bool]:
-    """Which results depend on the flagged parameters."""
+def values_reached(graph: Graph, sources: Sequence[bool]) -> set[Value]:
+    """The values that depend on the flagged parameters."""
 
-    def find() -> list[bool]:
+    def find() -> set[Value]:
         found = {value for value, flag in zip(graph.parameters, sources, strict=True) if flag}
         for node in graph.nodes:
             if not found.isdisjoint(node.inputs):
                 flags = reached_through(node.op.name, node.attrs, [x in found for x in node.inputs])
                 found.update(node.outputs if flags is None else itertools.compress(node.outputs, flags))
-        return [value in found for value in graph.results]
+        return found
 
-    return list(graph.derived(("reached", *sources), find))
+    return graph.derived(("reached", *sources), find)
+
+
+def reached(graph: Graph, sources: Sequence[bool]) -> list[bool]:
+    """The same, as a flag for each result."""
+    return list(map(values_reached(graph, sources).__contains__, graph.results))
 
 
 def reached_through(op: str, attrs: Attrs, sources: Sequence[bool]) -> list[bool] | None:

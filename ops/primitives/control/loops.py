@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,20 +15,22 @@ from tracer.interop.lazy import jnp, lax
 from tracer.op import Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.batching import PartlyBatched, map_flat
-from tracer.ops.primitives.casts import cast, exported, item_op, known
+from tracer.ops.primitives.casts import cast, exported, item_op, known, strong
 from tracer.ops.primitives.collectives import failed_together
 from tracer.ops.primitives.control import bodies
 from tracer.ops.primitives.control.branching import CONDITION, as_condition, check_fit
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.shapes import Batched
+from tracer.ops.primitives.indexing import ARRAY, getitem_op, setitem_op
+from tracer.ops.primitives.shapes import Batched, filled
 from tracer.ops.primitives.subgraphs import any_may_raise, cast_like, run
-from tracer.spec import Array, Shaped, Spec, shape_of
+from tracer.spec import Array, Shaped, Spec, shape_of, shaped
 from tracer.values import trees
 from tracer.values.sizes import Size
 
 COUNTER = Spec((), int, weak=True)
 ENDLESS = 2**62
 """The count of a loop that only its body ends."""
+_LARGE = 256  # elements
 
 Step = Callable[[Any, Array], tuple[Any, Array]]
 """From the state and the number of the trip to the next state, and whether to go on."""
@@ -128,9 +131,47 @@ def _lower(*args: Array, body: Graph, most: int | None, unroll: int = 1, **_: An
     return lowering.checked(state[0], state[1])
 
 
+def one_by_one(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
+    """A batching rule that loops over the examples."""
+    size = args[batched.index(True)].shape[0]
+    specs = [Shaped(x.shape[1:], x.dtype) if has else shaped(x) for x, has in zip(args, batched, strict=True)]
+
+    def step(tables: Sequence[Array], number: Array) -> tuple[Any, bool]:
+        rows = [getitem_op(x, number, index=(ARRAY,)) if has else x for x, has in zip(args, batched, strict=True)]
+        if "body" in attrs:  # whose parameters may be Python's numbers
+            rows[: len(attrs["body"].parameters)] = map(cast_like, rows, attrs["body"].parameters)
+        results = op(*rows, **attrs) if op.multiple else [op(*rows, **attrs)]
+        return [setitem_op(x, strong(y), number, index=(ARRAY,)) for x, y in zip(tables, results, strict=True)], True
+
+    tables = [filled((size, *x.shape), 0, x.dtype) for x in op.result_specs(specs, attrs)]
+    tables = loop(step, tables, size, size) if size != 0 else tables
+    return tables if op.multiple else tables[0]
+
+
+def parts_ways(op: str, attrs: Attrs, inputs: Sequence[Shaped], batched: Sequence[bool]) -> bool:
+    """Whether the examples of a batch go different ways somewhere in this, with a large array each.
+
+    Keeping them together would then copy those arrays on every trip, however little of them a trip touches.
+    """
+    if op not in ("loop", "cond") or not any(batched):
+        return False
+    within, steers = bodies.reached_within(attrs["body"], batched) if op == "loop" else (list(batched[1:]), batched[0])
+    graphs = [attr for attr in attrs.values() if type(attr) is Graph]
+    arrays = (*itertools.compress(inputs, batched), *graphs[0].results)
+    if steers and any(type(x.size) is int and x.size > _LARGE for x in arrays):
+        return True
+    for graph in graphs:
+        found = bodies.values_reached(graph, within)
+        if any(parts_ways(x.op.name, x.attrs, x.inputs, [y in found for y in x.inputs]) for x in graph.nodes):
+            return True
+    return False
+
+
 def batch_loop(op: Op, batched: Batched, *args: Array, **attrs: Any) -> PartlyBatched:
     body, size = attrs["body"], args[batched.index(True)].shape[0]
     n = carry_count(body)
+    if parts_ways("loop", attrs, body.parameters, batched):
+        return PartlyBatched(one_by_one(op, batched, *args, **attrs), [True] * n)
     flags, each_its_own = bodies.reached_within(body, batched)
     flags[:n] = [has or each_its_own for has in flags[:n]]
     carry, (count,), captures = bodies.parts(bodies.batch_where(args, batched, flags, size), n, 1)

@@ -18,12 +18,10 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.engines import executable
 from tracer.graph import Graph
-from tracer.op import Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.control.bodies import lifted, parts
 from tracer.ops.primitives.control.branching import check_fit
-from tracer.ops.primitives.control.scanning import scan
-from tracer.ops.primitives.shapes import Batched
+from tracer.ops.primitives.control.loops import one_by_one
 from tracer.ops.primitives.subgraphs import cast_like
 from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Shaped, Spec, shaped
 from tracer.tensor import Tensor
@@ -153,21 +151,11 @@ def check_captures(graph: Graph, captures: Sequence[Shaped]) -> None:
     check_fit("the captures of a callback", captures, graph.parameters[len(graph.parameters) - len(captures) :])
 
 
-def batch_in_loop(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
-    """Each example takes its own steps, so they go one by one."""
-
-    def one(_: None, rows: list[Array]) -> tuple[None, Any]:
-        remaining = iter(rows)
-        return None, op(*(next(remaining) if has else x for x, has in zip(args, batched, strict=True)), **attrs)
-
-    return scan(one, None, [x for x, has in zip(args, batched, strict=True) if has], None)[1]
-
-
 solve_op = primitive(
     "solve_with",
     _kernel,
     infer=_infer,
-    batch=batch_in_loop,
+    batch=one_by_one,
     multiple=True,
     raises=lambda *_, quiet=False, **attrs: not quiet,
 )

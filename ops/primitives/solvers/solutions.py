@@ -10,7 +10,8 @@ from typing import Any
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.solvers.calls import batch_in_loop, check_captures
+from tracer.ops.primitives.control.loops import one_by_one
+from tracer.ops.primitives.solvers.calls import check_captures
 from tracer.spec import Array, Shaped, Spec
 
 
@@ -27,7 +28,7 @@ def _solution(name: str, operands: int) -> Op:
                 check_captures(attr, specs[operands:])
         return specs[0].spec
 
-    return primitive(name, _first, infer=infer, batch=batch_in_loop, xla=_first, only_for_derivatives=True)
+    return primitive(name, _first, infer=infer, batch=one_by_one, xla=_first, only_for_derivatives=True)
 
 
 root_op = _solution("implicit", 2)

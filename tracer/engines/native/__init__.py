@@ -4,6 +4,22 @@
 fuses and spreads its loops, `llvm` turns it into machine code, and `calling` makes that a Python function.
 """
 
-from tracer.engines.native.engine import NativeEngine
+from __future__ import annotations
 
-__all__ = ["NativeEngine"]
+from tracer.engines.interface import Engine, Executable
+from tracer.graph import Graph
+from tracer.interop.lazy import LazyModule
+from tracer.op import Op
+
+_compiler = LazyModule("tracer.engines.native.engine")  # a short job may never need it
+
+
+class NativeEngine(Engine):
+    name = "native"
+    runs_effects = True
+
+    def compile(self, graph: Graph) -> Executable:
+        return _compiler.NativeProgram(graph)  # type: ignore[no-any-return]
+
+    def prefers_to_run(self, op: Op) -> bool:
+        return op.name in ("loop", "rewind")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from tracer.engines.interface import Engine, Executable, executable
+from tracer.engines.interface import Executable, executable
 from tracer.engines.native.calling import CompiledKernel
 from tracer.engines.native.host import host
 from tracer.engines.native.llvm import jit
@@ -16,7 +16,6 @@ from tracer.engines.numpy.generated import Program
 from tracer.engines.splitting import COMPILED, split_at_effects
 from tracer.graph import Graph, Value
 from tracer.interop.guard import GuardFailed, guard
-from tracer.op import Op
 from tracer.passes import optimise
 from tracer.spec import Array
 
@@ -28,17 +27,6 @@ _EXACT = frozenset(
     """.split()
 )
 """Ops whose real floats have NumPy's very bits."""
-
-
-class NativeEngine(Engine):
-    name = "native"
-    runs_effects = True
-
-    def compile(self, graph: Graph) -> Executable:
-        return NativeProgram(graph)
-
-    def prefers_to_run(self, op: Op) -> bool:
-        return op.name in ("loop", "rewind")
 
 
 class NativeProgram:
@@ -56,7 +44,7 @@ class NativeProgram:
         return self.on_host(*args)
 
     def _compile_pure(self, graph: Graph) -> Executable:
-        optimised = optimise(graph, NativeEngine.name)
+        optimised = optimise(graph, "native")
         vectorised, doubtful = vectorised_functions(optimised), _doubtful_guards(optimised)
 
         def compile_kernel(part: Graph) -> Executable:
@@ -103,7 +91,7 @@ def _doubtful_guards(graph: Graph) -> set[int]:
 
 
 def _kernels(graph: Graph) -> list[CompiledKernel]:
-    optimised, kernels = optimise(graph, NativeEngine.name), []
+    optimised, kernels = optimise(graph, "native"), []
 
     def keep(part: Graph) -> Executable:
         kernels.append(CompiledKernel(part, vectorised_functions(optimised)))

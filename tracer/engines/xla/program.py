@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.engines.interface import Engine, Executable, executable
+from tracer.engines.interface import Engine, Executable, compiling, executable
 from tracer.engines.xla.lowering import LOWERINGS, failure_code, lower, needs_numpy
 from tracer.engines.xla.packing import Packing
 from tracer.engines.xla.shardings import explicit_again, gathered, is_explicit, leader, placed_like
@@ -106,7 +106,7 @@ class XlaProgram:
     def compile_for_host(self) -> None:
         """Compile for NumPy arguments. A compiled program, unlike `jit`, is quick to call in any JAX configuration."""
         shapes = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in self.graph.parameters]
-        with numpy_semantics():
+        with compiling(self.graph, "xla"), numpy_semantics():
             lowered = jax.jit(self._lowered_for_host, compiler_options=COMPILER_OPTIONS).lower(*self._placed, *shapes)
             self._for_host = lowered.compile()
         on_cpu = all(device.platform == "cpu" for s in self._for_host.output_shardings for device in s.device_set)
