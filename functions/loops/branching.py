@@ -13,7 +13,7 @@ from tracer.errors import TracerError
 from tracer.functions.loops.capture import Capture, open_capture
 from tracer.functions.loops.joining import ANYTHING, Joint, Picture, join, picture, picture_at
 from tracer.functions.loops.obstacles import Again, Mismatch
-from tracer.functions.loops.regions import Cells, Location, Region, Surroundings, cells_of, changed_in
+from tracer.functions.loops.regions import Cells, Gains, Location, Region, Surroundings, cells_of, changed_in
 from tracer.functions.state.accesses import MISSING
 from tracer.graph import Graph
 from tracer.ops.primitives.casts import asarray, item_op, strong
@@ -121,11 +121,19 @@ def _merged(
     joints = {x: join(pair, x.label if x else "the result") for x, *pair in zip(places, *sides, strict=True)}
     leaves = [leaf for joint in joints.values() for leaf in joint.leaves()]
     results = dict(zip(leaves, _chosen(condition, regions, leaves), strict=True))
-    for region in regions:
-        capture.open[-1].count_appends(region.appends, 1, surely=False)
+    gains = _gains(*(region.appends for region in regions))
+    capture.open[-1].count_appends(gains, 1, surely=True)
+    lengths = {x: x.length + int(n) for key, (n, is_sure) in gains.items() if is_sure and (x := capture.lists.get(key))}
     deads = [flow.dead for flow in flows if flow.dead is not None]
     merged = flow_from(capture.enter(joints, results.__getitem__, around))
+    for shadow, length in lengths.items():  # which so does not depend on the condition
+        shadow.length = length
     return merged._replace(dead=frozenset.intersection(*deads) if deads else None)
+
+
+def _gains(yes: Gains, no: Gains) -> Gains:
+    pairs = {key: (yes.get(key, (0, True)), no.get(key, (0, True))) for key in {**yes, **no}}
+    return {key: (max(a[0], b[0]), a == b and a[1]) for key, (a, b) in pairs.items()}
 
 
 def _can_join(sides: Sequence[Picture]) -> bool:

@@ -17,7 +17,7 @@ from tracer.context import floor
 from tracer.functions.loops.capture import Capture
 from tracer.functions.loops.joining import Joint, Picture, is_inexact_as_float, join, picture
 from tracer.functions.loops.obstacles import Again, Mismatch, Unrollable
-from tracer.functions.loops.regions import Slot, Surroundings
+from tracer.functions.loops.regions import Gains, Slot, Surroundings
 from tracer.functions.state.accesses import STORED
 from tracer.functions.state.places import OUTGROWN
 from tracer.handles.views import Row, runs_of_rows
@@ -31,8 +31,6 @@ from tracer.tensor import Tensor, detach, is_traced
 
 _FIRST_ROOM, _FEWEST = 1 << 20, 64  # bytes and elements, for a list whose final length is not known
 _MOST_PICTURED, _LARGEST_ELEMENT = 20_000, 1024
-
-Gains = Mapping[Any, tuple[float, bool]]
 
 
 class Unheld(Again):

@@ -86,6 +86,8 @@ class Contents:
 Location = Slot | Contents
 State = dict[Hashable, tuple[Location, Any]]
 Cells = Mapping[str, types.CellType]
+Gains = Mapping[Any, tuple[float, bool]]
+"""For each list, a bound on the elements that it gains, and whether it surely gains that many."""
 
 
 def cells_of(*functions: Any) -> dict[str, types.CellType]:
@@ -178,7 +180,6 @@ class Region(BodyContext):
         self.old: State = {}
         self.new: State = {}
         self.appends: dict[Any, tuple[float, bool]] = {}
-        """For each list, a bound on the elements that it gains here, and whether it surely gains that many."""
         self.slicer: Slicer = Slicer(tracing, tracing.open[-1].slicer if tracing.open else None, name == "loop_body")
         self.sizer = self.slicer.size
         self.draws: Any = None
@@ -236,7 +237,7 @@ class Region(BodyContext):
         if id(root) not in self._memory and root in self.around and root._data.flags.writeable:
             self._memory[id(root)] = root, root._data, root._data.copy()
 
-    def count_appends(self, gains: Mapping[Any, tuple[float, bool]], times: float, surely: bool) -> None:
+    def count_appends(self, gains: Gains, times: float, surely: bool) -> None:
         for key, (count, is_sure) in gains.items():
             before = self.appends.get(key, (0, True))
             self.appends[key] = before[0] + count * times, before[1] and is_sure and surely

@@ -24,6 +24,7 @@ from tracer.interop.guard import guard
 from tracer.ops.primitives.casts import asarray
 from tracer.ops.primitives.control.bodies import Body
 from tracer.ops.primitives.subgraphs import run
+from tracer.ops.scipy.sparse import is_sparse
 from tracer.spec import Array, Shaped
 from tracer.tensor import Tensor, detach
 from tracer.tracing import TracingContext
@@ -75,8 +76,9 @@ class Callback:
             self.obstacle = error
 
     def in_python(self, *args: Array) -> list[Array]:
-        results = self._call(self._route(self._function), *args)
-        return [detach(asarray(scopes.get().contents(x) if type(x) is list else x)) for x in each_of(results)]
+        results = each_of(self._call(self._route(self._function), *args))
+        results = [scopes.get().contents(x) if type(x) is list else x for x in results]
+        return [x if is_sparse(x) else detach(asarray(x)) for x in results]
 
     def _trace(self, journal: Journal) -> None:
         capture = capture_of(journal)
@@ -86,6 +88,8 @@ class Callback:
         with region.running():
             args = [region.add_parameter(spec) for spec in self.specs]
             results = self.in_python(*args)
+            if any(map(is_sparse, results)):
+                raise TracerError("it returns a sparse matrix.")
             is_written = any(x._spec is not given for x, given in zip(args, region.parameters, strict=True))
         self.body = _body(region, results)
         self.has_effects = bool(is_written or region.old or region.dropped)

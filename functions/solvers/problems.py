@@ -33,6 +33,7 @@ from tracer.ops.primitives.solvers.calls import SOLVERS, leaves_of, with_leaves
 from tracer.ops.primitives.solvers.solutions import root_op, same_value_op, underived_op
 from tracer.ops.primitives.subgraphs import cast_like, is_being_traced, run
 from tracer.ops.primitives.validity import assume_op
+from tracer.ops.scipy.sparse import is_sparse, with_data
 from tracer.spec import Array, Shaped, shaped
 from tracer.symbolic.bodies import trace_body
 from tracer.tensor import Tensor, contexts_of, detach, has_derivative, is_traced, peek, reveal
@@ -307,6 +308,8 @@ def _as_data(x: Any) -> Any:
 
 
 def _value_of(x: Any) -> Any:
+    if is_sparse(x) and type(getattr(x, "data", None)) is Tensor:
+        return with_data(x, _value_of(x.data))
     return reveal(stop_gradient_op(x)) if type(x) is Tensor else x
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.grads.cotangents import split
+from tracer.grads.cotangents import conjugated, split
 from tracer.grads.families import Slot
 from tracer.grads.sparsity.closure import Matrix, TooDense
 from tracer.grads.tape import TapeContext
@@ -128,7 +128,8 @@ def entries_of(plan: Plan, tape: TapeContext, slots: Sequence[Slot], outputs: Se
             f"this derivative needs {count:,} products, which do not fit in memory.", "Use tracer.jvp or tracer.vjp."
         )
     parts = _products(lambda xs: tape.forward(slots, xs, outputs), plan.of_columns, slots, specs, dtype)
-    parts += _products(lambda gs: tape.backward(outputs, gs, slots, keep=True), plan.of_rows, specs, slots, dtype)
+    rows = _products(lambda gs: tape.backward(outputs, gs, slots, keep=True), plan.of_rows, specs, slots, dtype)
+    parts += map(conjugated, rows)
     if not parts:
         return np.zeros(0, dtype)
     return getitem_op(np.concatenate(parts) if len(parts) > 1 else parts[0], plan.places, index=(ARRAY,))

@@ -19,7 +19,7 @@ from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import Op
 from tracer.ops.primitives.control.bodies import around_loop, reached_through, reached_within
 from tracer.ops.primitives.control.branching import branch
-from tracer.ops.primitives.control.loops import ENDLESS, carry_count, loop
+from tracer.ops.primitives.control.loops import ENDLESS, carry_count, loop, runs_out
 from tracer.ops.primitives.subgraphs import cast_like, closed_graph
 from tracer.spec import Array, Shaped, is_inexact
 from tracer.tensor import is_traced
@@ -62,7 +62,10 @@ def steering(op: Op, attrs: Attrs, count: int, wanted: Sequence[bool] = ()) -> l
 def _steering(graph: Graph, wanted: Sequence[bool]) -> list[bool]:
     def find() -> list[bool]:
         found = {value for value, flag in zip(graph.results, wanted, strict=False) if flag}
+        stopped = {node.outputs[0] for node in graph.nodes if node.op.name == "stop_gradient"}
         for node in reversed(graph.nodes):
+            if node.op.name == "getitem" and node.inputs[0] in stopped and node.outputs[0] not in found:
+                continue
             flags = steering(node.op, node.attrs, len(node.inputs), [x in found for x in node.outputs])
             found.update(value for value, flag in zip(node.inputs, flags, strict=True) if flag)
         return [value in found for value in graph.parameters]
@@ -176,6 +179,8 @@ def _loop(web: Web, use: Use) -> Any:
     body, n = use.attrs["body"], carry_count(use.attrs["body"])
     hidden, is_steered = reached_within(body, [x.value is None for x in use.inputs])
     is_counted, count, most = not is_steered, use.inputs[n].value, use.attrs["most"]
+    # One that the program may never reach need not end.
+    is_counted &= use.is_sure or most is not None or runs_out(body)
     if not is_counted and not (most is not None and most <= _MOST_TRIPS and any(_steering(body, ())[: n + 1])):
         return _any_number_of_trips(web, use)
     if not isinstance(web, TracedWeb):

@@ -14,8 +14,8 @@ from tracer.engines.numpy.generated import compile_for_numpy
 from tracer.errors import TracerTypeError
 from tracer.graph import Graph, Value
 from tracer.ops.primitives.batching import map_flat
-from tracer.ops.primitives.casts import number, strong
-from tracer.ops.primitives.indexing import ARRAY, getitem_op, iota
+from tracer.ops.primitives.casts import number, stop_gradient_op, strong
+from tracer.ops.primitives.indexing import ARRAY, getitem_op
 from tracer.ops.primitives.shapes import Batched, broadcast
 from tracer.ops.primitives.subgraphs import cast_like, run
 from tracer.spec import Array, Shaped, result_type, shape_of, shaped
@@ -221,8 +221,11 @@ def chosen(values: Sequence[Array], condition: Array, others: Sequence[Array]) -
 def run_where(graph: Graph, args: Sequence[Array], batched: Sequence[bool], wanted: Array) -> list[Array]:
     """Run `graph` on a batch in which some example is wanted. Each of the others is replaced by that one,
     so it cannot raise, loop for ever or put NaN into a gradient."""
-    source = np.where(wanted, iota(wanted.shape[0]), np.argmax(wanted) if wanted.shape[0] != 0 else 0)
-    safe = [getitem_op(x, source, index=(ARRAY,)) if has else x for x, has in zip(args, batched, strict=True)]
+    safe = list(args)
+    if wanted.shape[0] != 0:
+        first = np.argmax(wanted)
+        for i in itertools.compress(range(len(args)), batched):
+            (safe[i],) = chosen([args[i]], wanted, [getitem_op(stop_gradient_op(args[i]), first, index=(ARRAY,))])
     return map_flat(lambda _, *xs: run(graph, xs), [wanted, *safe], [True, *batched])
 
 

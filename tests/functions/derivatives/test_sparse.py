@@ -84,6 +84,25 @@ def upwind(u):
     return r
 
 
+def appended(u):
+    r = []
+    for i in range(1, N - 1):
+        if u[i] > 0:
+            r.append(u[i] - u[i - 1])
+        else:
+            r.append(u[i + 1] - u[i])
+    return np.array(r)
+
+
+def buffered(u):
+    a, b = u.copy(), u.copy()
+    for _ in range(3):
+        for i in range(1, N):
+            b[i] = a[i] * a[i - 1]
+        a, b = b, a
+    return a
+
+
 def numbered(u):
     r, k = np.zeros(N), 0
     for i in range(0, N, 12):
@@ -149,6 +168,10 @@ JACOBIANS = {
     "wide": (lambda u: u.reshape(2, -1).prod(1), N, 1),
     "a loop": (stencil, TRIDIAGONAL, 3),
     "both arms": (upwind, 3 * N - 6, 3),
+    "an append in both arms": (appended, 3 * N - 6, 3),
+    "two buffers": (buffered, 4 * N - 6, 4),
+    "a batch of branches": (lambda u: tracer.vmap(lambda a: tracer.cond(a > 0, np.sin, np.exp, a))(u), N, 1),
+    "a batch of loops": (tracer.vmap(lambda a: tracer.while_loop(lambda w: w < 9, lambda w: 2 * w, a * a + 1)), N, 1),
     "a running index": (numbered, N, 1),
     "an inner iteration": (iterated, N, 1),
     "assembly": (assembled, TRIDIAGONAL, 3),
@@ -206,6 +229,45 @@ def test_the_pattern_follows_indices_and_guards():
     for x, shift, order[0] in ((X, 1, 0), (X, 2, 0), (X, 2, 5), (-X, 2, 5), (-X * normal(N, seed=1) ** 2, 2, 5)):
         neighbours = np.roll(np.arange(N), shift)
         assert_equals_dense(sparse(x, neighbours), tracer.jacobian(f)(x, neighbours))
+
+
+def test_a_loop_that_would_not_end_in_an_arm_that_is_not_taken():
+    strides = (X > 0).astype(int)
+
+    def f(u):
+        r = np.zeros(N)
+        for i in range(N):
+            j = i
+            while u[i] > 0 and j < N:
+                r[i], j = r[i] + u[j], j + strides[i]
+            if u[i] > 0:
+                j = i
+                while j < N:
+                    r[i], j = r[i] + u[j], j + strides[i]
+        return r
+
+    assert_equals_dense(tracer.jacobian(f, sparse=True)(X), 2 * np.triu(np.outer(strides, np.ones(N))))
+
+
+@pytest.mark.parametrize(("f", "x"), [(lambda z: abs(z) ** 2, X + 2j), (lambda u: np.exp(1j * u), X)])
+def test_complex_numbers(f, x):
+    assert_equals_dense(tracer.jacobian(f, sparse=True)(x), tracer.jacobian(f)(x))
+
+
+def test_a_fit_that_uses_it_can_be_differentiated():
+    def total(p):
+        def f(u):
+            return u**3 + u - p * X
+
+        return scipy.optimize.least_squares(f, np.zeros(N), tracer.jacobian(f, sparse=True)).x.sum()
+
+    assert tracer.grad(total)(2.0) == pytest.approx((total(2.001) - total(1.999)) / 0.002, rel=1e-4)
+
+
+def test_a_large_dense_jacobian_is_made_in_blocks():
+    u = normal(1500)
+    for f, size in ((lambda u: np.cumsum(u) ** 2, 1500), (lambda u: np.cumsum(u)[:-1] ** 2, 1499)):
+        np.testing.assert_allclose(tracer.jacobian(f)(u), (2 * np.cumsum(u)[:, None] * np.tri(1500))[:size])
 
 
 def test_an_op_with_no_rule_is_dense():

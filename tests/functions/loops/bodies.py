@@ -497,6 +497,13 @@ SET_BACK = {
         for _ in range(np.sum(DATA * p[1] > 1.6)): y = y * 1.1
         y[0] = 5
         return first @ y""",
+    "a swap in some trips, and a write in some": """
+        a, b, total = p * 1, p * 2, 0.0
+        for i in range(N):
+            if i % 2: a, b = b, a
+            if DATA[i] * p[1] > 1: a[0] += p[0]
+            total += a[0]
+        return total""",
     "a swap that is seen afterwards": """
         a, b = p * 1, p * 0
         both = a, b

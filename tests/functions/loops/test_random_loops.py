@@ -125,7 +125,22 @@ class Writer:
             self.lines += [f"{indent}else:", f"{indent}    {self.simple()}"]
 
 
+class AliasWriter(Writer):
+    """Few arrays, which keep changing names. None is returned, since that would show a mix-up to the tracer too."""
+
+    def number(self, depth=0):
+        return self.r.choice(["s", f"x[{self.position(12)}]", *(f"{y}[{self.position(2)}]" for y in "abv")])
+
+    def simple(self):
+        (y, z), at, number = self.r.sample(["a", "b", "a", "b", "v", "o.w"], 2), self.position(2), self.number()
+        changes = [f"{y}[{at}] = np.sin({number} + 1)", f"{y}[{at}] += 0.1", f"s = np.cos(s + {y}[{at}])", "n += 1"]
+        return self.r.choice([*changes, *changes, *[f"{y}, {z} = {z}, {y}"] * 3, f"{y} = {z}", f"{y} = np.sin({z})"])
+
+
 def source_of(seed):
+    if seed < 0:
+        (writer := AliasWriter(seed)).loop("    ", 3)
+        return PREAMBLE + "    v, o.w = x * 2, x * 3\n" + "\n".join(writer.lines) + "\n    return s, n" + ENDING
     writer = Writer(seed)
     for _ in range(writer.r.randint(1, 2)):
         writer.loop("    ", 3)
@@ -139,7 +154,7 @@ def as_floats(parts):
 
 
 @pytest.mark.filterwarnings("ignore::tracer.FallbackWarning", "ignore:(?s).*long run of comparisons")
-@pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), *ONCE_WRONG}))
+@pytest.mark.parametrize("seed", sorted({*range(-PROGRAMS // 2, PROGRAMS), *ONCE_WRONG}))
 def test_random_loops(seed):
     is_for_xla = seed % 20 == 7 and len(source_of(seed)) < 1500  # it can take minutes to compile a long one
     module, engine = load(source_of(seed)), "xla" if is_for_xla else ("graph", "native")[seed % 2]

@@ -318,3 +318,19 @@ def test_ctrl_c_while_a_trip_is_taken_back_leaves_tracing_usable(monkeypatch):
         patch.setattr("tracer.functions.loops.regions.Region._take_back", interrupt)
         checked(f, "graph")
     assert checked(f, "graph").eager_calls == 0
+
+
+@pytest.mark.parametrize("on", ["graph", "native"])
+def test_examples_that_part_ways_do_not_copy_their_arrays_on_every_trip(on):
+    def f(x):
+        y = x.copy()
+        for i in range(1, len(x)):
+            if y[i - 1] > 0:
+                y[i] += np.sin(y[i - 1])
+        return y @ y
+
+    xs = np.random.default_rng(0).normal(size=(3, 300))
+    batched = tracer.function(tracer.vmap(tracer.value_and_grad(f)), engine=on)
+    assert_same(batched(xs), tuple(map(np.array, zip(*map(tracer.value_and_grad(f), xs), strict=True))))
+    nodes = batched.explain().graph.walk()
+    assert not [node for node in nodes if node.op.name == "where" and node.outputs[0].shape == xs.shape]

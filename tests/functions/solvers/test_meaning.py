@@ -325,3 +325,9 @@ def test_a_minimum_has_a_derivative_where_the_minimiser_has_none():
 
     assert tracer.grad(lambda a: valley(a).fun)(0.7) == pytest.approx(1.4)
     assert np.isnan(tracer.grad(lambda a: valley(a).x[0])(0.7))
+
+
+def test_scipys_own_test_function():
+    x = np.array([0.5, 1.5, -1.0])
+    assert_same(tracer.grad(optimize.rosen)(x), optimize.rosen_der(x))
+    assert_same(tracer.hessian(optimize.rosen)(x), optimize.rosen_hess(x))

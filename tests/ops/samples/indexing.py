@@ -48,3 +48,4 @@ sample(
     normal(3, 4, 2, seed=1),
 )
 sample("setitem", lambda x: [written(x, x > 0, x[x > 0] ** 2), incremented(x, x < 0, 1.0)], x, fixed_sizes=False)
+sample("setitem", lambda x, v: [written(x, np.True_, v), written(x, np.False_, v)], x, normal(2))

@@ -32,6 +32,8 @@ def _call_solver(solver: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
 def adapt(function: Any) -> Any:
     if not module_of(inspect.unwrap(function)).startswith(("scipy.optimize", "scipy.integrate")):
         return None
+    if getattr(function, "__name__", "").startswith("rosen"):  # formulas, kept there for trying solvers out
+        return None
     from tracer.functions.solvers import FORMS, call_form  # few programs need them
 
     usual = usual_treatment(function)
