@@ -182,7 +182,7 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None 
 
 
 @implements("numpy.ascontiguousarray", view=True)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     return _array(a, dtype, copy=None, order="C", ndmin=1)
 
 

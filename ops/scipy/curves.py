@@ -12,6 +12,7 @@ from tracer.errors import TracerError
 from tracer.handles.plain import adopt, call_on_values
 from tracer.interop.overrides import any_traced
 from tracer.interop.surrogates import Surrogate, public
+from tracer.ops.numpy.rearranging import ascontiguousarray
 from tracer.ops.primitives.casts import asarray, cast, known
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.shapes import move_axis, reshape
@@ -32,7 +33,7 @@ def held(given: Any, dtype: Any = None) -> Array:
 def shared(given: Any) -> Array:
     """Coefficients in double precision. As in SciPy, later writes reach them unless they had to be converted."""
     x = asarray(given)
-    return x if x.dtype in (float, complex) and type(x) is Tensor and x.flags.c_contiguous else held(x)
+    return ascontiguousarray(x) if x.dtype in (float, complex) and type(x) is Tensor and x.shape else held(x)
 
 
 def flat_points(given: Any) -> tuple[Array, tuple[int, ...]]:

@@ -36,6 +36,7 @@ class WithAttribute(stats.rv_continuous):
 
 only_density, only_area, only_mass = OnlyDensity(a=0), OnlyArea(a=0), OnlyMass()
 frozen_gamma, estimate, newer = stats.gamma(2.5, scale=2), stats.gaussian_kde(POINTS.T[:2]), stats.Normal(mu=1, sigma=2)
+die = stats.rv_discrete(values=([1, 3], [0.3, 0.7]))
 diagonal = stats.Covariance.from_diagonal([1.0, 2.0])
 on_a_line = stats.multivariate_normal(cov=np.ones((2, 2)), allow_singular=True)
 
@@ -71,6 +72,7 @@ CALLS = {
     "a user's mean": lambda p: only_density.mean(p[1]),
     "a user's area": lambda p: only_area.ppf(p[0], p[1]),
     "a user's masses": lambda p: only_mass.sf(COUNTS, p[1]),
+    "a table": lambda p: die.mean(p[0]) * die.var() + p[1] * die.cdf([1, 2, 3]) * die.median(),
     "singular allowed": lambda p: stats.multivariate_normal(cov=p[1] * np.eye(3), allow_singular=True).logpdf(POINTS),
     "singular": in_a_turning_plane,
     "singular and frozen": lambda p: on_a_line.pdf([[p[0], p[0]], [p[0], p[1]]]),
@@ -193,3 +195,11 @@ def test_a_frozen_normal_keeps_the_covariance_that_it_was_made_with():
         return outer.logpdf(x) + inner.logpdf(x)
 
     assert_same(tracer.value_and_grad(f)(X), (f(X), numeric_gradient(f, X)), rtol=1e-6)
+
+
+def test_a_table_of_traced_probabilities():
+    def f(p):
+        table = stats.rv_discrete(values=([1, 3], p / p.sum()))
+        return table.var() + table.cdf(2)
+
+    assert_same(tracer.value_and_grad(f)(P), (f(P), numeric_gradient(f, P)), rtol=1e-6)

@@ -185,6 +185,8 @@ def _by_scipy(formula: str, family: Any, *args: Any) -> Array:
     arrays, name = list(map(asarray, args)), scipys_name(family)
     if len(arrays) > MOST_INPUTS:
         raise TracerError(f"`{family.name}` has too many parameters for SciPy's `{formula}` to be traced.")
+    if name is None and type(family).__name__ == "rv_sample":
+        return _from_table(formula.partition(".")[2], family, *arrays)
     if name is None:
         _refuse_hidden_inputs(family, formula, shapes_among(arrays, formula))
     if not arrays:  # the entropy of a family without shapes
@@ -193,6 +195,16 @@ def _by_scipy(formula: str, family: Any, *args: Any) -> Array:
         flat = len(arrays) if formula.endswith(("_ppf", "_isf")) else 1
         arrays[:flat] = map(stop_gradient_op, arrays[:flat])
     return distribution_op(*arrays, family=name or family, formula=formula)
+
+
+def _from_table(name: str, family: Any, x: Array) -> Array:
+    """The formulas of `rv_discrete(values=...)`, whose places and probabilities may be traced."""
+    places, masses, totals = (asarray(read(family, part)) for part in ("xk", "pk", "qvals"))
+    if name == "_munp":
+        return np.sum(places ** x[..., None] * masses, -1)
+    if name == "_cdf":
+        return np.take(totals, np.argmax(places > x[..., None], -1) - 1)
+    return np.take(places, np.argmax(totals >= x[..., None], -1))
 
 
 def _refuse_hidden_inputs(family: Any, formula: str, shapes: Sequence[Array]) -> None:
