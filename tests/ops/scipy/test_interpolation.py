@@ -271,7 +271,7 @@ def test_a_write_reaches_the_interpolator_that_shares_the_array(name):
             outer[:] = 0
             assert_same(run(HEIGHTS), expected, rtol=1e-6, atol=1e-8)
     rows = np.stack([HEIGHTS, 2 * HEIGHTS])
-    assert_same(tracer.vmap(lambda c: make(c)(2.5))(rows), np.array([make(c)(2.5) for c in rows]))
+    assert_same(tracer.vmap(lambda c: make(c)([2.5]))(rows), np.array([make(c)([2.5]) for c in rows]))
     with pytest.raises(tracer.TracerError, match="shares an array"):
         tracer.grad(lambda y: written(y, c := np.zeros(6), make(c)))(HEIGHTS)
 
