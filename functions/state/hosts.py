@@ -26,11 +26,11 @@ from tracer.functions.state.reach import referents
 from tracer.functions.state.scope import IDLE, Scope, scopes
 from tracer.functions.state.script import Segment
 from tracer.handles.plain import adopt, outer_memory
-from tracer.handles.views import root_of
+from tracer.handles.views import rebind, root_of
 from tracer.interop.labelled import Labelled
 from tracer.interop.overrides import write
 from tracer.ops.primitives.effects import host_op
-from tracer.tensor import Tensor, contexts_of, has_derivative, is_traced, peek
+from tracer.tensor import Tensor, contexts_of, has_derivative, is_plain, is_traced, peek
 from tracer.values.text import Text
 
 _CHANGING = frozenset(
@@ -176,6 +176,8 @@ class _HostCall:
             kept = [count < now for count, now in zip(holders, map(sys.getrefcount, mutables), strict=True)]
             self._check_state_read(before)
             after = {i: content_of(mutables[i]) for i in written}
+        if self.mutables and journal.habits is None:
+            self._move_into_held(mutables)
         variable = self._write_outcome(call, outcome, written)
         for position, (name, mutable) in enumerate(self.mutables):
             self._follow(name, mutable, after.get(position), kept[position])
@@ -186,6 +188,15 @@ class _HostCall:
         if type(result) is Tensor and any(k and is_array(x) for k, (_, x) in zip(kept, self.mutables, strict=True)):
             journal.lent_out.append((result, None))  # it may be a view of what the call was given
         return result
+
+    def _move_into_held(self, real: Sequence[Any]) -> None:
+        """What the log gives may share an array with an earlier run. This run's writes must then reach that one."""
+        for position, old in self.journal.log.held_at(self.site).items():
+            mine = self.mutables[position][1]
+            if type(mine) is Tensor and is_plain(mine) and mine._view is None and old is not real[position]:
+                if self.journal.memory.region(mine) is None and old.flags.writeable:
+                    old[...] = real[position]
+                    rebind(mine, adopt(old))
 
     def _check_order(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> None:
         """A second run repeats pure calls and skips the others, so no object may be read by one and changed by one."""

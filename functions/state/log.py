@@ -55,6 +55,8 @@ class _Entry(NamedTuple):
     """What the call left in those of its arguments that it changed."""
     state: Any = None
     """For a draw that is not kept, its generator's state before."""
+    held: dict[int, Any] | None = None
+    """Those of its arrays that the call has kept hold of."""
 
 
 class Log:
@@ -90,11 +92,13 @@ class Log:
     def call(self, site: Site, function: Any, args: Any, kwargs: Any, mutables: Sequence[Any]) -> tuple[Any, Any]:
         """The outcome, and the positions of those `mutables`, which lie in the arguments, that the call changed."""
         if (entry := self._next(site)) is None:
-            before = list(map(content_of, mutables))
+            before, holders = list(map(content_of, mutables)), list(map(sys.getrefcount, mutables))
             outcome = site.outcome(function, args, kwargs)
+            gained = list(map(operator.gt, map(sys.getrefcount, mutables), holders))
+            held = {i: x for i, x in enumerate(mutables) if gained[i] and type(x) is np.ndarray}
             after = enumerate(map(content_of, mutables))
             written = {i: content for i, content in after if not same_content(content, before[i])} if before else {}
-            entry = _Entry(outcome, written)
+            entry = _Entry(outcome, written, None, held)
             if id(getattr(function, "__self__", None)) not in self._ahead:
                 self._entries[site.key].append(entry)
             self._follow_blocks(site.name, function, outcome)
@@ -102,6 +106,11 @@ class Log:
             for position, content in (entry.written or {}).items():
                 put_back(mutables[position], content)
         return entry.outcome, list(entry.written or ())
+
+    def held_at(self, site: Site) -> dict[int, Any]:
+        """By their positions, the arrays that the latest call at this site kept hold of when it was really made."""
+        entries = self._entries[site.key][self._read[site.key] - 1 :]
+        return (entries[0].held if entries else None) or {}
 
     def draw(self, site: Site, method: Any, args: Any, kwargs: Any, may_be_large: bool = True) -> Any:
         if id(method.__self__) in self._ahead:

@@ -285,3 +285,14 @@ def test_a_write_into_the_values_of_an_untraced_interpolator_is_refused():
 
     with pytest.raises(tracer.TracerError, match="not followed"):
         tracer.grad(f)(np.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+def test_an_untraced_interpolator_sees_a_later_write_without_a_derivative():
+    def f(y):
+        made = interpolate.LinearNDInterpolator([[0, 0], [0, 1], [1, 0]], values := np.zeros(3))
+        values[:] = y
+        return made(0.2, 0.3)[()]
+
+    traced = tracer.function(f)
+    assert [traced(HEIGHTS[i : i + 3]) for i in range(3)] == [f(HEIGHTS[i : i + 3]) for i in range(3)]
