@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tracer.handles.plain import call_on_values
 from tracer.interop.overrides import Unsupported, any_traced, implements
-from tracer.ops.primitives.casts import asarray, cast, item_op, operand
+from tracer.ops.primitives.casts import asarray, cast, item_op, operand, stop_gradient_op
 from tracer.ops.primitives.elementwise import isclose_op
 from tracer.spec import PYTHON_TYPES, Array, broadcast_shapes, is_weak, result_type, shaped
 from tracer.values.sizes import is_symbolic, unify
@@ -90,7 +91,8 @@ for _function in (np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast, np
 
 @implements("numpy.min_scalar_type")
 def _min_scalar_type(a: Any, /) -> Any:
+    """The exception: that of a scalar depends on its value. A dtype has no derivative, so none is lost."""
     x = asarray(a)
-    if not x.ndim:
-        raise Unsupported("the smallest dtype of a scalar depends on its value.", "Pass tracer.stop_gradient(x).")
-    return x.dtype
+    if x.ndim:
+        return x.dtype
+    return call_on_values(np.min_scalar_type, (stop_gradient_op(x),), {}, "`numpy.min_scalar_type`")

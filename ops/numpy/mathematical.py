@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import implements, write
 from tracer.ops.numpy.joining import flat_or_along
+from tracer.ops.numpy.rearranging import from_parts
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op, strong
 from tracer.ops.primitives.elementwise import on_segment, round_op, select
 from tracer.ops.primitives.shapes import broadcast, move_axis, reshape
@@ -47,8 +49,7 @@ def _finite(x: Array, nan: Any, posinf: Any, neginf: Any) -> Array:
 def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
     array = asarray(x)
     if array.dtype.kind == "c":
-        real, imag = (_finite(part, nan, posinf, neginf) for part in (array.real, array.imag))
-        result = real + 1j * imag
+        result = from_parts(*(_finite(part, nan, posinf, neginf) for part in (array.real, array.imag)))
     else:
         result = _finite(array, nan, posinf, neginf) if array.dtype.kind == "f" else copy_op(array, order="K")
     if not copy and array is x and not (type(x) is Tensor and is_scalar(x)):
@@ -90,8 +91,9 @@ def _where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
     result, limits = strong(operand(a)), []
     for bound, limit in ((np.maximum, a_min if min is None else min), (np.minimum, a_max if max is None else max)):
-        if type(limit) is int and result.dtype.kind in "iu":  # NumPy accepts bounds that the dtype cannot hold
-            limit = int(np.clip(limit, np.iinfo(result.dtype).min, np.iinfo(result.dtype).max))
+        if type(limit) is int and result.dtype.kind in "iu":  # a bound that excludes nothing need not fit the dtype
+            held = np.iinfo(result.dtype)
+            limit = builtins.max(limit, held.min) if bound is np.maximum else builtins.min(limit, held.max)
         if limit is not None:
             limits.append(operand(limit))
             result = bound(result, limits[-1])

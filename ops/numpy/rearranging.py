@@ -13,6 +13,7 @@ from tracer.handles.plain import adopt
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives import shapes
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op, stacked_rows
+from tracer.ops.primitives.elementwise import keep_op, select
 from tracer.ops.tensor.views import broadcast_view, in_order, linked, reshaped_view, transposed_view
 from tracer.spec import Array, Shape, is_weak, shape_of
 from tracer.tensor import Tensor, detach, is_scalar, peek
@@ -199,6 +200,14 @@ def _astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Array:
     return copy_op(x, order="K") if copy and result is x else adopt(result)
 
 
+def from_parts(real: Array, imag: Array) -> Array:
+    """`real + 1j * imag`, but for an `imag` that is not finite, whose product with `1j` has NaN for its real part."""
+    turned = 1j * keep_op(imag, np.isfinite(imag))
+    for found, value in ((np.isnan(imag), np.nan), (imag == np.inf, np.inf), (imag == -np.inf, -np.inf)):
+        turned = select(found, complex(0, value), turned)
+    return real + turned
+
+
 class _Part:
     """The real or the imaginary part, as a view."""
 
@@ -209,8 +218,7 @@ class _Part:
         return imag_op(base) if self.imaginary else real_op(base)
 
     def write(self, base: Array, value: Array) -> Array:
-        real, imag = (real_op(base), value) if self.imaginary else (value, imag_op(base))
-        return real + 1j * imag
+        return from_parts(real_op(base), value) if self.imaginary else from_parts(value, imag_op(base))
 
 
 def _with_parts(val: Any) -> Array:

@@ -86,7 +86,8 @@ def _simpson_promotes_first() -> bool:
     """Older releases of SciPy add samples in their own dtype, where these two overflow."""
     import scipy.integrate
 
-    return bool(scipy.integrate.simpson(np.full(2, 100, np.int8), np.arange(2.0)) == 100)
+    with np.errstate(over="ignore"):
+        return bool(scipy.integrate.simpson(np.full(2, 100, np.int8), np.arange(2.0)) == 100)
 
 
 @implements("scipy.integrate.simpson")

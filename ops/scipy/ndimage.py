@@ -17,8 +17,11 @@ from tracer.ops.primitives.matrices import conjugate
 from tracer.ops.primitives.scans import cumsum_op, span
 from tracer.ops.primitives.shapes import all_axes, one_axis, reshape
 from tracer.ops.primitives.signals import convolve_op, flipped
+from tracer.ops.primitives.solvers.solutions import same_value_op
 from tracer.spec import Array, shape_of
 from tracer.tensor import Tensor, detach
+
+_SHORT_WINDOW = 9
 
 PAD_MODES = {
     "nearest": "edge",
@@ -169,13 +172,20 @@ def _axis_by_axis(step: Callable[..., Array], x: Array, axes: Any, *options: Any
 
 
 def _moving_mean(x: Array, axis: int, size: Any, mode: Any, origin: Any, cval: Any) -> Array:
-    """By a running total, as SciPy's is, so that the cost does not grow with the size."""
+    """By a running total, as SciPy's is: the cost does not grow with the size, and a NaN spoils the rest of its line.
+
+    A short window has the derivative of its own sum, in which an element is seen to depend only on its neighbours.
+    """
     if (size := int(size)) <= 1 or not x.size:
         return x
     x = extended(in_double(x), _spread([_margins(size, origin)], [axis], x.ndim, (0, 0)), mode, cval)
     first = np.sum(span(x, axis, stop=size), axis, keepdims=True)
     changes = span(x, axis, start=size) - span(x, axis, stop=-size)
-    return cumsum_op(np.concatenate([first, changes], axis), axis=axis) / size
+    totals = cumsum_op(np.concatenate([first, changes], axis), axis=axis)
+    if size <= _SHORT_WINDOW:
+        window = functools.reduce(np.add, (span(x, axis, i, i + 1 - size or None) for i in range(size)))
+        totals = same_value_op(stop_gradient_op(totals), window)
+    return totals / size
 
 
 @implements("scipy.ndimage.uniform_filter1d", view=True)

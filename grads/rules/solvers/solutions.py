@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer.context import Attrs
 from tracer.grads.cotangents import Masked, split
-from tracer.grads.families import FLAT, Gradient, Parents
+from tracer.grads.families import FLAT, Additive, Gradient, Parents
 from tracer.grads.registry import define
 from tracer.grads.rules.subgraphs import pull_through, push_through
 from tracer.graph import Graph
@@ -115,5 +115,5 @@ def nan_unless(valid: Array, value: Array) -> Array:
 
 
 define(solve_op, FLAT)
-define(same_value_op, Gradient(None, lambda g, _out, _value, _formula: g, jvp=lambda tangents, *_: tangents[1]))
+define(same_value_op, Additive(None, lambda g, *_: g))
 define(underived_op, _Underived(0))

@@ -142,9 +142,11 @@ def _adjoint(pullback: Function, seeds: np.ndarray, size: int, **problem: Any) -
     """
     t0, times, jacobian, rtol = problem["t0"], problem["times"], problem.get("jacobian"), problem["rtol"]
     n, total, scale = seeds.shape[1], np.zeros(size), np.max(np.abs(seeds), initial=0)
-    if not 0 < scale < np.inf or times[-1] == t0:
+    if scale == 0 or times[-1] == t0:
         total[:n] = seeds.sum(0)
         return total
+    if not np.isfinite(scale):
+        return total + np.nan
     states, steps, max_step = _forwards(**problem, keeps=True)
     if np.isnan(states).any():
         return total + np.nan

@@ -5,12 +5,14 @@ The graphs that they hold take their own arguments, and then the op's last opera
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.control.loops import one_by_one
+from tracer.ops.primitives.shapes import batch_leading
 from tracer.ops.primitives.solvers.calls import check_captures
 from tracer.spec import Array, Shaped, Spec
 
@@ -19,7 +21,7 @@ def _first(value: Array, *_: Array, **attrs: Any) -> Array:
     return value
 
 
-def _solution(name: str, operands: int) -> Op:
+def _solution(name: str, operands: int, batch: Callable[..., Any] = one_by_one) -> Op:
     def infer(*specs: Shaped, **attrs: Any) -> Spec:
         if len(specs) < operands:
             raise TypeError(f"`{name}` takes at least {operands} operands")
@@ -28,7 +30,7 @@ def _solution(name: str, operands: int) -> Op:
                 check_captures(attr, specs[operands:])
         return specs[0].spec
 
-    return primitive(name, _first, infer=infer, batch=one_by_one, xla=_first, only_for_derivatives=True)
+    return primitive(name, _first, infer=infer, batch=batch, xla=_first, only_for_derivatives=True)
 
 
 root_op = _solution("implicit", 2)
@@ -55,7 +57,7 @@ The vector holds the cotangents of the first state and of the `asked` captures."
 integral_op = _solution("integral", 4)
 """Takes the integral of the graph `integrand`, its limits, and any break points. `options` are those of `quad`."""
 
-same_value_op = _solution("same_value", 2)
+same_value_op = _solution("same_value", 2, batch_leading)
 """Takes a value from SciPy, and a formula's value for the same thing, which has the derivative."""
 
 underived_op = _solution("underived", 1)

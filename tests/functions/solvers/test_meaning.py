@@ -331,3 +331,14 @@ def test_scipys_own_test_function():
     x = np.array([0.5, 1.5, -1.0])
     assert_same(tracer.grad(optimize.rosen)(x), optimize.rosen_der(x))
     assert_same(tracer.hessian(optimize.rosen)(x), optimize.rosen_hess(x))
+
+
+@pytest.mark.parametrize("count", [1, 400], ids=["sensitivities", "adjoint"])
+@pytest.mark.parametrize("weight", [np.nan, np.inf])
+def test_a_cotangent_that_is_not_finite_reaches_the_parameters_of_an_ode(weight, count):
+    def loss(sources):
+        states = integrate.solve_ivp(lambda t, y: sources.sum() - y, (0, 1), [0.0], t_eval=[0.5, 1]).y
+        return np.sum(states * [weight, 1])
+
+    with np.errstate(invalid="ignore"):
+        assert not np.isfinite(tracer.grad(loss)(np.ones(count))).any()

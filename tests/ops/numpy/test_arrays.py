@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tracer
 from tests.ops.samples.arrays import written
+from tests.ops.sweeps import assert_like_numpy
 from tests.ops.table import normal
 from tests.support import assert_same, numeric_gradient, replayed
 
@@ -199,3 +200,23 @@ def test_a_vectorized_function_sees_its_state_change():
     assert_same(traced(MATRIX), 2 * MATRIX)
     scale = 3.0
     assert_same(traced(MATRIX), 3 * MATRIX)
+
+
+def test_a_part_that_is_not_finite_leaves_the_other_alone():
+    def parts(imag):
+        z = (imag > 0).astype(np.complex64)
+        z.imag = imag
+        z.real[1:] = 2
+        return z.real, z.imag, np.nan_to_num(z, posinf=np.inf).real
+
+    assert_same(replayed(parts)(SPECIAL[-4:] / 1e300), parts(SPECIAL[-4:] / 1e300))
+
+
+@pytest.mark.parametrize("bounds", [(-300, 2), (1, 2**70), (300, None), (None, -1)])
+def test_clipping_by_bounds_that_the_dtype_cannot_hold(bounds):
+    assert_like_numpy(lambda x: np.clip(x, *bounds), np.arange(4, dtype=np.uint8))
+
+
+def test_the_smallest_dtype_of_a_scalar_loses_no_derivative():
+    slope = tracer.grad(lambda x: x * np.min_scalar_type(x).itemsize)
+    assert [slope(x) for x in (1.0, 1e10, 1e100)] == [2, 4, 8]

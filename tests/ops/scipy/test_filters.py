@@ -176,3 +176,22 @@ def test_the_gradient_magnitude_has_a_slope_where_the_image_is_flat():
         return ndimage.gaussian_gradient_magnitude(height * np.pad(np.ones((2, 2)), 6), 0.5).sum()
 
     assert tracer.grad(f)(2.0) == pytest.approx(f(1.0))
+
+
+@pytest.mark.parametrize("outlier", [np.nan, np.inf, 1e20])
+def test_a_moving_mean_carries_an_outlier_along_as_scipy_does(outlier):
+    with np.errstate(invalid="ignore"):
+        assert_as_scipy(lambda x: ndimage.uniform_filter(x, 3), np.array([0, 1, outlier, 3, 4, 5, 6]))
+
+
+def test_a_short_moving_mean_has_a_banded_jacobian():
+    matrix = ndimage.uniform_filter1d(np.eye(40), 4, axis=0)
+    found = tracer.jacobian(lambda x: ndimage.uniform_filter(x, 4), sparse=True)(normal(40))
+    assert found.nnz == np.count_nonzero(matrix)
+    assert_same(found.toarray(), matrix)
+
+
+def test_a_moving_mean_hides_an_infinite_slope_outside_its_windows():
+    x = np.arange(8.0)[::-1]
+    expected = ndimage.uniform_filter1d(np.eye(8), 3, axis=0)[0, :2] / (2 * np.sqrt(x[:2]))
+    assert_same(tracer.grad(lambda x: ndimage.uniform_filter(np.sqrt(x), 3)[0])(x), np.append(expected, np.zeros(6)))
