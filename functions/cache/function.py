@@ -34,8 +34,8 @@ from tracer.functions.state.scope import scopes
 from tracer.functions.state.script import Changed
 from tracer.functions.state.signatures import Signature
 from tracer.interop.guard import GuardFailed
+from tracer.ops.primitives.assumptions import AssumptionFailed
 from tracer.ops.primitives.subgraphs import is_being_traced, replacements
-from tracer.ops.primitives.validity import AssumptionFailed
 from tracer.settings import config
 from tracer.values import trees
 from tracer.values.strictness import lenient

@@ -23,8 +23,8 @@ from tracer.functions.state.libraries import is_fixed, is_own
 from tracer.graph import Value
 from tracer.handles.views import rebind, root_of
 from tracer.op import Op
+from tracer.ops.primitives.assumptions import assume_op
 from tracer.ops.primitives.casts import cast, strong
-from tracer.ops.primitives.validity import assume_op
 from tracer.spec import Array, is_weak, shaped
 from tracer.symbolic.bodies import BodyContext
 from tracer.tensor import Tensor

@@ -26,13 +26,13 @@ from tracer.functions.state.journal import Journal
 from tracer.functions.state.scope import scopes
 from tracer.graph import Graph
 from tracer.handles.plain import adopt
+from tracer.ops.primitives.assumptions import assume_op
 from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op
 from tracer.ops.primitives.control.bodies import sharing_captures
 from tracer.ops.primitives.solvers import calls
 from tracer.ops.primitives.solvers.calls import SOLVERS, leaves_of, with_leaves
 from tracer.ops.primitives.solvers.solutions import root_op, same_value_op, underived_op
 from tracer.ops.primitives.subgraphs import cast_like, is_being_traced, run
-from tracer.ops.primitives.validity import assume_op
 from tracer.ops.scipy.sparse import is_sparse, with_data
 from tracer.spec import Array, Shaped, shaped
 from tracer.symbolic.bodies import trace_body

@@ -46,7 +46,7 @@ from tracer.functions.state.script import Segment
 from tracer.handles.subclassed import is_subclassed
 from tracer.handles.views import watcher
 from tracer.interop.overrides import write
-from tracer.ops.primitives.validity import AssumptionFailed
+from tracer.ops.primitives.assumptions import AssumptionFailed
 from tracer.spec import Array
 from tracer.tensor import Tensor, is_traced, peek
 

@@ -32,11 +32,11 @@ define(signals.irfft_op, Linear(_irfft))
 
 
 def _signal(g: Array, _out: Array, _x: Array, y: Array, *, rank: int, mode: str, **_: bool) -> Array:
-    return signals.convolve_op(g, signals.flipped(y, rank), rank=rank, mode="valid" if mode == "full" else "full")
+    return signals.convolve_op(g, signals.flipped_last(y, rank), rank=rank, mode="valid" if mode == "full" else "full")
 
 
 def _window(g: Array, _out: Array, x: Array, _y: Array, *, rank: int, mode: str, **_: bool) -> Array:
-    operands = (g, signals.flipped(x, rank)) if mode == "full" else (signals.flipped(x, rank), g)
+    operands = (g, signals.flipped_last(x, rank)) if mode == "full" else (signals.flipped_last(x, rank), g)
     return signals.convolve_op(*operands, rank=rank, mode="valid")
 
 
@@ -46,7 +46,7 @@ define(signals.convolve_op, Multilinear(_signal, _window))
 def _backwards(b: Array, feedback: Array, g: Array) -> Array:
     """The transpose of a filter at rest is that filter, run from the end."""
     at_rest = np.zeros(0, g.dtype)
-    return signals.flipped(signals.lfilter_op(b, feedback, signals.flipped(g, 1), at_rest), 1)
+    return signals.flipped_last(signals.lfilter_op(b, feedback, signals.flipped_last(g, 1), at_rest), 1)
 
 
 def _of_forcing(g: Array, feedback: Array, extra: int) -> Array:
@@ -59,7 +59,7 @@ def _lagged_products(g: Array, feedback: Array, signal: Array, most: int) -> Arr
     """For each lag from 0 to `most`, the cotangent of the coefficient that multiplies the signal at that lag."""
     if not g.shape[-1]:
         return filled((*g.shape[:-1], most + 1), 0, g.dtype)
-    window = signals.flipped(broadcast(signal, g.shape), 1)
+    window = signals.flipped_last(broadcast(signal, g.shape), 1)
     return signals.convolve_op(_of_forcing(g, feedback, most), window, rank=1, mode="valid")
 
 

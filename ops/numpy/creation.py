@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from tracer.context import floor
 from tracer.handles.layouts import consulted, layout_of, with_layout
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import OVERRIDES, Unsupported, any_traced, implements
 from tracer.ops.primitives.casts import asarray, cast, copy_op, operand
 from tracer.ops.primitives.indexing import iota
-from tracer.ops.primitives.shapes import as_length, as_shape, broadcast, move_axis, reshape
+from tracer.ops.primitives.shapes import as_length, as_shape, broadcast, measures_lengths, move_axis, reshape
 from tracer.ops.primitives.validity import insist
 from tracer.ops.tensor.subscripts import set_at
 from tracer.spec import Array, broadcast_shapes, result_type, shape_of, shaped
@@ -126,12 +125,8 @@ def _count(start: Any, stop: Any, step: Any) -> Any:
 def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, like: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
-    if (
-        hasattr(floor.get(), "sizer")
-        and type(step) is int
-        and step == 1
-        and all(shaped(operand(x)).dtype == int for x in (start, stop))
-    ):
+    counts_up = measures_lengths() and type(step) is int and step == 1
+    if counts_up and all(shaped(operand(x)).dtype == int for x in (start, stop)):
         return cast(iota(as_length(stop - start)) + start, int if dtype is None else dtype)
     if dtype is None:
         dtype = np.result_type(np.intp, *(asarray(x).dtype for x in (start, stop, step)))

@@ -10,17 +10,14 @@ import numpy as np
 from tracer.interop.overrides import implements
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
 from tracer.ops.primitives.elementwise import keep_op, select
-from tracer.ops.primitives.scans import cumsum_op, span
-from tracer.ops.primitives.shapes import all_axes, broadcast, concatenate_op, one_axis, reshape
+from tracer.ops.primitives.indexing import span
+from tracer.ops.primitives.scans import cumsum_op
+from tracer.ops.primitives.shapes import all_axes, broadcast, concatenate_op, one_axis, with_trailing_axes
 from tracer.spec import Array, result_type, shape_of
 
 
-def neighbour_steps(x: Array, axis: int) -> Array:
+def _steps(x: Array, axis: int) -> Array:
     return span(x, axis, 1) - span(x, axis, stop=-1)
-
-
-def laid_along(values: Array, axis: int, ndim: int) -> Array:
-    return reshape(values, (*values.shape, *(1,) * (ndim - 1 - axis)))
 
 
 @implements("numpy.diff", view=True)
@@ -39,13 +36,13 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
         parts = [asarray(part) for part in (prepend, x, append) if part is not None]
         x = np.concatenate([part if part.ndim else broadcast(part, layer) for part in parts], axis)
     for _ in range(n):
-        x = span(x, axis, 1) != span(x, axis, stop=-1) if x.dtype == bool else neighbour_steps(x, axis)
+        x = span(x, axis, 1) != span(x, axis, stop=-1) if x.dtype == bool else _steps(x, axis)
     return x
 
 
 @implements("numpy.ediff1d")
 def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
-    steps = neighbour_steps(np.ravel(asarray(ary)), 0)
+    steps = _steps(np.ravel(asarray(ary)), 0)
     parts = [np.ravel(asarray(part)) for part in (to_begin, steps, to_end) if part is not None]
     return np.concatenate(parts, dtype=steps.dtype)
 
@@ -71,7 +68,7 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     elif spacing.shape[0] != f.shape[axis]:
         raise ValueError("when 1d, distances must match the length of the corresponding dimension")
     else:
-        gaps = laid_along(neighbour_steps(as_inexact(spacing), 0), axis, f.ndim)
+        gaps = with_trailing_axes(_steps(as_inexact(spacing), 0), f.ndim - 1 - axis)
         left, right = gaps[:-1], gaps[1:]
         # On an even grid NumPy does not read the middle sample, so a NaN there does not spread.
         middle = keep_op(middle, np.isfinite(middle) | np.any(left != right))
@@ -109,10 +106,30 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> A
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
     p, period = asarray(p), operand(period)
     axis, dtype = one_axis(axis, p.ndim), result_type(p, period)
-    steps = neighbour_steps(p, axis)
+    steps = _steps(p, axis)
     half = period // 2 if dtype.kind in "iu" else period / 2
     wrapped = (steps + half) % period - half
     wrapped = select((wrapped == -half) & (steps > 0) & (2 * half == period), half, wrapped)
     small = abs(steps) < (period / 2 if discont is None else operand(discont))
     corrections = cumsum_op(select(small, 0, wrapped - steps), axis=axis)
     return concatenate_op(cast(span(p, axis, stop=1), dtype), cast(span(p, axis, 1) + corrections, dtype), axis=axis)
+
+
+def _widths(y: Array, x: Any, dx: Any, axis: int) -> Array:
+    """The gaps between the samples of `y`, ready to broadcast against it."""
+    if x is None:
+        return operand(dx)
+    x = asarray(x)
+    if x.ndim == 1:
+        return with_trailing_axes(_steps(x, 0), y.ndim - 1 - one_axis(axis, y.ndim))
+    return _steps(x, one_axis(axis, x.ndim))
+
+
+def trapezoids(y: Array, x: Any, dx: Any, axis: int) -> Array:
+    along = one_axis(axis, y.ndim)
+    return _widths(y, x, dx, axis) * (span(y, along, 1) + span(y, along, stop=-1)) / 2.0
+
+
+@implements("numpy.trapezoid", "scipy.integrate.trapezoid")
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    return np.sum(trapezoids(asarray(y), x, dx, axis), axis)

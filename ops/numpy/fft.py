@@ -11,20 +11,10 @@ import numpy as np
 from tracer.interop.overrides import implements
 from tracer.op import Op
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
-from tracer.ops.primitives.indexing import getitem_op
-from tracer.ops.primitives.shapes import as_shape, concatenate_op, filled, one_axis
+from tracer.ops.primitives.indexing import resized
+from tracer.ops.primitives.shapes import as_shape, one_axis
 from tracer.ops.primitives.signals import OPPOSITE_NORM, fft_op, ifft_op, irfft_op, rfft_op
 from tracer.spec import Array
-
-
-def _resized(x: Array, length: Any, axis: int) -> Array:
-    """`x`, cropped or padded with zeros at the end of an axis."""
-    if x.shape[axis] == length:
-        return x
-    if x.shape[axis] > length:
-        return getitem_op(x, index=(*(slice(None),) * axis, slice(0, length)))
-    padding = filled((*x.shape[:axis], length - x.shape[axis], *x.shape[axis + 1 :]), 0, x.dtype)
-    return concatenate_op(x, padding, axis=axis)
 
 
 def _checked_norm(norm: Any) -> str:
@@ -45,7 +35,7 @@ def _along(op: Op, a: Any, n: Any, axis: Any, norm: Any) -> Array:
         raise TypeError("rfft needs real input")
     result_dtype = np.result_type(x.dtype, 1j) if op is not irfft_op else np.finfo(x.dtype).dtype
     x = cast(x, np.promote_types(x.dtype, np.complex64 if op is irfft_op else np.float32))
-    x = _resized(x, n // 2 + 1 if op is irfft_op else n, axis)
+    x = resized(x, n // 2 + 1 if op is irfft_op else n, axis)
     return cast(op(x, n=n, axis=axis, norm=_checked_norm(norm)), result_dtype)
 
 

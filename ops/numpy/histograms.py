@@ -13,7 +13,7 @@ from tracer.interop.overrides import implements
 from tracer.ops.primitives.casts import asarray, cast, operand
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.reductions import bin_count_op
-from tracer.ops.primitives.shapes import filled, reshape
+from tracer.ops.primitives.shapes import filled, reshape, with_trailing_axes
 from tracer.ops.primitives.sorting import insertion_points
 from tracer.ops.primitives.validity import insist
 from tracer.ops.tensor.subscripts import add_at
@@ -131,7 +131,7 @@ def _histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = 
         raise ValueError("The weights and list don't have the same length.")
     counts = _tally(columns, edges, weights)
     if density:
-        widths = [reshape(np.diff(e), (e.size - 1, *(1,) * i)) for i, e in enumerate(reversed(edges))]
+        widths = [with_trailing_axes(np.diff(e), i) for i, e in enumerate(reversed(edges))]
         counts = counts / math.prod(widths, start=np.sum(counts))
     return counts, edges
 

@@ -13,24 +13,19 @@ from tracer.handles.plain import adopt
 from tracer.interop.overrides import any_traced, implements
 from tracer.ops.numpy.creation import converted
 from tracer.ops.primitives.casts import asarray, cast, stacked_rows
-from tracer.ops.primitives.indexing import iota
-from tracer.ops.primitives.shapes import broadcast, filled, move_axis, one_axis, reshape
+from tracer.ops.primitives.indexing import iota, on_axis
+from tracer.ops.primitives.shapes import broadcast, filled, flattened, move_axis, one_axis, reshape
 from tracer.ops.primitives.validity import as_indices, insist
 from tracer.ops.tensor.subscripts import getitem, set_at
 from tracer.spec import Array, broadcast_shapes
 from tracer.tensor import Tensor
 
 
-def on_axis(axis: int, part: Any) -> tuple[Any, ...]:
-    """The index that applies `part` to a non-negative axis."""
-    return (*(slice(None),) * axis, part)
-
-
 def flat_or_along(a: Any, axis: Any) -> tuple[Array, int]:
     """An array and an axis of it, for the calls in which `axis=None` flattens."""
     x = asarray(a)
     if axis is None or not x.ndim:
-        x = reshape(x, (x.size,))
+        x = flattened(x)
     return x, 0 if axis is None else one_axis(axis, x.ndim)
 
 

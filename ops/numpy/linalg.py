@@ -17,7 +17,16 @@ from tracer.ops.primitives.casts import as_inexact, asarray, cast, known, operan
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.linalg import cholesky_op, det_op, inv_op, slogdet_op, solve_op
 from tracer.ops.primitives.norms import euclidean_norm_op, root_op, spelled_norm
-from tracer.ops.primitives.shapes import all_axes, broadcast, move_axis, one_axis, reduced_shape, reshape, swap_last
+from tracer.ops.primitives.shapes import (
+    all_axes,
+    broadcast,
+    flattened,
+    move_axis,
+    one_axis,
+    reduced_shape,
+    reshape,
+    swap_last,
+)
 from tracer.spec import Array, broadcast_shapes
 from tracer.tensor import is_traced, peek
 from tracer.values.sizes import unify
@@ -112,7 +121,7 @@ def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
     n = math.prod(shape)
     if x.size != n * n:
         raise np.linalg.LinAlgError("Input arrays must satisfy prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])")
-    return reshape(_solve(reshape(x, (n, n)), reshape(y, (y.size,))), shape)
+    return reshape(_solve(reshape(x, (n, n)), flattened(y)), shape)
 
 
 @implements("numpy.linalg.multi_dot")
@@ -198,7 +207,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     named = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (int(axis),)
     axes = tuple(one_axis(i, x.ndim) for i in named)
     if axis is None and (ord is None or (x.ndim == 2 and isinstance(ord, str) and ord in ("f", "fro"))):
-        result = _euclidean(reshape(x, (x.size,)), (0,))
+        result = _euclidean(flattened(x), (0,))
     elif len(axes) == 1:
         result = vector_norm(x, ord, axes)
     elif len(axes) != 2:

@@ -1,22 +1,20 @@
-"""Elementwise functions that are not one ufunc, interpolation, convolution, packed bits and `numpy.emath`."""
+"""Elementwise functions that are not one ufunc, interpolation and convolution."""
 
 from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import implements, write
-from tracer.ops.numpy.joining import flat_or_along
 from tracer.ops.numpy.rearranging import from_parts
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op, strong
 from tracer.ops.primitives.elementwise import on_segment, round_op, select
-from tracer.ops.primitives.shapes import broadcast, move_axis, reshape
-from tracer.ops.primitives.signals import convolve_op, flipped
+from tracer.ops.primitives.shapes import broadcast, reshape
+from tracer.ops.primitives.signals import convolve_op, flipped_last
 from tracer.ops.primitives.special import numpy_i0_op, sinc_op
 from tracer.ops.primitives.validity import insist
 from tracer.ops.tensor.subscripts import getitem
@@ -152,44 +150,6 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
     return y if y.shape else y[()]
 
 
-def _is_negative(x: Array) -> Array:
-    return x < 0
-
-
-def _is_beyond_one(x: Array) -> Array:
-    return abs(x) > 1
-
-
-def _widened(a: Any, leaves_the_reals: Callable[[Array], Array]) -> Array:
-    x = asarray(a)
-    if x.dtype.kind == "c" or not np.any(leaves_the_reals(x)):
-        return x
-    return cast(x, np.complex64 if x.dtype.char in "fbBhH" else complex)
-
-
-def _extended(ufunc: np.ufunc, leaves_the_reals: Callable[[Array], Array]) -> None:
-    implements(f"numpy.lib.scimath.{ufunc.__name__}")(lambda x: ufunc(_widened(x, leaves_the_reals)))
-
-
-for _ufunc in (np.sqrt, np.log, np.log2, np.log10):
-    _extended(_ufunc, _is_negative)
-for _inverse in (np.arcsin, np.arccos, np.arctanh):
-    _extended(_inverse, _is_beyond_one)
-
-
-@implements("numpy.lib.scimath.logn")
-def _logn(n: Any, x: Any) -> Array:
-    return np.log(_widened(x, _is_negative)) / np.log(_widened(n, _is_negative))
-
-
-@implements("numpy.lib.scimath.power")
-def _power(x: Any, p: Any) -> Array:
-    exponent = asarray(p)
-    if exponent.dtype.kind == "i" and np.any(exponent < 0):
-        exponent = cast(exponent, float)
-    return np.power(_widened(x, _is_negative), exponent)
-
-
 implements("numpy.sinc")(lambda x: sinc_op(asarray(x)))
 implements("numpy.i0")(lambda x: numpy_i0_op(asarray(x)))
 
@@ -235,45 +195,10 @@ def _convolve(a: Any, v: Any, mode: Any = "full") -> Array:
 
 
 def mirrored(x: Array) -> Array:
-    return flipped(np.conjugate(x) if x.dtype.kind == "c" else x, x.ndim)
+    return flipped_last(np.conjugate(x) if x.dtype.kind == "c" else x, x.ndim)
 
 
 @implements("numpy.correlate")
 def _correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     x, y = _vectors(a, v)
     return _convolve_vectors(x, mirrored(y), mode, late=y.size > x.size)
-
-
-def _bit_places(bitorder: str) -> Array:
-    if bitorder not in ("big", "little"):
-        raise ValueError("'order' must be either 'little' or 'big'")
-    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
-
-
-def _zero_padded(x: Array, count: int) -> Array:
-    return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, count)])
-
-
-@implements("numpy.packbits")
-def _packbits(a: Any, /, axis: Any = None, bitorder: str = "big") -> Array:
-    x, axis = flat_or_along(a, axis)
-    if x.dtype.kind not in "iub":
-        raise TypeError("Expected an input array of integer or boolean data type")
-    bits = _zero_padded(cast(move_axis(x, axis, -1) != 0, np.uint8), operator.index(-x.shape[axis] % 8))
-    octets = reshape(bits, (*bits.shape[:-1], bits.shape[-1] // 8, 8))
-    return move_axis(np.sum(octets << _bit_places(bitorder), axis=-1, dtype=np.uint8), -1, axis)
-
-
-@implements("numpy.unpackbits")
-def _unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: str = "big") -> Array:
-    if asarray(a).dtype != np.uint8:
-        raise TypeError("Expected an input array of unsigned byte data type")
-    x, axis = flat_or_along(a, axis)
-    x = move_axis(x, axis, -1)
-    bits = reshape((x[..., None] >> _bit_places(bitorder)) & 1, (*x.shape[:-1], 8 * x.shape[-1]))
-    if count is not None:
-        count = operator.index(count)
-        if -count > bits.shape[-1]:
-            raise ValueError("-count larger than number of elements")
-        bits = _zero_padded(bits, max(count - bits.shape[-1], 0))[..., :count]
-    return move_axis(bits, -1, axis)

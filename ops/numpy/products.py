@@ -14,14 +14,17 @@ from tracer.ops.primitives.casts import asarray, cast, promoted, strong
 from tracer.ops.primitives.indexing import getitem_op
 from tracer.ops.primitives.matmul import matmul_op
 from tracer.ops.primitives.matrices import as_column, as_row, conjugate
-from tracer.ops.primitives.shapes import all_axes, move_axis, reshape, swap_last, transpose
+from tracer.ops.primitives.shapes import (
+    all_axes,
+    flattened,
+    move_axis,
+    reshape,
+    swap_last,
+    transpose,
+    with_trailing_axes,
+)
 from tracer.spec import Array
 from tracer.values.sizes import unify
-
-
-def _flat(a: Any) -> Array:
-    x = asarray(a)
-    return reshape(x, (x.size,))
 
 
 def _contract(x: Array, y: Array, x_axes: Sequence[int], y_axes: Sequence[int]) -> Array:
@@ -34,7 +37,7 @@ def _contract(x: Array, y: Array, x_axes: Sequence[int], y_axes: Sequence[int]) 
     y = transpose(y, [*y_axes, *(j for j in range(y.ndim) if j not in y_axes)])
     rows, columns = x.shape[: x.ndim - len(x_axes)], y.shape[len(y_axes) :]
     if not x_axes:
-        return reshape(x, (*rows, *(1,) * len(columns))) * y
+        return with_trailing_axes(x, len(columns)) * y
     inner = math.prod(y.shape[: len(y_axes)])
     x = reshape(x, (math.prod(rows), inner) if rows else (inner,))
     y = reshape(y, (inner, math.prod(columns)) if columns else (inner,))
@@ -51,7 +54,7 @@ def _dot(a: Any, b: Any) -> Array:
 
 @implements("numpy.vdot")
 def _vdot(a: Any, b: Any, /) -> Array:
-    return matmul_op(conjugate(_flat(a)), _flat(b))
+    return matmul_op(conjugate(flattened(asarray(a))), flattened(asarray(b)))
 
 
 @implements("numpy.inner")
@@ -62,7 +65,7 @@ def _inner(a: Any, b: Any, /) -> Array:
 
 @implements("numpy.outer")
 def _outer(a: Any, b: Any) -> Array:
-    return as_column(_flat(a)) * _flat(b)
+    return as_column(flattened(asarray(a))) * flattened(asarray(b))
 
 
 @implements("numpy.linalg.outer")

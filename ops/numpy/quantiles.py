@@ -13,7 +13,7 @@ from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
 from tracer.ops.primitives.elementwise import keep_op, select
 from tracer.ops.primitives.families import probe
 from tracer.ops.primitives.scans import merged_last
-from tracer.ops.primitives.shapes import all_axes, broadcast, filled, move_axis, reduced_shape, reshape
+from tracer.ops.primitives.shapes import all_axes, broadcast, filled, flattened, move_axis, reduced_shape, reshape
 from tracer.ops.primitives.sorting import picked, stable_order
 from tracer.ops.primitives.validity import insist
 from tracer.spec import Array, is_weak, shaped
@@ -130,7 +130,7 @@ def _quantile_form(name: str) -> Callable[..., Array]:
         axes = all_axes(axis, x.ndim)
         if skip_nan and x.size == 0:
             return np.nanmean(x, axis, keepdims=keepdims)
-        rows, levels = merged_last(x, axes), reshape(q, (q.size,))
+        rows, levels = merged_last(x, axes), flattened(q)
         if weights is None:
             ascending = _Sorted(rows, skip_nan)
             result = ascending.or_nan(_unweighted(ascending, levels, method))

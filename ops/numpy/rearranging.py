@@ -14,6 +14,7 @@ from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives import shapes
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op, stacked_rows
 from tracer.ops.primitives.elementwise import keep_op, select
+from tracer.ops.primitives.validity import check_cast
 from tracer.ops.tensor.views import broadcast_view, in_order, linked, reshaped_view, transposed_view
 from tracer.spec import Array, Shape, is_weak, shape_of
 from tracer.tensor import Tensor, detach, is_scalar, peek
@@ -126,10 +127,7 @@ def _joined(arrays: Any, dtype: Any, casting: Any) -> list[Array]:
     if dtype is None:
         return promoted(parts)
     for part in parts:
-        if not np.can_cast(part.dtype, dtype, casting):
-            raise TypeError(
-                f"Cannot cast array data from {part.dtype!r} to {np.dtype(dtype)!r} by the rule {casting!r}"
-            )
+        check_cast(part.dtype, dtype, casting)
     return [cast(part, dtype) for part in parts]
 
 
@@ -142,7 +140,7 @@ def _concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: A
         )
     parts = _joined(arrays, dtype, casting)
     if axis is None:
-        return shapes.concatenate_op(*(shapes.reshape(part, (part.size,)) for part in parts), axis=0)
+        return shapes.concatenate_op(*(shapes.flattened(part) for part in parts), axis=0)
     if not parts[0].ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     return shapes.concatenate_op(*parts, axis=shapes.one_axis(axis, parts[0].ndim))

@@ -14,7 +14,7 @@ from tracer.ops.primitives.casts import asarray, cast, operand
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.reductions import all_op, any_op, argmax_op, argmin_op, max_op, min_op, prod_op, sum_op
 from tracer.ops.primitives.scans import cumprod_op, cumsum_op, preceded
-from tracer.ops.primitives.shapes import all_axes, broadcast, one_axis, reduced_shape, reshape
+from tracer.ops.primitives.shapes import all_axes, broadcast, flattened, one_axis, reduced_shape, reshape
 from tracer.spec import Array
 
 
@@ -115,7 +115,7 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
 def _position(op: Op, a: Any, axis: Any, keepdims: Any) -> Array:
     x = asarray(a)
     if axis is None or x.ndim == 0:
-        position = op(reshape(x, (x.size,)), axis=0)
+        position = op(flattened(x), axis=0)
     else:
         position = op(x, axis=one_axis(axis, x.ndim))
     return reshape(position, reduced_shape(x.shape, _reduced_axes(axis, x.ndim), True)) if keepdims else position
@@ -135,7 +135,7 @@ def accumulate(op: Op, a: Any, axis: Any, dtype: Any) -> Array:
     """A scan with NumPy's keywords. Without an axis, it runs over the flattened array."""
     x = asarray(a) if dtype is None else cast(asarray(a), dtype)
     if axis is None or not x.ndim:
-        x = reshape(x, (x.size,))
+        x = flattened(x)
     result = op(x, axis=one_axis(axis or 0, x.ndim))
     return result if dtype is None else cast(result, dtype)
 

@@ -10,15 +10,10 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.ops.primitives.casts import asarray, cast
-from tracer.ops.primitives.shapes import all_axes, filled, move_axis, one_axis, reshape
+from tracer.ops.primitives.shapes import all_axes, filled, flattened, move_axis, one_axis, reshape
 from tracer.ops.primitives.sorting import insertion_points, picked, ranks, stable_order, unsorted_order_op
 from tracer.ops.tensor.subscripts import getitem
 from tracer.spec import Array
-
-
-def _flat(a: Any) -> Array:
-    x = asarray(a)
-    return reshape(x, (x.size,))
 
 
 def _run_starts(ascending: Array, equal_nan: bool) -> Array:
@@ -46,7 +41,7 @@ def _unique(
     x = asarray(ar)
     axis = None if axis is None else one_axis(axis, x.ndim)
     if axis is None or x.ndim == 1:
-        items = keys = _flat(x)
+        items = keys = flattened(x)
         order = stable_order(keys)
     else:
         items = move_axis(x, axis, 0)
@@ -86,7 +81,7 @@ def _isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
 ) -> Array:
     """`assume_unique` and `kind` choose among NumPy's algorithms, which all give this answer."""
-    x, table = asarray(element), _flat(test_elements)
+    x, table = asarray(element), flattened(asarray(test_elements))
     np.isin(np.zeros(1, x.dtype), np.zeros(1, table.dtype), kind=kind)  # raises NumPy's own error
     if table.size == 0:
         return filled(x.shape, invert, bool)
@@ -96,12 +91,12 @@ def _isin(
 
 
 def _distinct(a: Any, assume_unique: bool) -> Array:
-    return _flat(a) if assume_unique else _unique(a)
+    return flattened(asarray(a)) if assume_unique else _unique(a)
 
 
 @implements("numpy.union1d")
 def _union1d(ar1: Any, ar2: Any) -> Array:
-    return _unique(np.concatenate([_flat(ar1), _flat(ar2)]))
+    return _unique(np.concatenate([flattened(asarray(ar1)), flattened(asarray(ar2))]))
 
 
 @implements("numpy.setdiff1d")
@@ -120,7 +115,8 @@ def _setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
 @implements("numpy.intersect1d")
 def _intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
     (x, x_places), (y, y_places) = (
-        (_flat(a), np.arange(asarray(a).size)) if assume_unique else _unique(a, return_index=True) for a in (ar1, ar2)
+        (flattened(asarray(a)), np.arange(asarray(a).size)) if assume_unique else _unique(a, return_index=True)
+        for a in (ar1, ar2)
     )
     both = np.concatenate([x, y])
     order = stable_order(both)

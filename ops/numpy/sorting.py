@@ -17,15 +17,15 @@ from tracer.op import Op
 from tracer.ops.primitives import sorting
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.indexing import getitem_op
-from tracer.ops.primitives.shapes import broadcast, move_axis, one_axis, reshape
+from tracer.ops.primitives.indexing import span
+from tracer.ops.primitives.shapes import broadcast, flattened, move_axis, one_axis
 from tracer.ops.primitives.validity import insist
 from tracer.spec import Array
 
 
 def _with_axis(a: Any, axis: Any) -> tuple[Array, int]:
     x = asarray(a)
-    return (reshape(x, (x.size,)), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    return (flattened(x), 0) if axis is None else (x, one_axis(axis, x.ndim))
 
 
 def _direction(descending: Any) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def _top_k(a: Any, k: Any, /, *, axis: Any = -1, mode: str = "largest", sorted: 
     x, axis = _with_axis(a, axis)
     descending = mode == "largest"
     order = _argpartition(x, max(k - 1, 0), axis, descending=descending)
-    places = getitem_op(order, index=(*(slice(None),) * axis, slice(k)))
+    places = span(order, axis, stop=k)
     if sorted:
         places = sorting.picked(places, _argsort(sorting.picked(x, places, axis), axis, descending=descending), axis)
     return sorting.picked(x, places, axis), places

@@ -9,10 +9,10 @@ import numpy as np
 
 from tracer.interop.overrides import implements, write
 from tracer.ops.numpy.creation import along
-from tracer.ops.numpy.joining import flat_or_along, on_axis
+from tracer.ops.numpy.joining import flat_or_along
 from tracer.ops.primitives.casts import asarray, cast, operand, promoted
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.indexing import iota
+from tracer.ops.primitives.indexing import iota, on_axis
 from tracer.ops.primitives.shapes import as_shape, broadcast, one_axis, reshape
 from tracer.ops.primitives.validity import as_indices, check_cast, insist
 from tracer.ops.tensor.subscripts import flatnonzero, getitem, nonzero, set_at

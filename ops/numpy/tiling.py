@@ -13,10 +13,10 @@ import numpy as np
 from tracer.handles.plain import adopt
 from tracer.interop.overrides import Unsupported, any_traced, implements
 from tracer.ops.numpy.creation import linspace
-from tracer.ops.numpy.joining import flat_or_along, leading_ones, on_axis
+from tracer.ops.numpy.joining import flat_or_along, leading_ones
 from tracer.ops.primitives.casts import asarray, cast, copy_op
-from tracer.ops.primitives.indexing import ARRAY, getitem_op, iota
-from tracer.ops.primitives.shapes import all_axes, as_shape, broadcast, filled, move_axis, one_axis, reshape
+from tracer.ops.primitives.indexing import ARRAY, getitem_op, iota, on_axis
+from tracer.ops.primitives.shapes import all_axes, as_shape, broadcast, filled, flattened, move_axis, one_axis, reshape
 from tracer.ops.primitives.validity import as_indices, insist
 from tracer.ops.tensor.subscripts import getitem
 from tracer.ops.tensor.views import ReadOnly, linked
@@ -83,7 +83,7 @@ def _rolled(x: Array, shift: Any, axis: int) -> Array:
 def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
     x = asarray(a)
     if axis is None:
-        return reshape(_roll(reshape(x, (x.size,)), shift, 0), x.shape)
+        return reshape(_roll(flattened(x), shift, 0), x.shape)
     shifts, axes = np.broadcast_arrays(leading_ones(cast(asarray(shift), np.intp), 1), np.asarray(axis))
     if shifts.ndim > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")

@@ -18,7 +18,16 @@ from tracer.ops.primitives.families import probe
 from tracer.ops.primitives.indexing import iota
 from tracer.ops.primitives.reductions import all_op, any_op, max_op, min_op, prod_op, sum_op
 from tracer.ops.primitives.scans import cummax_op, cummin_op, cumprod_op, cumsum_op, merged_last
-from tracer.ops.primitives.shapes import all_axes, broadcast, filled, move_axis, reduced_shape, reshape
+from tracer.ops.primitives.shapes import (
+    all_axes,
+    broadcast,
+    filled,
+    flattened,
+    move_axis,
+    reduced_shape,
+    reshape,
+    with_trailing_axes,
+)
 from tracer.ops.primitives.sorting import insertion_points, stable_order
 from tracer.ops.primitives.validity import as_indices, insist
 from tracer.ops.tensor.subscripts import add_at, getitem, set_at
@@ -149,7 +158,7 @@ def fold_segments(step: Step, associative: bool, totals: Array, x: Array, starts
 
     def extended(where: Array, blocks: Array, places: Array) -> Array:
         more = getitem(blocks, np.minimum(places, len(blocks) - 1))
-        return select(reshape(where, (*where.shape, *(1,) * (x.ndim - 1))), step(totals, more), totals)
+        return select(with_trailing_axes(where, x.ndim - 1), step(totals, more), totals)
 
     if not associative:
         for i in range(longest):
@@ -265,17 +274,17 @@ def _outer(ufunc: Any, a: Any, b: Any, /, **options: Any) -> Array:
     if ufunc.nin != 2 or ufunc.signature is not None:
         raise ValueError("outer product only supported for binary elementwise functions")
     a, b = asarray(a), asarray(b)
-    return ufunc(reshape(a, (*a.shape, *(1,) * b.ndim)), b, **options)
+    return ufunc(with_trailing_axes(a, b.ndim), b, **options)
 
 
 def _applied_at(ufunc: Any, x: Array, indices: Any, values: Array, associative: bool) -> Array:
     """Group the updates by the element that they reach, and fold each group into it in order."""
     places = getitem(reshape(iota(x.size), x.shape), indices)
-    order = stable_order(reshape(places, (places.size,)))
+    order = stable_order(flattened(places))
     targets, values = (getitem(reshape(broadcast(v, places.shape), (places.size,)), order) for v in (places, values))
     starts = insertion_points(targets, targets, "left")
     lengths = insertion_points(targets, targets, "right") - starts
-    flat = reshape(x, (x.size,))
+    flat = flattened(x)
     totals = fold_segments(step_of(ufunc), associative, getitem(flat, targets), values, starts, lengths)
     return reshape(set_at(flat, targets, totals), x.shape)
 

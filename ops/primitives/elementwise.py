@@ -338,5 +338,5 @@ deviation_op = elementwise("deviation", np.sqrt, xla=lambda x: jnp.sqrt(x), ufun
 """The square root of a variance. That is a norm, so its slope at zero is zero."""
 
 
-# The last step of a norm. Unlike those of `sqrt` and `power`, their slopes at zero are zero.
 square_root_op = elementwise("square_root", np.sqrt, xla=lambda x: jnp.sqrt(x), ufunc=np.sqrt)
+"""The last step of a norm. Unlike that of `sqrt`, its slope at zero is zero."""

@@ -15,12 +15,22 @@ from tracer.interop.lazy import jnp, lax
 from tracer.op import Checked, Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.families import batch_by_loop
-from tracer.ops.primitives.shapes import Batched, all_batched, broadcast, move_axis, reshape, with_rank
+from tracer.ops.primitives.shapes import (
+    Batched,
+    all_batched,
+    broadcast,
+    concatenate_op,
+    filled,
+    move_axis,
+    reshape,
+    with_rank,
+)
 from tracer.spec import Array, Shape, Shaped, Spec, broadcast_shapes, shape_of
 from tracer.tensor import Tensor
 from tracer.values.sizes import Size, at_most, is_symbolic
 
 ARRAY = "array"
+"""In an index, the place of the op's next operand."""
 
 Index = tuple[Any, ...]
 
@@ -32,6 +42,11 @@ def window(length: Any, step: int) -> slice:
 
 def is_window(part: Any) -> bool:
     return type(part) is slice and type(part.start) is str
+
+
+def on_axis(axis: int, part: Any) -> Index:
+    """The index that applies `part` to a non-negative axis."""
+    return (*(slice(None),) * axis, part)
 
 
 def filled_in(shape: Shape, index: Index, arrays: Sequence[Array]) -> Index:
@@ -125,10 +140,10 @@ def _slice_length(part: slice, length: Any) -> Any:
         return length + bound if negative else bound
 
     if step > 0:
-        span = place(part.stop, length) - place(part.start, 0)
+        distance = place(part.stop, length) - place(part.start, 0)
     else:
-        span = place(part.start, length - 1) - place(part.stop, -1)
-    count = (span + abs(step) - 1) // abs(step)
+        distance = place(part.start, length - 1) - place(part.stop, -1)
+    count = (distance + abs(step) - 1) // abs(step)
     return count if type(count) is Size else max(count, 0)
 
 
@@ -321,16 +336,14 @@ def _distinct(shape: tuple[int, ...], index: Index) -> bool:
 
 
 def _lower_add(x: Array, value: Array, index: Index) -> Array:
-    if not x.shape:  # XLA's constant folding crashes on a scatter into a scalar
-        return x + jnp.broadcast_to(value, x[index].shape).sum().astype(x.dtype)
     if x.dtype == bool:
         return x.at[index].max(value)
     if all(type(part) is slice and part.step in (None, 1) for part in index):
         # Padding fuses with the ops around it, and a scatter does not.
         spans = [range(*part.indices(n)) for part, n in zip(index, x.shape, strict=False)]
         spans += map(range, x.shape[len(index) :])
-        widths = [(span.start, n - span.start - len(span)) for span, n in zip(spans, x.shape, strict=True)]
-        return x + jnp.pad(jnp.broadcast_to(value, tuple(map(len, spans))), widths) if spans else x + value
+        widths = [(part.start, n - part.start - len(part)) for part, n in zip(spans, x.shape, strict=True)]
+        return x + jnp.pad(jnp.broadcast_to(value, tuple(map(len, spans))), widths)
     return x.at[index].add(value)
 
 
@@ -381,6 +394,32 @@ def _update(name: str, in_place: Callable[..., Array], lowering: Callable[..., A
 
 setitem_op = _update("setitem", _set, _lower_set)
 add_at_op = _update("add_at", _add, _lower_add)
+
+
+def gathered(x: Array, positions: Array) -> Array:
+    """`x[positions]`, where either may be traced."""
+    return getitem_op(x, positions, index=(ARRAY,))
+
+
+def replaced(x: Array, positions: Array, value: Array) -> Array:
+    """A copy of `x` with `value` at these positions along its first axis."""
+    return setitem_op(x, value, positions, index=(ARRAY,))
+
+
+def span(x: Array, axis: int, start: Any = None, stop: Any = None, step: int | None = None) -> Array:
+    """`x[start:stop:step]` along one axis."""
+    return getitem_op(x, index=on_axis(axis, slice(start, stop, step)))
+
+
+def resized(x: Array, length: Any, axis: int = -1) -> Array:
+    """`x`, cut short or followed by zeros along an axis."""
+    axis %= x.ndim
+    if x.shape[axis] == length:
+        return x
+    if x.shape[axis] > length:
+        return span(x, axis, 0, length)
+    padding = filled((*x.shape[:axis], length - x.shape[axis], *x.shape[axis + 1 :]), 0, x.dtype)
+    return concatenate_op(x, padding, axis=axis)
 
 
 def _flatnonzero(mask: Array, *, size: int) -> Array:

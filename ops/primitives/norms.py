@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.lazy import jnp
-from tracer.op import Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.casts import imag_op, real_op
 from tracer.ops.primitives.elementwise import UFUNCS, add, square_root_op
 from tracer.ops.primitives.families import elementwise
 from tracer.ops.primitives.matmul import matmul_op
 from tracer.ops.primitives.reductions import sum_op
-from tracer.ops.primitives.shapes import Batched, broadcast, reduced_shape
+from tracer.ops.primitives.shapes import batch_leading, reduced_shape
 from tracer.spec import Array, Shaped, Spec
 
 root_op = elementwise("root", lambda x, degree: x ** (1 / degree), xla=lambda x, degree: x ** (1 / degree))
+"""The last step of a p-norm. Unlike that of `power`, its slope at zero is zero."""
 
 
 def spelled_norm(apply: Callable[..., Any], x: Any, axis: tuple[int, ...]) -> Any:
@@ -34,12 +34,6 @@ def spelled_norm(apply: Callable[..., Any], x: Any, axis: tuple[int, ...]) -> An
 
 def _infer_norm(x: Shaped, *_: Shaped, axis: tuple[int, ...]) -> Spec:
     return Spec(reduced_shape(x.shape, axis, False), np.finfo(x.dtype).dtype)
-
-
-def _batch_norm(op: Op, batched: Batched, *args: Array, axis: tuple[int, ...]) -> Array:
-    size = args[batched.index(True)].shape[0]
-    full = (x if has else broadcast(x, (size, *x.shape)) for x, has in zip(args, batched, strict=True))
-    return op(*full, axis=tuple(i + 1 for i in axis))
 
 
 def _by_largest(xp: Any, x: Array, axis: tuple[int, ...]) -> Array:
@@ -69,7 +63,7 @@ euclidean_norm_op = primitive(
     "euclidean_norm",
     lambda x, *, axis: spelled_norm(lambda op, *args, **attrs: op.kernel(*args, **attrs), x, axis),
     infer=_infer_norm,
-    batch=_batch_norm,
+    batch=batch_leading,
     xla=lambda x, *, axis: jnp.sqrt(jnp.sum(jnp.real(x * jnp.conj(x)), axis)),
     fresh=True,
 )
@@ -78,7 +72,7 @@ rescaled_norm_op = primitive(
     "rescaled_norm",
     _rescaled_norm,
     infer=_infer_norm,
-    batch=_batch_norm,
+    batch=batch_leading,
     xla=lambda x, norm, *, axis: _by_largest(jnp, x, axis),
 )
 """The Euclidean norm of `x`, given NumPy's, which is wrong where the squares underflow or overflow."""

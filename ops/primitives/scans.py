@@ -11,14 +11,9 @@ import numpy as np
 from tracer.interop.lazy import jnp, lax
 from tracer.op import Checked, Op
 from tracer.ops.primitives import primitive
-from tracer.ops.primitives.indexing import getitem_op
+from tracer.ops.primitives.indexing import span
 from tracer.ops.primitives.shapes import batch_leading, concatenate_op, filled, reshape, transpose
 from tracer.spec import Array, Shaped, Spec
-
-
-def span(x: Array, axis: int, start: Any = None, stop: Any = None, step: int | None = None) -> Array:
-    """`x[start:stop:step]` along one axis."""
-    return getitem_op(x, index=(*(slice(None),) * axis, slice(start, stop, step)))
 
 
 def flipped(x: Array, axis: int) -> Array:

@@ -40,6 +40,11 @@ def as_shape(shape: Any) -> Shape:
     return tuple([n if type(n) is int or type(n) is Size else as_length(n) for n in lengths])
 
 
+def measures_lengths() -> bool:
+    """Whether a trip of a rolled loop is being traced, where a traced int can be a length without being guarded."""
+    return hasattr(floor.get(), "sizer")
+
+
 def as_length(n: Any) -> Any:
     """An int, or within a rolled loop the size that a traced one measures."""
     return getattr(floor.get(), "sizer", operator.index)(n)
@@ -163,6 +168,15 @@ def with_rank(x: Array, rank: int) -> Array:
 
 def reshape(x: Array, shape: Shape) -> Array:
     return x if x.shape == shape else reshape_op(x, shape=shape)
+
+
+def flattened(x: Array) -> Array:
+    return reshape(x, (x.size,))
+
+
+def with_trailing_axes(x: Array, count: int) -> Array:
+    """`x` followed by unit axes, so that it broadcasts along the first axes of another array."""
+    return reshape(x, (*x.shape, *(1,) * count)) if count else x
 
 
 def transpose(x: Array, axes: Sequence[int]) -> Array:

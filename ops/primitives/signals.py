@@ -67,11 +67,11 @@ def _convolve(x: Array, y: Array, *, rank: int, mode: str, skips_zeros: bool = F
             for i in np.ndindex(lead):
                 result[i] = np.convolve(x[i], y[i], mode)  # type: ignore[call-overload]
         elif mode == "valid" and not skips_zeros and math.prod(outputs) < math.prod(y.shape[-rank:]):
-            product, window = "...{0},...{0}".format(string.ascii_letters[:rank]), flipped(y, rank).copy()
+            product, window = "...{0},...{0}".format(string.ascii_letters[:rank]), flipped_last(y, rank).copy()
             for i in np.ndindex(outputs):
                 result[(..., *i)] = np.einsum(product, _block(x, i, y.shape[-rank:]), window)
         elif mode == "valid":
-            for i, tap in _taps(flipped(y, rank), rank):
+            for i, tap in _taps(flipped_last(y, rank), rank):
                 terms = _block(x, i, outputs) * tap
                 result += np.where(tap == 0, tap, terms) if skips_zeros and not tap.all() else terms
         else:
@@ -118,7 +118,8 @@ The mode is "full" or "valid"; in the latter, `x` is at least as long as `y`, an
 the zeros of `y` hide even a NaN."""
 
 
-def flipped(x: Array, rank: int) -> Array:
+def flipped_last(x: Array, rank: int) -> Array:
+    """`x`, reversed along its last `rank` axes."""
     return x[(..., *(slice(None, None, -1),) * rank)]
 
 

@@ -13,7 +13,7 @@ from tracer.ops.primitives import primitive
 from tracer.ops.primitives.casts import promoted
 from tracer.ops.primitives.families import stacked
 from tracer.ops.primitives.indexing import ARRAY, getitem_op, iota, setitem_op
-from tracer.ops.primitives.shapes import batch_leading, reshape, zeros_for
+from tracer.ops.primitives.shapes import batch_leading, flattened, reshape, with_trailing_axes, zeros_for
 from tracer.spec import Array, Shaped, Spec
 
 _MOST_XLA_KEYS = 16  # each key lengthens the comparison that XLA compiles
@@ -81,7 +81,7 @@ searchsorted_op = stacked("searchsorted", _search, "(n),(m)->(m)", xla=_lower_se
 
 
 def _positions(x: Array, indices: Array, axis: int) -> list[Array]:
-    return [indices if i == axis else reshape(iota(n), (n, *(1,) * (x.ndim - 1 - i))) for i, n in enumerate(x.shape)]
+    return [indices if i == axis else with_trailing_axes(iota(n), x.ndim - 1 - i) for i, n in enumerate(x.shape)]
 
 
 def picked(x: Array, indices: Array, axis: int) -> Array:
@@ -91,8 +91,7 @@ def picked(x: Array, indices: Array, axis: int) -> Array:
 
 def ranks(order: Array, axis: int) -> Array:
     """The inverse of each permutation along an axis."""
-    n = order.shape[axis]
-    places = reshape(iota(n), (n, *(1,) * (order.ndim - 1 - axis)))
+    places = with_trailing_axes(iota(order.shape[axis]), order.ndim - 1 - axis)
     return setitem_op(zeros_for(order), places, *_positions(order, order, axis), index=(ARRAY,) * order.ndim)
 
 
@@ -103,7 +102,7 @@ def stable_order(x: Array, axis: int = 0) -> Array:
 def insertion_points(table: Array, values: Array, side: str) -> Array:
     """`np.searchsorted`, for arrays."""
     table, values = promoted([table, values])
-    return reshape(searchsorted_op(table, reshape(values, (values.size,)), side=side), values.shape)
+    return reshape(searchsorted_op(table, flattened(values), side=side), values.shape)
 
 
 def _unsorted_order(x: Array, distinct: Array, *, equal_nan: bool, axis: int | None = None) -> Array:

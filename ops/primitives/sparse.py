@@ -14,16 +14,12 @@ from tracer.op import Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.casts import cast, promoted
 from tracer.ops.primitives.families import batch_by_loop
-from tracer.ops.primitives.indexing import ARRAY, add_at_op, getitem_op
-from tracer.ops.primitives.shapes import Batched, filled, move_axis, reshape
+from tracer.ops.primitives.indexing import ARRAY, add_at_op, gathered
+from tracer.ops.primitives.shapes import Batched, filled, move_axis, reshape, with_trailing_axes
 from tracer.ops.primitives.sparse_factors import Settings, factors_of, scipy_sparse, sparse_linalg
 from tracer.spec import Array, Shaped, Spec
 
 _AT_ONCE = 1 << 16  # elements
-
-
-def gathered(x: Array, positions: Array) -> Array:
-    return getitem_op(x, positions, index=(ARRAY,))
 
 
 def sparse_product(entries: Array, rows: Array, columns: Array, x: Array, length: int) -> Array:
@@ -31,7 +27,7 @@ def sparse_product(entries: Array, rows: Array, columns: Array, x: Array, length
     if _is_wide(rows, x):
         entries, x = promoted([entries, x])
         return sparse_matmul_op(entries, x, rows, columns, length=length)
-    terms = reshape(entries, (entries.shape[0], *(1,) * (x.ndim - 1))) * gathered(x, columns)
+    terms = with_trailing_axes(entries, x.ndim - 1) * gathered(x, columns)
     return add_at_op(filled((length, *x.shape[1:]), 0, terms.dtype), terms, rows, index=(ARRAY,))
 
 
@@ -82,7 +78,7 @@ def check_matrix(entries: Shaped, rows: Shaped, columns: Shaped) -> None:
     if entries.ndim != 1 or any(x.shape != entries.shape or x.dtype.kind != "i" for x in (rows, columns)):
         raise ValueError("a sparse matrix needs a row and a column for each of its entries")
     if entries.dtype.char not in "fdFD":
-        raise TypeError(f"a sparse solve needs single or double precision, not {entries.dtype}")
+        raise TypeError(f"a sparse product or solve needs single or double precision, not {entries.dtype}")
 
 
 def _solve(

@@ -14,7 +14,7 @@ from tracer.passes import register_pass
 from tracer.passes.rewriting import Rewriter, rewrite
 
 
-def _scaled(rewriter: Rewriter, node: Node) -> tuple[Any, Value] | None:
+def _scaled(node: Node) -> tuple[Any, Value] | None:
     """`(c, x)` if the node computes `c * x` for a constant `c`, in the shape and dtype of `x`."""
     x, factor = node.inputs[0], -1
     if node.op is ew.multiply:
@@ -29,7 +29,7 @@ def _scaled(rewriter: Rewriter, node: Node) -> tuple[Any, Value] | None:
 
 def _factor_of(rewriter: Rewriter, value: Value) -> tuple[Any, Value] | None:
     node = rewriter.producer(value)
-    return _scaled(rewriter, node) if node and node.source and node.source.backward else None
+    return _scaled(node) if node and node.source and node.source.backward else None
 
 
 def _times(rewriter: Rewriter, factor: Any, x: Value) -> Any:
@@ -53,7 +53,7 @@ def _move(rewriter: Rewriter, node: Node) -> Any:
         return None
     if node.outputs[0].dtype.kind != "f" or any(x.dtype != node.outputs[0].dtype and not x.weak for x in node.inputs):
         return None
-    if outer := _scaled(rewriter, node):
+    if outer := _scaled(node):
         inner = _factor_of(rewriter, outer[1])
         return _times(rewriter, outer[0] * inner[0], inner[1]) if inner else None
     for i, operand in enumerate(node.inputs):

@@ -13,7 +13,7 @@ from tracer.ops.primitives.casts import cast, known
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.indexing import ARRAY, add_at_op
 from tracer.ops.primitives.scipy_linalg import solve_banded_op
-from tracer.ops.primitives.shapes import broadcast, filled, reshape
+from tracer.ops.primitives.shapes import broadcast, filled, reshape, with_trailing_axes
 from tracer.ops.primitives.validity import insist
 from tracer.ops.tensor.subscripts import getitem
 from tracer.spec import Array
@@ -30,10 +30,6 @@ class Stencil(NamedTuple):
 def at(table: Array, *indices: Array) -> Array:
     """`table[indices]`, where either may be traced. Constants give a plain array."""
     return detach(getitem(table, indices))
-
-
-def with_trailing_axes(x: Array, count: int) -> Array:
-    return reshape(x, (*x.shape, *(1,) * count)) if count else x
 
 
 def consecutive(first: Array, count: int) -> Array:

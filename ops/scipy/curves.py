@@ -15,8 +15,7 @@ from tracer.interop.surrogates import Surrogate, public
 from tracer.ops.numpy.rearranging import ascontiguousarray
 from tracer.ops.primitives.casts import asarray, cast, known
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.shapes import move_axis, reshape
-from tracer.ops.scipy.bases import with_trailing_axes
+from tracer.ops.primitives.shapes import flattened, move_axis, reshape, with_trailing_axes
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach
 
@@ -38,7 +37,7 @@ def shared(given: Any) -> Array:
 
 def flat_points(given: Any) -> tuple[Array, tuple[int, ...]]:
     x = detach(cast(asarray(given), float))
-    return reshape(x, (x.size,)), x.shape
+    return flattened(x), x.shape
 
 
 def laid_out(y: Array, shape: tuple[int, ...], axis: int = 0) -> Array:

@@ -10,8 +10,9 @@ import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, copy_op, known, promoted
-from tracer.ops.primitives.shapes import broadcast, filled, move_axis, one_axis, reshape
-from tracer.ops.primitives.signals import convolve_op, flipped, lfilter_op, scipy_signal
+from tracer.ops.primitives.indexing import resized
+from tracer.ops.primitives.shapes import broadcast, move_axis, one_axis, reshape
+from tracer.ops.primitives.signals import convolve_op, flipped_last, lfilter_op, scipy_signal
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.ndimage import correlated_along
 from tracer.spec import Array
@@ -42,13 +43,6 @@ def _in_one_dtype(*operands: Array) -> list[Array]:
     return parts
 
 
-def _fitted(x: Array, length: int) -> Array:
-    """`x`, cut short or followed by zeros along its last axis."""
-    if x.shape[-1] >= length:
-        return x[..., :length]
-    return np.concatenate([x, filled((*x.shape[:-1], length - x.shape[-1]), 0, x.dtype)], -1)
-
-
 def _convolved(x: Array, taps: Array) -> Array:
     return convolve_op(x, broadcast(taps, (*x.shape[:-1], taps.size)), rank=1, mode="full")
 
@@ -56,10 +50,10 @@ def _convolved(x: Array, taps: Array) -> Array:
 def _final_state(b: Array, a: Array, x: Array, y: Array, start: Array) -> Array:
     """What the last samples in and out, and the initial state, still have to add to later ones."""
     order, n = start.shape[-1], x.shape[-1]
-    state = _fitted(start[..., n:], order)
+    state = resized(start[..., n:], order)
     if recent := min(order, n):
         ins, outs = (_convolved(s[..., n - recent :], taps)[..., recent:] for s, taps in ((x, b), (y, a)))
-        state = state + _fitted(ins, order) - _fitted(outs, order)
+        state = state + resized(ins, order) - resized(outs, order)
     return state
 
 
@@ -68,7 +62,7 @@ def _filtered(b: Array, a: Array, x: Array, start: Array) -> Array:
     if a.size > 1 or not x.shape[-1]:
         return lfilter_op(b, a[1:], x, start)
     y = _convolved(x, b)[..., : x.shape[-1]]
-    return y + _fitted(start, x.shape[-1]) if start.size else y
+    return y + resized(start, x.shape[-1]) if start.size else y
 
 
 def _normalised(b: Array, a: Array) -> tuple[Array, Array]:
@@ -123,7 +117,7 @@ def _steady_state(b: Array, a: Array) -> tuple[Array, Array]:
     total = np.sum(a, -1, keepdims=True)
     insist(total != 0, "Singular matrix", np.linalg.LinAlgError)
     gain = np.sum(b, -1, keepdims=True) / total
-    return flipped(np.cumsum(flipped((b - gain * a)[..., 1:], 1), -1), 1), gain
+    return flipped_last(np.cumsum(flipped_last((b - gain * a)[..., 1:], 1), -1), 1), gain
 
 
 @implements("scipy.signal.lfilter_zi")
@@ -133,7 +127,7 @@ def _lfilter_zi(b: Any, a: Any) -> Array:
         a = a[1:]
     if (length := max(a.size, b.size)) < 2:
         raise ValueError("The length of `a` must be at least 2.")
-    return _steady_state(*(_fitted(part, length) for part in _normalised(b, a)))[0]
+    return _steady_state(*(resized(part, length) for part in _normalised(b, a)))[0]
 
 
 @implements("scipy.signal.sosfilt_zi")
@@ -157,7 +151,7 @@ def _both_ways(run: Run, x: Array, axis: Any, padtype: Any, edge: int) -> Array:
             borders = [2 * end - image if padtype == "odd" else broadcast(end, image.shape) for end, image in pairs]
         x = np.concatenate([borders[0], x, borders[1]], -1)
     for _ in range(2):
-        x = flipped(run(x, x[..., :1]), 1)
+        x = flipped_last(run(x, x[..., :1]), 1)
     return move_axis(x[..., edge:-edge] if edge > 0 else x, -1, axis)
 
 
@@ -198,7 +192,7 @@ def _tf2ss(num: Any, den: Any) -> tuple[Array, ...]:
             num = num[:, 1:]
     if num.shape[1] > den.size:
         raise ValueError("Improper transfer function. `num` is longer than `den`.")
-    num = flipped(_fitted(flipped(num, 1), den.size), 1)
+    num = flipped_last(resized(flipped_last(num, 1), den.size), 1)
     if not order:
         return np.zeros((1, 1)), np.zeros((1, 1)), np.zeros((len(num), 1)), num
     companion = np.concatenate([-den[None, 1:], np.eye(order - 1, order)])

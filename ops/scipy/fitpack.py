@@ -10,12 +10,13 @@ from tracer.interop.overrides import Unsupported, implements
 from tracer.interop.surrogates import public
 from tracer.ops.primitives.casts import asarray
 from tracer.ops.primitives.elementwise import keep_op
+from tracer.ops.primitives.indexing import resized
 from tracer.ops.primitives.shapes import broadcast, reshape
 from tracer.ops.primitives.splines import scipy_interpolate
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.bases import spline_stencil, weighted
 from tracer.ops.scipy.curves import Interpolator, clamped, flat_points, held, laid_out
-from tracer.ops.scipy.splines import BasisSpline, bspline_of, followed_by_zeros, interpolating_spline
+from tracer.ops.scipy.splines import BasisSpline, bspline_of, interpolating_spline
 from tracer.spec import Array, broadcast_shapes
 
 _BEYOND = ("extrapolate", "zeros", "raise", "const")
@@ -80,7 +81,7 @@ def _through(x: Any, y: Any, k: int, axis: int = 0, bc_type: Any = None) -> Basi
 def _splrep(x: Any, y: Any, w: Any = None, *, k: Any = 3, s: Any = None) -> tuple[Array, Array, int]:
     _insist_on_interpolation("splrep", 0 if s is None and w is None else s, ())
     t, c, _ = _through(x, y, k).tck
-    return t, followed_by_zeros(c, len(t)), k
+    return t, resized(c, len(t), 0), k  # FITPACK keeps as many coefficients as knots
 
 
 class Univariate(Interpolator):

@@ -8,32 +8,12 @@ from typing import Any
 import numpy as np
 
 from tracer.interop.overrides import implements
-from tracer.ops.numpy.differences import laid_along, neighbour_steps
+from tracer.ops.numpy.differences import trapezoid, trapezoids
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, operand
 from tracer.ops.primitives.elementwise import divide_or_zero
-from tracer.ops.primitives.scans import preceded, span
+from tracer.ops.primitives.scans import preceded
 from tracer.ops.primitives.shapes import move_axis, one_axis
 from tracer.spec import Array, shape_of, shaped
-
-
-def _widths(y: Array, x: Any, dx: Any, axis: int) -> Array:
-    """The gaps between the samples of `y`, ready to broadcast against it."""
-    if x is None:
-        return operand(dx)
-    x = asarray(x)
-    if x.ndim == 1:
-        return laid_along(neighbour_steps(x, 0), one_axis(axis, y.ndim), y.ndim)
-    return neighbour_steps(x, one_axis(axis, x.ndim))
-
-
-def _trapezoids(y: Array, x: Any, dx: Any, axis: int) -> Array:
-    along = one_axis(axis, y.ndim)
-    return _widths(y, x, dx, axis) * (span(y, along, 1) + span(y, along, stop=-1)) / 2.0
-
-
-@implements("numpy.trapezoid", "scipy.integrate.trapezoid")
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
-    return np.sum(_trapezoids(asarray(y), x, dx, axis), axis)
 
 
 def _check_samples(y: Array, x: Any, axis: int) -> None:
@@ -53,7 +33,7 @@ def _cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, 
     _check_samples(y, x, axis)
     if initial is not None and initial != 0:
         raise ValueError("`initial` must be `None` or `0`.")
-    totals = np.cumsum(_trapezoids(y, x, dx, axis), axis)
+    totals = np.cumsum(trapezoids(y, x, dx, axis), axis)
     return totals if initial is None else preceded(totals, 0, one_axis(axis, y.ndim))
 
 
@@ -106,7 +86,7 @@ def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
     if _simpson_promotes_first():
         y, x = cast(y, dtype), x if x is None else cast(asarray(x), dtype)
     if count == 2:
-        return cast(_trapezoid(y, x, dx, axis), dtype)
+        return cast(trapezoid(y, x, dx, axis), dtype)
     if x is None:
         h = operand(dx)
     else:

@@ -13,10 +13,10 @@ from tracer.interop.overrides import Unsupported, implements
 from tracer.interop.surrogates import public
 from tracer.ops.primitives.casts import as_inexact, asarray, cast, known, stop_gradient_op
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.shapes import broadcast, move_axis, reshape
+from tracer.ops.primitives.shapes import broadcast, flattened, move_axis, reshape, with_trailing_axes
 from tracer.ops.primitives.splines import grid_coefficients_op, scipy_interpolate
 from tracer.ops.primitives.validity import insist
-from tracer.ops.scipy.bases import Stencil, at, consecutive, piece_of, spline_stencil, weighted, with_trailing_axes
+from tracer.ops.scipy.bases import Stencil, at, consecutive, piece_of, spline_stencil, weighted
 from tracer.ops.scipy.curves import Getter, Interpolator, flat_points, held, laid_out, nan_unless
 from tracer.ops.scipy.piecewise import horner, pchip
 from tracer.ops.scipy.splines import BasisSpline, interpolating_spline
@@ -81,7 +81,7 @@ class Table(Interpolator):
     @public
     def __call__(self, x: Any) -> Array:
         given = detach(as_inexact(x))
-        y = self._between(x := reshape(given, (given.size,)))
+        y = self._between(x := flattened(given))
         if not isinstance(fill := self.fill_value, str):
             sides = {"below": x < self.x[0], "above": x > self.x[-1]}
             fills = fill if isinstance(fill, tuple) and len(fill) == 2 else (fill, fill)

@@ -13,10 +13,11 @@ from tracer.handles.plain import adopt
 from tracer.interop.overrides import Unsupported, implements, store
 from tracer.ops.primitives.casts import asarray, cast, copy_op, known, operand, promoted, stop_gradient_op
 from tracer.ops.primitives.elementwise import keep_op
+from tracer.ops.primitives.indexing import span
 from tracer.ops.primitives.matrices import conjugate
-from tracer.ops.primitives.scans import cumsum_op, span
+from tracer.ops.primitives.scans import cumsum_op
 from tracer.ops.primitives.shapes import all_axes, one_axis, reshape
-from tracer.ops.primitives.signals import convolve_op, flipped
+from tracer.ops.primitives.signals import convolve_op, flipped_last
 from tracer.ops.primitives.solvers.solutions import same_value_op
 from tracer.spec import Array, shape_of
 from tracer.tensor import Tensor, detach
@@ -95,7 +96,9 @@ def _correlated(x: Array, weights: Array, mode: Any, cval: Any, origins: Sequenc
     widths = list(map(_margins, weights.shape, origins))
     if not x.size:
         return x
-    return convolve_op(extended(x, widths, mode, cval), flipped(weights, x.ndim), rank=x.ndim, mode="valid", **attrs)
+    return convolve_op(
+        extended(x, widths, mode, cval), flipped_last(weights, x.ndim), rank=x.ndim, mode="valid", **attrs
+    )
 
 
 def _spread(values: Sequence[Any], axes: Sequence[int], rank: int, default: Any) -> list[Any]:

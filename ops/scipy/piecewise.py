@@ -12,10 +12,10 @@ from tracer.interop.overrides import implements
 from tracer.interop.surrogates import public
 from tracer.ops.primitives.casts import asarray, known, stop_gradient_op
 from tracer.ops.primitives.elementwise import divide_or_zero, select
-from tracer.ops.primitives.shapes import move_axis, zeros_for
+from tracer.ops.primitives.shapes import move_axis, with_trailing_axes, zeros_for
 from tracer.ops.primitives.splines import scipy_interpolate, spline_roots_op
 from tracer.ops.primitives.validity import insist
-from tracer.ops.scipy.bases import Stencil, at, collocated, consecutive, piece_of, solved, with_trailing_axes
+from tracer.ops.scipy.bases import Stencil, at, collocated, consecutive, piece_of, solved
 from tracer.ops.scipy.curves import Spline, held, laid_out, shared
 from tracer.spec import Array
 

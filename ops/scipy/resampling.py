@@ -13,10 +13,10 @@ from tracer.interop.lazy import LazyModule
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives.casts import asarray, cast, operand, stop_gradient_op
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.shapes import move_axis, one_axis
-from tracer.ops.primitives.signals import flipped, lfilter_op
+from tracer.ops.primitives.shapes import move_axis, one_axis, with_trailing_axes
+from tracer.ops.primitives.signals import flipped_last, lfilter_op
 from tracer.ops.primitives.validity import insist
-from tracer.ops.scipy.bases import Stencil, at, basis, consecutive, weighted, with_trailing_axes
+from tracer.ops.scipy.bases import Stencil, at, basis, consecutive, weighted
 from tracer.ops.scipy.ndimage import PAD_MODES, checked_mode, delivered, extended, for_each_axis, in_double
 from tracer.spec import Array, shape_of
 
@@ -49,7 +49,7 @@ def _prefiltered(x: Array, axis: int, order: int, mode: str) -> Array:
     a = np.poly(roots[abs(roots) < 1]).astype(x.dtype)
     x = extended(x, [*[(0, 0)] * (x.ndim - 1), (_MEMORY, _MEMORY)], _FILTER_MODES.get(mode, mode), 0)
     for _ in range(2):
-        x = flipped(lfilter_op(a.sum(keepdims=True), a[1:], x, a[:0]), 1)
+        x = flipped_last(lfilter_op(a.sum(keepdims=True), a[1:], x, a[:0]), 1)
     return move_axis(x[..., _MEMORY:-_MEMORY], -1, axis)
 
 

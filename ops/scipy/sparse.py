@@ -19,9 +19,8 @@ import numpy as np
 
 from tracer.interop.overrides import Unsupported
 from tracer.ops.primitives.casts import asarray, cast, known
-from tracer.ops.primitives.indexing import ARRAY, add_at_op
-from tracer.ops.primitives.shapes import concatenate_op, filled, reshape, stack_op
-from tracer.ops.primitives.sparse import gathered
+from tracer.ops.primitives.indexing import ARRAY, add_at_op, gathered
+from tracer.ops.primitives.shapes import concatenate_op, filled, flattened, reshape, stack_op
 from tracer.ops.primitives.sparse_factors import scipy_sparse
 from tracer.spec import Array, Shape
 from tracer.tensor import Tensor, detach, reveal
@@ -65,10 +64,6 @@ def counted(shape: Shape, start: int = 1) -> Array:
     return np.arange(start, start + math.prod(shape), dtype=float).reshape(shape)
 
 
-def flat(x: Array) -> Array:
-    return reshape(x, (x.size,))
-
-
 def _counts_up(indices: Array, size: int) -> bool:
     return indices.size == size and bool(np.all(indices.ravel() == np.arange(size)))
 
@@ -103,9 +98,9 @@ class Pool:
         else:
             values, wanted = self._joined(wanted, bounds[first : last + 2], first)
         if values.shape and not shape:
-            values = flat(values)[int(wanted[0])]
+            values = flattened(values)[int(wanted[0])]
         elif not _counts_up(wanted, values.size):
-            values = gathered(flat(values), wanted)
+            values = gathered(flattened(values), wanted)
         return detach(reshape(values, shape)) if known(values) is None else np.array(values).reshape(shape)[()]
 
     def _joined(self, wanted: Array, bounds: Array, first: int) -> tuple[Array, Array]:
@@ -117,7 +112,7 @@ class Pool:
         offsets[scalars], size = np.arange(len(scalars)), len(scalars)
         parts = [stack_op(*map(blocks.pop, scalars), axis=0)] if scalars else []
         for k, block in blocks.items():
-            part = flat(block)
+            part = flattened(block)
             if part.size > 2 * wanted.size:
                 part = gathered(part, within[chosen := owners == k])
                 within[chosen] = np.arange(part.size)

@@ -11,9 +11,9 @@ import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives.casts import asarray, cast, copy_op, operand
-from tracer.ops.primitives.indexing import ARRAY, add_at_op
+from tracer.ops.primitives.indexing import ARRAY, add_at_op, gathered
 from tracer.ops.primitives.shapes import filled, reshape
-from tracer.ops.primitives.sparse import gathered, sparse_product
+from tracer.ops.primitives.sparse import sparse_product
 from tracer.ops.primitives.sparse_factors import sparse_linalg
 from tracer.ops.scipy.sparse import AsMatrix, Sparse, Triplets, paired, rearranged, summed
 from tracer.spec import Array, is_weak, shape_of, shaped

@@ -8,9 +8,8 @@ import numpy as np
 
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives.casts import as_inexact, asarray, cast
-from tracer.ops.primitives.indexing import ARRAY, add_at_op
+from tracer.ops.primitives.indexing import ARRAY, add_at_op, gathered
 from tracer.ops.primitives.shapes import filled
-from tracer.ops.primitives.sparse import gathered
 from tracer.ops.primitives.sparse_factors import scipy_sparse
 from tracer.ops.scipy.sparse import Sparse, Triplets, converted, rearranged, with_dtype
 from tracer.ops.scipy.sparse_arithmetic import dense

@@ -13,10 +13,10 @@ import numpy as np
 from tracer.graph import Graph
 from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives.casts import asarray, cast, item_op, stop_gradient_op
-from tracer.ops.primitives.indexing import ARRAY, add_at_op, getitem_op
+from tracer.ops.primitives.indexing import ARRAY, add_at_op, gathered, getitem_op
 from tracer.ops.primitives.krylov import METHODS, krylov_op
 from tracer.ops.primitives.shapes import filled, reshape, zeros_for
-from tracer.ops.primitives.sparse import gathered, sparse_factorise_op, sparse_solve
+from tracer.ops.primitives.sparse import sparse_factorise_op, sparse_solve
 from tracer.ops.primitives.sparse_factors import Settings, csgraph, scipy_sparse, sparse_linalg
 from tracer.ops.primitives.validity import insist
 from tracer.ops.scipy.sparse import Sparse, Triplets, rearranged, static, summed, with_dtype

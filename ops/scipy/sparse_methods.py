@@ -12,9 +12,9 @@ import numpy as np
 from tracer.interop.overrides import Unsupported, write
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.shapes import zeros_for
+from tracer.ops.primitives.shapes import flattened, zeros_for
 from tracer.ops.scipy import sparse_arithmetic as arithmetic
-from tracer.ops.scipy.sparse import Pool, Sparse, converted, flat, has_structure, rearranged, static, summed
+from tracer.ops.scipy.sparse import Pool, Sparse, converted, has_structure, rearranged, static, summed
 from tracer.ops.scipy.sparse_construction import FORMATS
 from tracer.spec import Array
 
@@ -153,7 +153,7 @@ def _extreme(function: Method, matrix: Sparse, axis: Any = None) -> Array:
 
 
 def _trace(matrix: Sparse, offset: Any = 0) -> Array:
-    return np.sum(flat(METHODS["diagonal"](matrix, offset)))
+    return np.sum(flattened(METHODS["diagonal"](matrix, offset)))
 
 
 _MOVING = "__getitem__ diagonal getcol getrow reshape"

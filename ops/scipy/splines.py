@@ -9,17 +9,13 @@ import numpy as np
 
 from tracer.interop.overrides import implements
 from tracer.interop.surrogates import public
-from tracer.ops.primitives.shapes import filled, move_axis, one_axis, reshape
+from tracer.ops.primitives.indexing import resized
+from tracer.ops.primitives.shapes import move_axis, one_axis, reshape, with_trailing_axes
 from tracer.ops.primitives.splines import scipy_interpolate
 from tracer.ops.primitives.validity import insist
-from tracer.ops.scipy.bases import Stencil, at, collocated, piece_of, spline_stencil, weighted, with_trailing_axes
+from tracer.ops.scipy.bases import Stencil, at, collocated, piece_of, spline_stencil, weighted
 from tracer.ops.scipy.curves import Spline, clamped, held, shared
 from tracer.spec import Array
-
-
-def followed_by_zeros(c: Array, length: int) -> Array:
-    """FITPACK keeps as many coefficients as knots."""
-    return np.concatenate([c, filled((length - len(c), *c.shape[1:]), 0, c.dtype)])
 
 
 def _with_ends(inner: Array, x: Array, count: int) -> Array:
@@ -61,7 +57,8 @@ class BasisSpline(Spline):
         for _ in range(-nu):
             areas = np.cumsum(c * with_trailing_axes(t[k + 1 :] - t[: -k - 1], c.ndim - 1), 0) / (k + 1)
             t, c, k = _with_ends(t, t, 1), np.concatenate([np.zeros((1, *c.shape[1:])), areas]), k + 1
-        c = _with_ends(c, c, k + 1)[k + 1 :] if nu < 0 else followed_by_zeros(c, len(t))
+        # As in FITPACK, there are as many coefficients as knots.
+        c = _with_ends(c, c, k + 1)[k + 1 :] if nu < 0 else resized(c, len(t), 0)
         return BasisSpline(self.kind, t, c, k, self.extrapolate, self.axis)
 
     @public

@@ -16,6 +16,7 @@ from tracer.handles.views import rebind
 from tracer.interop import overrides
 from tracer.ops.primitives.casts import copy_op, item_op, python_int, strong
 from tracer.ops.primitives.shapes import reshape
+from tracer.ops.primitives.validity import check_cast
 from tracer.ops.tensor.views import reshaped_view, whole_view
 from tracer.spec import Array, shaped
 from tracer.tensor import TENSOR_MEMBERS, Tensor, detach, is_plain, is_scalar, is_traced, reveal
@@ -84,8 +85,7 @@ def _flatten(x: Array, order: Any = "C") -> Array:
 def _astype(
     x: Array, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
-    if not np.can_cast(x.dtype, dtype := np.dtype(dtype), casting):
-        raise TypeError(f"Cannot cast array data from {x.dtype!r} to {np.dtype(dtype)!r} by the rule {casting!r}")
+    check_cast(x.dtype, dtype := np.dtype(dtype), casting)
     if order == "K" or is_scalar(x):
         return _as_function(np.astype, x, dtype, copy=copy)
     return _as_function(np.array, x, dtype, copy=copy or None, order=order)

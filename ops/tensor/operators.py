@@ -59,14 +59,15 @@ def _with_stranger(op: Op, tensor: Tensor, other: Any, reflected: bool) -> Array
     """An operator whose other operand needs converting, or has arithmetic of its own."""
     if type(other) is Subclassed or _takes_over(other):
         return NotImplemented
+    pair = (other, tensor) if reflected else (tensor, other)
     if is_plain(tensor) and not overrides.any_traced([other]):
-        return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, "")
+        return call_on_values(op.kernel, pair, {}, "")
     if isinstance(other, list | tuple | str) and tensor.weak:  # `[0.0] * n` repeats, with a traced int too
-        return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, "a sequence")
+        return call_on_values(op.kernel, pair, {}, "a sequence")
     if is_pandas(other):
-        return labelled.call(op.ufunc or np.matmul, (other, tensor) if reflected else (tensor, other), {})
+        return labelled.call(op.ufunc or np.matmul, pair, {})
     if _has_own_arithmetic(other):
-        return call_on_values(op.kernel, (other, tensor) if reflected else (tensor, other), {}, _arithmetic_of(other))
+        return call_on_values(op.kernel, pair, {}, _arithmetic_of(other))
     if not _is_numeric(other):
         return NotImplemented
     return op(operand(other), tensor) if reflected else op(tensor, operand(other))

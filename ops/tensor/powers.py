@@ -10,8 +10,8 @@ import numpy as np
 
 from tracer.context import active, floor
 from tracer.op import Op
+from tracer.ops.primitives.assumptions import assume_op
 from tracer.ops.primitives.elementwise import equal, is_complex_power, less, power
-from tracer.ops.primitives.validity import assume_op
 from tracer.spec import Array, is_weak, shaped
 from tracer.tensor import Tensor, is_traced, peek, reveal
 

@@ -38,6 +38,7 @@ def parse(shape: Shape, index: Any) -> tuple[Index, list[Array]]:
     if type(index) is int:
         return (index,), []
     given = index if isinstance(index, tuple) else (index,)
+    # In a rolled loop, this turns a slice with traced bounds into a window and its start.
     slicer = getattr(floor.get(), "slicer", None)
     parts = [part if slicer and type(part) is slice else _part(part) for part in given]
     static: list[Any] = []

@@ -20,12 +20,12 @@ from tracer.grads.rules.control.halves import Style, nbytes, uniform
 from tracer.grads.rules.control.rewinding import loop_attrs, operands
 from tracer.grads.rules.control.sweeps import Sweeps, Trail
 from tracer.graph import Constant, Graph, Node, Value
+from tracer.ops.primitives.assumptions import assume_op
 from tracer.ops.primitives.casts import item_op
 from tracer.ops.primitives.control.bodies import body_of
 from tracer.ops.primitives.control.loops import COUNTER, carry_count, loop_like, loop_op, runs_out
 from tracer.ops.primitives.control.rewinding import rewind_op
 from tracer.ops.primitives.subgraphs import replacements, run
-from tracer.ops.primitives.validity import assume_op
 from tracer.passes.expansion import EXPANSIONS, NO_MASKS, Caution, expanded
 from tracer.passes.rewriting import Rewriter, rewrite
 from tracer.settings import config

@@ -15,7 +15,7 @@ from tracer.errors import TracerTypeError
 from tracer.graph import Graph, Value
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import number, stop_gradient_op, strong
-from tracer.ops.primitives.indexing import ARRAY, getitem_op
+from tracer.ops.primitives.indexing import gathered
 from tracer.ops.primitives.shapes import Batched, broadcast
 from tracer.ops.primitives.subgraphs import cast_like, run
 from tracer.spec import Array, Shaped, result_type, shape_of, shaped
@@ -225,7 +225,7 @@ def run_where(graph: Graph, args: Sequence[Array], batched: Sequence[bool], want
     if wanted.shape[0] != 0:
         first = np.argmax(wanted)
         for i in itertools.compress(range(len(args)), batched):
-            (safe[i],) = chosen([args[i]], wanted, [getitem_op(stop_gradient_op(args[i]), first, index=(ARRAY,))])
+            (safe[i],) = chosen([args[i]], wanted, [gathered(stop_gradient_op(args[i]), first)])
     return map_flat(lambda _, *xs: run(graph, xs), [wanted, *safe], [True, *batched])
 
 

@@ -20,7 +20,7 @@ from tracer.ops.primitives.collectives import failed_together
 from tracer.ops.primitives.control import bodies
 from tracer.ops.primitives.control.branching import CONDITION, as_condition, check_fit
 from tracer.ops.primitives.elementwise import select
-from tracer.ops.primitives.indexing import ARRAY, getitem_op, setitem_op
+from tracer.ops.primitives.indexing import gathered, replaced
 from tracer.ops.primitives.shapes import Batched, filled
 from tracer.ops.primitives.subgraphs import any_may_raise, cast_like, run
 from tracer.spec import Array, Shaped, Spec, shape_of, shaped
@@ -137,11 +137,11 @@ def one_by_one(op: Op, batched: Batched, *args: Array, **attrs: Any) -> Any:
     specs = [Shaped(x.shape[1:], x.dtype) if has else shaped(x) for x, has in zip(args, batched, strict=True)]
 
     def step(tables: Sequence[Array], number: Array) -> tuple[Any, bool]:
-        rows = [getitem_op(x, number, index=(ARRAY,)) if has else x for x, has in zip(args, batched, strict=True)]
+        rows = [gathered(x, number) if has else x for x, has in zip(args, batched, strict=True)]
         if "body" in attrs:  # whose parameters may be Python's numbers
             rows[: len(attrs["body"].parameters)] = map(cast_like, rows, attrs["body"].parameters)
         results = op(*rows, **attrs) if op.multiple else [op(*rows, **attrs)]
-        return [setitem_op(x, strong(y), number, index=(ARRAY,)) for x, y in zip(tables, results, strict=True)], True
+        return [replaced(x, number, strong(y)) for x, y in zip(tables, results, strict=True)], True
 
     tables = [filled((size, *x.shape), 0, x.dtype) for x in op.result_specs(specs, attrs)]
     tables = loop(step, tables, size, size) if size != 0 else tables

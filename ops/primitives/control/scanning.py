@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.errors import TracerValueError
-from tracer.graph import Graph
 from tracer.ops.primitives.casts import exported, strong
 from tracer.ops.primitives.control import bodies
 from tracer.ops.primitives.control.loops import loop
-from tracer.ops.primitives.indexing import ARRAY, getitem_op, setitem_op
+from tracer.ops.primitives.indexing import gathered, replaced
 from tracer.ops.primitives.shapes import filled
 from tracer.ops.primitives.subgraphs import run
 from tracer.spec import Array, Shaped, shape_of
@@ -26,34 +25,17 @@ def scan(
     body, carry = bodies.loop_body(
         step, init, structure.unflatten(Shaped(x.shape[1:], x.dtype) for x in sequences), "scan body"
     )
-    results = scan_graph(body.graph, carry, sequences, body.captures, length, reverse, **options)
-    return body.structure.unflatten(exported(results))  # type: ignore[return-value]
-
-
-def scan_graph(
-    body: Graph,
-    carry: Sequence[Array],
-    sequences: Sequence[Array],
-    captures: Sequence[Array],
-    length: Any,
-    reverse: bool,
-    **options: Any,
-) -> list[Array]:
-    """`body` takes the carry, a row of each sequence and the captures. Gives the last carry and the stacked outputs."""
-    outputs = [filled((length, *value.shape), 0, value.dtype) for value in body.results[len(carry) :]]
+    outputs = [filled((length, *value.shape), 0, value.dtype) for value in body.graph.results[len(carry) :]]
 
     def trip(state: Any, number: Array) -> tuple[Any, bool]:
-        row = length - 1 - number if reverse else number
-        rows = [getitem_op(x, row, index=(ARRAY,)) for x in sequences]
-        new, ys = bodies.parts(run(body, [*state[0], *rows, *captures]), len(carry))
-        return (
-            new,
-            [setitem_op(out, strong(y), row, index=(ARRAY,)) for out, y in zip(state[1], ys, strict=True)],
-        ), True
+        (old, tables), row = state, length - 1 - number if reverse else number
+        rows = [gathered(x, row) for x in sequences]
+        new, ys = bodies.parts(run(body.graph, [*old, *rows, *body.captures]), len(old))
+        return (new, [replaced(table, row, strong(y)) for table, y in zip(tables, ys, strict=True)]), True
 
     if length != 0:
-        carry, outputs = loop(trip, (list(carry), outputs), length, length, "scan body", **options)
-    return [*carry, *outputs]
+        carry, outputs = loop(trip, (carry, outputs), length, length, "scan body", **options)
+    return body.structure.unflatten(exported([*carry, *outputs]))  # type: ignore[return-value]
 
 
 def _length(sequences: Sequence[Array], length: Any) -> Any:

@@ -33,6 +33,7 @@ def _padded(rows: Any, room: int, *shape: int) -> np.ndarray:
 
 
 def _event(function: Function, **attributes: Any) -> Function:
+    """A copy of `function` with `terminal` and `direction` as attributes, where SciPy looks for them."""
     event = functools.partial(function)
     vars(event).update(attributes)
     return event

@@ -43,6 +43,7 @@ def _curve_fit(f: Callable[..., Any], count: int, jac: Any = None, **arguments: 
         def model(_: None, *parameters: float) -> Any:
             return callback(np.array(parameters))
 
+        # Without `p0`, SciPy counts the parameters in the model's signature.
         names = (inspect.Parameter(f"p{k}", inspect.Parameter.POSITIONAL_OR_KEYWORD) for k in range(count + 1))
         model.__signature__ = inspect.Signature(list(names))  # type: ignore[attr-defined]
         return model if callable(callback) else callback

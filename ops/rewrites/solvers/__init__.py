@@ -24,6 +24,8 @@ _AS_LOOPS = roots.AS_LOOPS | kronrod.AS_LOOPS | runge_kutta.AS_LOOPS
 
 
 def _callback(graph: Graph, captures: Sequence[Array]) -> Any:
+    """A function that inlines the graph. No loop takes a callback with several results, so that stays a graph."""
+
     def call(*args: Array) -> Array:
         return run(graph, [*args, *captures])[0]
 

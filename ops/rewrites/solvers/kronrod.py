@@ -17,7 +17,7 @@ from tracer.ops.primitives.casts import cast
 from tracer.ops.primitives.control.branching import branch
 from tracer.ops.primitives.control.loops import loop
 from tracer.ops.primitives.elementwise import divide_or_zero, keep_op, select
-from tracer.ops.primitives.indexing import ARRAY, getitem_op, setitem_op
+from tracer.ops.primitives.indexing import gathered, replaced
 from tracer.ops.primitives.shapes import filled, reshape
 from tracer.spec import Array, shaped
 
@@ -76,14 +76,6 @@ class _Division(NamedTuple):
     is_done: Array
 
 
-def _row(table: Array, number: Array) -> Array:
-    return getitem_op(table, number, index=(ARRAY,))
-
-
-def _put(table: Array, number: Array, value: Array) -> Array:
-    return setitem_op(table, value, number, index=(ARRAY,))
-
-
 def _adaptive(
     f: Function, size: int, start: Array, width: Array, n: int, bound: Function, limit: int, follows: bool
 ) -> Any:
@@ -95,18 +87,20 @@ def _adaptive(
         worst = np.argmax(excess)
         if follows:
             of_large = keep_op(excess, old.widths > old.small)
-            waits = old.is_waiting | (_row(old.widths, worst) <= old.small)
+            waits = old.is_waiting | (gathered(old.widths, worst) <= old.small)
             deepens = waits & (np.sum(of_large) <= 1)
             worst = select(waits & ~deepens, np.argmax(of_large), worst)
             small, depth = select(deepens, old.small / 2, old.small), old.extrapolations + deepens
             old = old._replace(small=small, is_waiting=waits & ~deepens, extrapolations=depth)
-        half = _row(old.widths, worst) / 2
-        starts = _put(old.starts, last + 1, _row(old.starts, worst) + half)
-        return old._replace(starts=starts, widths=_put(_put(old.widths, worst, half), last + 1, half), due=worst)
+        half = gathered(old.widths, worst) / 2
+        starts = replaced(old.starts, last + 1, gathered(old.starts, worst) + half)
+        return old._replace(
+            starts=starts, widths=replaced(replaced(old.widths, worst, half), last + 1, half), due=worst
+        )
 
     def trip(old: _Division, number: Array) -> tuple[_Division, Array]:
-        area, error, is_ceiling = _estimate(f, _row(old.starts, old.due), _row(old.widths, old.due), n)
-        new = old._replace(areas=_put(old.areas, old.due, area), errors=_put(old.errors, old.due, error))
+        area, error, is_ceiling = _estimate(f, gathered(old.starts, old.due), gathered(old.widths, old.due), n)
+        new = old._replace(areas=replaced(old.areas, old.due, area), errors=replaced(old.errors, old.due, error))
         last, is_left = cast((number + 1) // 2, int), np.equal(number % 2, 1)
         is_done = np.all(np.sum(new.errors, 0) <= bound(np.sum(new.areas, 0))) & ~is_left
         is_done &= np.greater(number, 0) | ~np.any(is_ceiling)
@@ -114,7 +108,7 @@ def _adaptive(
         return new, ~is_done & np.all(np.isfinite(error)) & (new.extrapolations <= _UNTRUSTED_EXTRAPOLATIONS)
 
     zero, table, trips = np.int64(0), filled((_ROOM, size), 0, float), max(2 * min(limit, _ROOM) - 3, 0)
-    starts, widths = (_put(filled((_ROOM,), 0, float), zero, x) for x in (start, width))
+    starts, widths = (replaced(filled((_ROOM,), 0, float), zero, x) for x in (start, width))
     first = _Division(starts, widths, table, table, zero, 0.375 * width, np.False_, zero, np.False_)
     last = loop(trip, first, trips, trips)
     return np.sum(last.areas, 0), np.sum(last.errors, 0), last.is_done

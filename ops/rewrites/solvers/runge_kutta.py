@@ -12,7 +12,7 @@ from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.control.branching import branch
 from tracer.ops.primitives.control.loops import ENDLESS, count_if, loop, repeat
 from tracer.ops.primitives.elementwise import divide_or_zero, select
-from tracer.ops.primitives.indexing import ARRAY, getitem_op, setitem_op
+from tracer.ops.primitives.indexing import gathered, replaced, setitem_op
 from tracer.ops.primitives.shapes import filled
 from tracer.ops.primitives.solvers.odes import CAREFUL, EXPLICIT, MOST_STALLS, STALL, has_strayed, integrate
 from tracer.ops.primitives.solvers.quadrature import HALVINGS
@@ -53,10 +53,6 @@ def _tableau(name: str) -> _Tableau:
     shape = np.vstack([change, first - change, 2 * change - first - last, method.D])
     errors = np.pad([method.E5, method.E3], [(0, 0), (0, len(extra))])
     return _Tableau(weights, nodes, stages, errors, order, shape, np.arange(len(shape)) % 2 == 1)
-
-
-def _row(table: Array, number: Array) -> Array:
-    return getitem_op(table, number, index=(ARRAY,))
 
 
 def _norm(x: Array) -> Array:
@@ -108,9 +104,9 @@ class _Integration(NamedTuple):
         """The stages with these filled in, and the state at which the last was taken."""
 
         def stage(state: Any, number: Array) -> tuple[Any, bool]:
-            weights, node = (_row(x, number + first) for x in self.tableau[:2])
+            weights, node = (gathered(x, number + first) for x in self.tableau[:2])
             y = old.y + (weights @ state[0]) * h
-            return (setitem_op(state[0], self.fun(old.t + node * h, y), number + first, index=(ARRAY,)), y), True
+            return (replaced(state[0], number + first, self.fun(old.t + node * h, y)), y), True
 
         return loop(stage, (stages, old.y), stop - first, stop - first) if stop > first else (stages, old.y)
 
@@ -121,7 +117,7 @@ class _Integration(NamedTuple):
     def _is_due(self, done: Array, t: Array) -> Array:
         if not self.times.size:
             return np.False_
-        following = _row(self.times, np.minimum(done, self.times.size - 1))
+        following = gathered(self.times, np.minimum(done, self.times.size - 1))
         return (done < self.times.size) & (self.direction * (following - t) <= 0)
 
     def _interpolated(self, old: _State, new: _State, stages: Array, crosses: Array) -> _State:
@@ -150,7 +146,7 @@ class _Integration(NamedTuple):
         new = branch(crosses, restarted, lambda: new) if self.levels else new
 
         def written(state: Any) -> Any:
-            return setitem_op(state[0], path(_row(self.times, state[1])), state[1], index=(ARRAY,)), state[1] + 1
+            return replaced(state[0], state[1], path(gathered(self.times, state[1]))), state[1] + 1
 
         if self.times.size:
             outputs, done = repeat(lambda state: self._is_due(state[1], new.t), written, (new.outputs, new.done))
