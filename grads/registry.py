@@ -47,11 +47,11 @@ _FOR_SOLVERS = (
 
 def lost_derivative(escape: str) -> TracerError:
     remedy = (
-        "Wrap the smallest function around it that takes and returns only numbers in tracer.numerical, or give that "
-        "a tracer.custom_vjp."
+        "Find a function around it that takes and returns only numbers, and takes as few as possible. Wrap that in "
+        "tracer.numerical, or give it a tracer.custom_vjp."
     )
     if escape.startswith("`scipy.optimize."):
-        remedy = f"{_FOR_SOLVERS} Or w{remedy[1:]}"
+        remedy = f"{_FOR_SOLVERS} Or f{remedy[1:]}"
     elif (name := _function_in(escape)) is not None:
         remedy += f" If it is such a function itself, call tracer.substitute({name}, tracer.numerical({name}))."
     return TracerError(f"a traced value cannot leave for {escape}: its gradient would be lost.", remedy)

@@ -93,7 +93,7 @@ class Capture(Tracing):
         cause = cause or f"it changes {what} that may go by another name too"
         if self.open:
             raise Aliased(cause)
-        self.journal.abandon(f"{self.aliases.sites[id(thing)]}: {cause}")
+        self.journal.abandon(self.aliases.sites[id(thing)], cause)
 
     # Entering results
 

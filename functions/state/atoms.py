@@ -16,7 +16,8 @@ _EXACT = frozenset(
     | {re.Pattern, types.UnionType, types.GenericAlias}
 )
 _KINDS = (np.number, np.bool_, np.character, np.datetime64, np.dtype, pathlib.PurePath)
-_SHOWN_APART = (float, complex, np.inexact, slice, range, np.datetime64)
+_SHOWN_APART = (float, complex, np.inexact, slice, range, np.datetime64, np.timedelta64)
+"""Those that can be equal and yet differ: in the sign of a zero, in their bounds, or in their unit."""
 
 
 def is_atom(value: Any) -> bool:

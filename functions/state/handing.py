@@ -202,7 +202,10 @@ def guard_whole(
                 scope.pin_attributes(value)
         elif type(value) is np.ndarray and (live := scope.memory.live_array(value)) is not value:
             reveal(live, f"code that is not followed, which can read `{label}`")
-            raise TracerError(f"code that is not followed can read `{label}`, which traced code has written into.")
+            raise TracerError(
+                f"code that is not followed can read `{label}`, which traced code has written into.",
+                "Write into a copy that is made inside the function, and pass that on.",
+            )
     return reach
 
 

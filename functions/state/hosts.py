@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -161,7 +160,7 @@ class _HostCall:
             call = "None"
         with self.given.real() as real:
             real_call, mutables = (real(function), real(args), real(kwargs)), [real(x) for _, x in self.mutables]
-            before, holders = self._state_read(), list(map(sys.getrefcount, mutables))
+            before = self._state_read()
             written: list[int] = []
             self._check_order(function, args, kwargs)
             if self.kind is Kind.PURE:
@@ -173,28 +172,28 @@ class _HostCall:
                 outcome = journal.log.draw(self.site, *real_call)
             else:
                 outcome, written = journal.log.call(self.site, *real_call, mutables)
-            kept = [count < now for count, now in zip(holders, map(sys.getrefcount, mutables), strict=True)]
             self._check_state_read(before)
             after = {i: content_of(mutables[i]) for i in written}
-        if self.mutables and journal.habits is None:
-            self._move_into_held(mutables)
+        kept = (journal.log.kept or {}) if self.mutables else {}
+        if journal.habits is None:
+            self._move_into_kept(kept, mutables)
         variable = self._write_outcome(call, outcome, written)
         for position, (name, mutable) in enumerate(self.mutables):
-            self._follow(name, mutable, after.get(position), kept[position])
+            self._follow(name, mutable, after.get(position), position in kept)
         for place in self.places:
             place.seen.clear()
             place.is_read_whole = False
         result = self._admit(variable, outcome)
-        if type(result) is Tensor and any(k and is_array(x) for k, (_, x) in zip(kept, self.mutables, strict=True)):
+        if type(result) is Tensor and any(map(is_array, kept.values())):
             journal.lent_out.append((result, None))  # it may be a view of what the call was given
         return result
 
-    def _move_into_held(self, real: Sequence[Any]) -> None:
+    def _move_into_kept(self, kept: dict[int, Any], real: Sequence[Any]) -> None:
         """What the log gives may share an array with an earlier run. This run's writes must then reach that one."""
-        for position, old in self.journal.log.held_at(self.site).items():
+        for position, old in kept.items():
             mine = self.mutables[position][1]
             if type(mine) is Tensor and is_plain(mine) and mine._view is None and old is not real[position]:
-                if self.journal.memory.region(mine) is None and old.flags.writeable:
+                if self.journal.memory.region(mine) is None and type(old) is np.ndarray and old.flags.writeable:
                     old[...] = real[position]
                     rebind(mine, adopt(old))
 

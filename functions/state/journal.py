@@ -99,10 +99,16 @@ class Journal(Reads):
         self.context.may_wait = False
         super().hinder(cause, source, is_seen)
 
-    def abandon(self, reason: str) -> NoReturn:
-        if self.has_unseen_effects:
-            raise TracerError(f"a loop should not have been rolled ({reason}).", "Call the function again.")
-        self.context.abandon(AssumptionFailed(reason))
+    def abandon(self, site: str, cause: str) -> NoReturn:
+        """Give up a trace in which the loop at `site` has turned out not to do what Python would."""
+        if self.has_unseen_effects:  # so this call cannot be made a second time
+            if self.habits is not None:
+                self.habits.rule_out(site, cause)
+            raise TracerError(
+                f"a loop should not have been rolled ({site}: {cause}).",
+                "Call the function again: that loop will then run as Python.",
+            )
+        self.context.abandon(AssumptionFailed(f"{site}: {cause}"))
 
     def stored_outside(self) -> list[Any]:
         """What the call has put into outer objects."""

@@ -55,18 +55,20 @@ class _Entry(NamedTuple):
     """What the call left in those of its arguments that it changed."""
     state: Any = None
     """For a draw that is not kept, its generator's state before."""
-    held: dict[int, Any] | None = None
-    """Those of its arrays that the call has kept hold of."""
+    kept: dict[int, Any] | None = None
+    """Those of its arguments that the call has kept hold of."""
 
 
 class Log:
-    __slots__ = ("_ahead", "_entered", "_entries", "_read")
+    __slots__ = ("_ahead", "_entered", "_entries", "_read", "kept")
 
     def __init__(self) -> None:
         self._entries: dict[Any, list[_Entry]] = {}
         self._read: dict[Any, int] = {}
         self._entered: list[Any] = []
         self._ahead: dict[int, tuple[Any, Any]] = {}  # the generators that a loop has drawn from, as they were before
+        self.kept: dict[int, Any] | None = None
+        """By their positions, the mutables that the latest `call` kept hold of, in the run that really made it."""
 
     def __bool__(self) -> bool:
         return bool(self._entries or self._ahead)
@@ -92,25 +94,15 @@ class Log:
     def call(self, site: Site, function: Any, args: Any, kwargs: Any, mutables: Sequence[Any]) -> tuple[Any, Any]:
         """The outcome, and the positions of those `mutables`, which lie in the arguments, that the call changed."""
         if (entry := self._next(site)) is None:
-            before, holders = list(map(content_of, mutables)), list(map(sys.getrefcount, mutables))
-            outcome = site.outcome(function, args, kwargs)
-            gained = list(map(operator.gt, map(sys.getrefcount, mutables), holders))
-            held = {i: x for i, x in enumerate(mutables) if gained[i] and type(x) is np.ndarray}
-            after = enumerate(map(content_of, mutables))
-            written = {i: content for i, content in after if not same_content(content, before[i])} if before else {}
-            entry = _Entry(outcome, written, None, held)
+            entry = _observed(site, function, args, kwargs, mutables)
             if id(getattr(function, "__self__", None)) not in self._ahead:
                 self._entries[site.key].append(entry)
-            self._follow_blocks(site.name, function, outcome)
+            self._follow_blocks(site.name, function, entry.outcome)
         else:
             for position, content in (entry.written or {}).items():
                 put_back(mutables[position], content)
+        self.kept = entry.kept
         return entry.outcome, list(entry.written or ())
-
-    def held_at(self, site: Site) -> dict[int, Any]:
-        """By their positions, the arrays that the latest call at this site kept hold of when it was really made."""
-        entries = self._entries[site.key][self._read[site.key] - 1 :]
-        return (entries[0].held if entries else None) or {}
 
     def draw(self, site: Site, method: Any, args: Any, kwargs: Any, may_be_large: bool = True) -> Any:
         if id(method.__self__) in self._ahead:
@@ -145,6 +137,18 @@ class Log:
         """End the `with` blocks that the call was in when it was interrupted."""
         while self._entered:
             self._entered.pop().__exit__(type(error), error, error.__traceback__)
+
+
+def _observed(site: Site, function: Any, args: Any, kwargs: Any, mutables: Sequence[Any]) -> _Entry:
+    """Make a call, and see what it does with its mutables. One that it keeps has more references than before."""
+    if not mutables:
+        return _Entry(site.outcome(function, args, kwargs))
+    before = list(map(content_of, mutables))
+    references = list(map(sys.getrefcount, mutables))
+    outcome = site.outcome(function, args, kwargs)
+    written = {i: now for i, now in enumerate(map(content_of, mutables)) if not same_content(now, before[i])}
+    gained = list(map(operator.gt, map(sys.getrefcount, mutables), references))
+    return _Entry(outcome, written, kept={i: x for i, x in enumerate(mutables) if gained[i]})
 
 
 def content_of(mutable: Any) -> Any:

@@ -84,6 +84,10 @@ class Habits:
         reasons = [reason for reason in self.setbacks.get(site, ()) if reason != OUTGROWN]
         return len(reasons), next(reversed(reasons), None)
 
+    def rule_out(self, site: str, reason: str) -> None:
+        """Have a loop unrolled from now on, as after two setbacks."""
+        self.setbacks.setdefault(site, []).extend([reason] * 2)
+
     def room_for(self, site: str) -> int:
         """A factor on the room for lists whose lengths are not known."""
         return int(16 ** self.setbacks.get(site, []).count(OUTGROWN))

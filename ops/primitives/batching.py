@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tracer.context import Attrs, Context, Handle, outlived
-from tracer.errors import TracerError
+from tracer.errors import TracerError, library_caller
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives.casts import cast, item_op, strong
@@ -58,9 +58,12 @@ class BatchContext(Context):
         return tuple(map(self.wrap, result))
 
     def reveal(self, tensor: Handle, escape: str | None) -> Array:
+        escape = escape or library_caller()
         raise TracerError(
             f"under vmap this has a value for each example, but {escape or 'Python'} needs a single one.",
-            "Branch with tracer.cond or np.where, and loop with tracer.while_loop.",
+            "Make a function around it an op with tracer.define_op, which vmap calls once for each example."
+            if escape
+            else "Branch with tracer.cond or np.where, and loop with tracer.while_loop.",
         )
 
     def release(self, tensor: Handle) -> Array:

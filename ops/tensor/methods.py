@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.errors import TracerError
+from tracer.errors import TracerError, library_caller
 from tracer.handles.layouts import consulted
 from tracer.handles.plain import call_on_values
 from tracer.handles.subclassed import SUBCLASS_HOOKS, names_a_class
@@ -196,7 +196,7 @@ def _other_attribute(self: Tensor, name: str) -> Any:
         return getattr(self._data, name)
     if name in ("flags", "strides") and (example := consulted(self)) is not None:
         return getattr(example.view(), name)
-    return call_on_values(getattr, (self, name), {}, f"`.{name}`")
+    return call_on_values(getattr, (self, name), {}, library_caller() or f"`.{name}`")
 
 
 def _set_shape(self: Tensor, shape: Any) -> None:

@@ -30,7 +30,7 @@ from tracer.functions.routing.flow import Comprehension, condition
 from tracer.functions.routing.operators import binary, contains, length, truth, unary
 from tracer.functions.routing.routing import ADAPTERS, ROUTES, as_integer, construct, read, route, special
 from tracer.functions.state.accesses import ANSWER, ATTRIBUTE, MISSING
-from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.atoms import is_atom, is_number, is_numeric_array
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import CONTAINERS, container_type
@@ -42,6 +42,7 @@ from tracer.interop.labelled import Labelled, shell_of
 from tracer.ops.primitives.casts import asarray, cast, item_op, python_int, stop_gradient_op, strong
 from tracer.ops.primitives.scalar_math import compensated_sum_op
 from tracer.ops.primitives.shapes import reshape
+from tracer.spec import result_type
 from tracer.tensor import Tensor, is_traced
 from tracer.values.sizes import Size
 from tracer.values.text import Text, parsed_back
@@ -198,9 +199,12 @@ def _sum(terms: Any, /, start: Any = 0) -> Any:
         and terms.shape
         and (type(terms.shape[0]) is Size or (len(terms) > LONG and scopes.get().rolls))
     ):
-        return _add(start, np.sum(terms, axis=0))
+        is_numeric = type(start) is Tensor or is_number(start) or is_numeric_array(start)
+        # Left to itself, NumPy would widen narrow integers, as `+` does not.
+        return _add(start, np.sum(terms, axis=0, dtype=result_type(start, terms) if is_numeric else None))
     if (rows := _as_one_array(terms)) is not None and (sys.version_info < (3, 12) or not _is_python_real(terms[0])):
-        total = np.cumsum(np.concatenate([strong(_add(start, terms[0]))[None], rows[1:]]), axis=0)[-1]
+        rows = np.concatenate([strong(_add(start, terms[0]))[None], rows[1:]])
+        total = np.cumsum(rows, axis=0, dtype=rows.dtype)[-1]
         return item_op(total) if _is_python_real(start) and _is_python_real(terms[0]) else total.copy()
     terms, numbers = iter(iterated(terms)), [start]
     if not _is_python_real(start):

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracer.errors import TracerError
 from tracer.functions.loops.capture import open_capture
 from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.routing import ADAPTERS, usual_treatment
 from tracer.functions.state.hosts import Kind
 from tracer.ops.primitives.casts import asarray, item_op, operand
 from tracer.ops.primitives.validity import insist
-from tracer.ops.tensor.subscripts import getitem
 from tracer.spec import Array, broadcast_shapes, shape_of
 from tracer.tensor import Tensor, contexts_of
 
@@ -41,7 +41,12 @@ _PYTHONS = {
     "lognormvariate": _Family(_GAUSSIAN.parameters, lambda y, mu, sigma: item_op(np.exp(mu + np.log(y) * sigma))),
     "expovariate": _Family({"lambd": 1.0}, lambda y, lambd: y / lambd),
 }
+_PICKING = {"permutation": ("x", "axis"), "choice": ("a", "size", "replace", "p", "axis", "shuffle")}
 _NOT_DRAWS = frozenset({"shuffle", "permuted", "seed", "spawn", "get_state", "set_state"})
+_REMEDY = (
+    "Compute a continuous draw from a standard one, as with the `ppf` of `rng.random(size)`. For a discrete one, give "
+    "the generator tracer.stop_gradient of the parameter, and differentiate the log-probability of what it draws."
+)
 
 
 def is_transformed(value: Any) -> bool:
@@ -69,11 +74,14 @@ def _standardised(draw: Callee, family: _Family, has_size: bool, /, *args: Any, 
     return result if size is not None or shape else item_op(asarray(result))
 
 
-def _picked(draw: Callee, /, x: Any, *args: Any, **kwargs: Any) -> Any:
+def _picked(draw: Callee, /, *args: Any, **kwargs: Any) -> Any:
     """`permutation` and `choice` draw positions."""
-    x = np.moveaxis(asarray(x), axis := kwargs.pop("axis", 0), 0)
-    picked = getitem(x, draw(len(x), *args, **kwargs))
-    return np.moveaxis(picked, 0, axis) if axis else picked
+    names = _PICKING[draw.function.__name__]
+    options = dict(zip(names, args, strict=False)) | kwargs
+    if not is_transformed(pool := options.pop(names[0], None)) or not (pool := asarray(pool)).shape:
+        return draw(*args, **kwargs)
+    axis = options.pop("axis", 0)
+    return np.take(pool, draw(np.size(pool, axis), **options), axis)
 
 
 def _centred(draw: Callee, /, mean: Any, *args: Any, **kwargs: Any) -> Any:
@@ -82,9 +90,14 @@ def _centred(draw: Callee, /, mean: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _with_derivatives(draw: Callee, traced: Callable[..., Any] | None) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        if traced is not None and is_transformed([*args, *kwargs.values()]):
-            return traced(*args, **kwargs)
-        return (usual_treatment(draw.function) if kwargs.get("out") is not None else draw)(*args, **kwargs)
+        try:
+            if traced is not None and is_transformed([*args, *kwargs.values()]):
+                return traced(*args, **kwargs)
+            return (usual_treatment(draw.function) if kwargs.get("out") is not None else draw)(*args, **kwargs)
+        except TracerError as refusal:
+            if "tracer.numerical" in refusal.remedy:  # which needs the same result from each call
+                refusal.remedy = _REMEDY
+            raise
 
     return call
 
@@ -96,7 +109,7 @@ def adapt_numpys(function: Any) -> Any:
     draw = Callee(function, usual_treatment(function).run, Kind.DRAW)
     if (family := _NUMPYS.get(name)) is not None:
         return _with_derivatives(draw, lambda *args, **kwargs: _standardised(draw, family, True, *args, **kwargs))
-    form: Any = {"permutation": _picked, "choice": _picked, "multivariate_normal": _centred}.get(name)
+    form: Any = _picked if name in _PICKING else _centred if name == "multivariate_normal" else None
     return _with_derivatives(draw, form and (lambda *args, **kwargs: form(draw, *args, **kwargs)))
 
 

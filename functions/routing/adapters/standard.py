@@ -73,8 +73,9 @@ def _adapt_logging(function: Any) -> Any:
         return None
 
     def log(*args: Any, **kwargs: Any) -> None:
+        level = _LOG_LEVELS.get(name) or (args[0] if args else kwargs.get("level"))
         # Logging at a disabled level leaves a trace pure.
-        if not logger.hasHandlers() or question(logger.isEnabledFor)(_LOG_LEVELS.get(name) or args[0]):
+        if not logger.hasHandlers() or question(logger.isEnabledFor)(level):
             Callee(function, function, Kind.DISPLAY)(*args, **kwargs)
 
     return log

@@ -102,6 +102,11 @@ def test_it_traces_once_for_each_shape_dtype_and_static_value():
     assert (f.explain().traces, f.explain().replays) == (4, 8)
 
 
+def test_equal_durations_are_told_apart_by_their_unit():
+    f = tracer.function(lambda x, step: x * step.astype(int))
+    assert [f(1.0, np.timedelta64(1, "m")), f(1.0, np.timedelta64(60, "s"))] == [1, 60]
+
+
 def test_python_scalars_are_weak_and_numpys_are_not(compiled):
     f = lambda x, a: (x * a, x * (a + 1), a * 2)
     x = np.ones(2, np.float32)

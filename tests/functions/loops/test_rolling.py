@@ -92,6 +92,33 @@ def test_a_loop_that_does_not_hold_still_gives_pythons_answer(name, on):
     checked(function_of(SET_BACK[name]), on, rounds=2)
 
 
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+def test_calling_again_helps_where_a_call_cannot_be_taken_back():
+    def f(x):
+        a, b = x.copy(), x * 2
+        for i in range(N):
+            c = a if np.sin(x[0] * i) > 0 else b
+        eval("None")
+        c[0] = 5.0
+        return a + b
+
+    traced = tracer.function(f)
+    with pytest.raises(tracer.TracerError, match="Call the function again"):
+        traced(DIRECTION)
+    assert_same(traced(DIRECTION), f(DIRECTION))
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("start", [0, 0.5, np.int64(0)])
+@pytest.mark.parametrize("dtype", [np.uint8, bool])
+def test_a_long_sum_has_the_type_that_plus_gives(dtype, start):
+    def f(x):
+        return sum(x, start), sum([x[i] * x[i] for i in range(N)], start)
+
+    x = np.full(N, 9).astype(dtype)
+    assert_same(tracer.function(f, engine="graph")(x), f(x))
+
+
 def test_the_graph_does_not_grow_with_the_trips():
     def f(p, xs):
         out = np.zeros(len(xs))

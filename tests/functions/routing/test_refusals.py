@@ -9,6 +9,7 @@ import json
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.optimize
 import scipy.special
 
@@ -98,6 +99,13 @@ def test_without_a_derivative_nothing_is_refused(f):
     traced = tracer.function(f)
     for point in (p, p, 2 * p, p):
         assert_same(traced(point), f(point))
+
+
+def test_under_vmap_a_refusal_names_the_librarys_function_and_a_remedy_for_it():
+    f, matrices = lambda a: scipy.linalg.schur(a)[0], np.arange(8.0).reshape(2, 2, 2)
+    with pytest.raises(tracer.TracerError, match=r"(?s)`scipy.linalg.schur`.*test_refusals.py.*tracer.define_op"):
+        tracer.vmap(f)(matrices)
+    assert_same(tracer.vmap(tracer.define_op(f))(matrices), np.stack(list(map(f, matrices))))
 
 
 def test_errors_that_plain_python_raises_too_can_be_caught():

@@ -813,6 +813,34 @@ def test_draws_carry_their_parameters(draw, generator):
     assert step.explain().replays == 1
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda r, x: r.choice(a=x),
+        lambda r, x: r.choice(x, axis=1),
+        lambda r, x: r.choice(x, (2, 2), True, None, -1),
+        lambda r, x: r.permutation(x, 1),
+    ],
+)
+def test_an_array_is_picked_from_along_its_axis(draw):
+    f, x = lambda x: draw(np.random.default_rng(0), x), np.arange(6.0).reshape(2, 3)
+    assert_same(tracer.jvp(f, (x,), (2 * x,)), (f(x), f(2 * x)))
+
+
+def test_a_discrete_draw_is_refused_with_a_remedy_for_it():
+    def score(p, hold=lambda p: p):
+        return np.log(p[np.random.default_rng(0).choice(2, p=hold(p))])
+
+    with pytest.raises(tracer.TracerError, match=r"(?s)Generator.choice.*log-probability"):
+        tracer.grad(score)(p := np.array([0.2, 0.8]))
+    assert_same(tracer.grad(score)(p, tracer.stop_gradient), np.array([0, 1.25]))
+
+
+def test_a_level_of_logging_may_be_given_by_name(caplog):
+    tracer.grad(lambda x: logging.getLogger().log(level=logging.ERROR, msg="once") or x)(1.0)
+    assert caplog.messages == ["once"]
+
+
 def test_draws_are_not_kept():
     def simulate(s):
         rng = np.random.default_rng(0)

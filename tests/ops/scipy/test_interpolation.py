@@ -296,3 +296,15 @@ def test_an_untraced_interpolator_sees_a_later_write_without_a_derivative():
 
     traced = tracer.function(f)
     assert [traced(HEIGHTS[i : i + 3]) for i in range(3)] == [f(HEIGHTS[i : i + 3]) for i in range(3)]
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+def test_it_also_sees_a_write_that_only_a_second_trace_makes():
+    def f(y):
+        made = interpolate.LinearNDInterpolator([[0, 0], [0, 1], [1, 0]], values := y * 1)
+        if y[0] > 0:
+            values[:] = 2 * y
+        return made(0.2, 0.3)[()]
+
+    traced, points = tracer.function(f), [np.array([first, 1.0, 3.0]) for first in (-1, -1, 1, 2, 3)]
+    assert list(map(traced, points)) == list(map(f, points))

@@ -184,7 +184,10 @@ def is_opaque(function: types.FunctionType) -> bool:
 def _by_scipy(formula: str, family: Any, *args: Any) -> Array:
     arrays, name = list(map(asarray, args)), scipys_name(family)
     if len(arrays) > MOST_INPUTS:
-        raise TracerError(f"`{family.name}` has too many parameters for SciPy's `{formula}` to be traced.")
+        raise TracerError(
+            f"`{family.name}` has too many parameters for SciPy's `{formula}` to be traced.",
+            "Wrap the call in tracer.numerical.",
+        )
     if name is None and type(family).__name__ == "rv_sample":
         return _from_table(formula.partition(".")[2], family, *arrays)
     if name is None:
