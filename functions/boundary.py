@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tracer.errors import TracerTypeError
+from tracer.errors import Source, TracerTypeError
 from tracer.handles.layouts import faithful_copy
 from tracer.handles.subclassed import Subclassed, assembled
 from tracer.ops.primitives.casts import exported, number
@@ -20,6 +21,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def origin_of(function: Any) -> Source | None:
+    """The line at which a function is defined, beneath any decorators."""
+    code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
+    return Source(code.co_filename, code.co_firstlineno) if code else None
 
 
 def checked_callable(function: F, transform: str) -> F:

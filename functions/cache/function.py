@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
 
 from tracer.context import Attrs, active
 from tracer.engines import Engine, current_engine, engine_named
-from tracer.errors import FallbackWarning, TracerError, describe
+from tracer.errors import FallbackWarning, Source, TracerError, describe
 from tracer.functions.boundary import name_of
 from tracer.functions.cache.entries import Entries, Entry, Key, clock
 from tracer.functions.cache.explaining import Explanation, History, what_differs
@@ -25,9 +25,9 @@ from tracer.functions.calling.tracebacks import hide_own_frames
 from tracer.functions.calling.wrappers import Wrapper
 from tracer.functions.loops.obstacles import TooLongToUnroll
 from tracer.functions.state.arguments import leaf_names
+from tracer.functions.state.habits import Habits
 from tracer.functions.state.log import Log, Site
 from tracer.functions.state.pending import Abandoned
-from tracer.functions.state.places import Habits
 from tracer.functions.state.reads import Obstacle
 from tracer.functions.state.recording import CallContext, Recording
 from tracer.functions.state.scope import scopes
@@ -136,8 +136,7 @@ class Function(Wrapper, Generic[P, R]):
                 raise
             # All that it did was seen, so it can be taken back. Python itself then says if it was tracing's fault.
             recording.undo()
-            failure, journal = _as_obstacle(error, recording), recording.journal
-            has_rolled = any(fate.startswith("rolled") for fate in journal.loops.values())
+            failure, has_rolled = _as_obstacle(error, recording), bool(_rolled_sites(recording.journal.loops))
             is_in_doubt = (has_rolled or recording.context.has_waited) and not isinstance(error, TooLongToUnroll)
         else:
             return self._keep(entry, call, reason, recording)
@@ -155,7 +154,8 @@ class Function(Wrapper, Generic[P, R]):
         result = self._run_again(call)
         if call.failure is not None:
             error, loops = call.failure
-            sites = [str(source) for source, fate in loops.items() if fate.startswith("rolled")]
+            sites = _rolled_sites(loops)
+            # A failed assumption starts with the line of its loop. Any other error may be the fault of each.
             site, _, reason = getattr(error, "reason", f"it raises {type(error).__name__}").rpartition(": ")
             for each in [site] if site else sites:
                 self._habits.setbacks.setdefault(each, []).append(reason)
@@ -243,6 +243,10 @@ class Function(Wrapper, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<tracer.function {name_of(self)}>"
+
+
+def _rolled_sites(loops: Mapping[Source, str]) -> list[str]:
+    return [str(source) for source, fate in loops.items() if fate.startswith("rolled")]
 
 
 def _as_obstacle(error: Exception, recording: Recording) -> Obstacle:

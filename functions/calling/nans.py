@@ -19,8 +19,8 @@ from tracer.errors import NonFiniteError, Source, user_source
 from tracer.functions.boundary import name_of
 from tracer.functions.calling.callbacks import route_strictly
 from tracer.functions.calling.instrumenting import has_subgraphs, probed, run_with_subgraphs
+from tracer.functions.state.habits import Habits
 from tracer.functions.state.log import Log
-from tracer.functions.state.places import Habits
 from tracer.functions.state.recording import CallContext, Recording
 from tracer.functions.state.scope import scopes
 from tracer.functions.state.signatures import Signature

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracer.errors import Source, TracerError
-from tracer.functions.boundary import checked_callable
+from tracer.errors import TracerError
+from tracer.functions.boundary import checked_callable, origin_of
 from tracer.functions.calling.callbacks import route_body
 from tracer.functions.state.accesses import Access
 from tracer.functions.state.log import state_of
@@ -27,8 +26,7 @@ class OuterState(Reach):
 
     def __init__(self, function: Any, *args: Any) -> None:
         super().__init__(whole=False)
-        code = getattr(inspect.unwrap(function) if callable(function) else None, "__code__", None)
-        self.origin = Source(code.co_filename, code.co_firstlineno) if code else None
+        self.origin = origin_of(function)
         self._numbers: list[tuple[Any, Access, Any, str, Any]] = []
         self._starts = [(function, "the function"), (args, "an argument")]
         self.walk(self._starts)

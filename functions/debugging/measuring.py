@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.errors import TracerTypeError, TracerValueError
+from tracer.functions.boundary import checked_callable
 from tracer.functions.graphs import trace
 from tracer.graph import Graph
 from tracer.ops.primitives.casts import number
@@ -14,8 +15,7 @@ from tracer.values import trees
 
 
 def check_call(tool: str, f: Any, args: Sequence[Any], repeats: int) -> None:
-    if not callable(f):
-        raise TracerTypeError(f"{tool} takes a function, not {type(f).__name__}.")
+    checked_callable(f, tool)
     if any(isinstance(leaf, Spec) for leaf in trees.leaves(args)):
         raise TracerTypeError(f"{tool} runs the function, so it needs values in place of Specs.")
     if not isinstance(repeats, int) or repeats < 1:

@@ -11,8 +11,9 @@ from tracer.context import active
 from tracer.functions.boundary import checked_callable
 from tracer.functions.calling.callbacks import route_strictly
 from tracer.functions.calling.wrappers import entry_point
-from tracer.functions.solvers.problems import Problem, same_value
-from tracer.functions.solvers.problems import implicit as as_root
+from tracer.functions.solvers.equations import implicit as as_root
+from tracer.functions.solvers.equations import same_value
+from tracer.functions.solvers.problems import Problem
 from tracer.functions.state.handing import with_stand_ins
 from tracer.functions.state.scope import scopes
 from tracer.grads.rules.solvers.solutions import cut, joined

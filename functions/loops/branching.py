@@ -13,11 +13,20 @@ from tracer.errors import TracerError
 from tracer.functions.loops.capture import Capture, open_capture
 from tracer.functions.loops.joining import ANYTHING, Joint, Picture, join, picture, picture_at
 from tracer.functions.loops.obstacles import Again, Mismatch
-from tracer.functions.loops.regions import Cells, Gains, Location, Region, Surroundings, cells_of, changed_in
+from tracer.functions.loops.regions import (
+    Cells,
+    Gains,
+    Location,
+    Region,
+    Surroundings,
+    built_body,
+    cells_of,
+    changed_in,
+)
 from tracer.functions.state.accesses import MISSING
 from tracer.graph import Graph
 from tracer.ops.primitives.casts import asarray, item_op, strong
-from tracer.ops.primitives.control.bodies import Body, sharing_captures
+from tracer.ops.primitives.control.bodies import sharing_captures
 from tracer.ops.primitives.control.branching import cond_op
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.shapes import reshape
@@ -171,7 +180,7 @@ def _chosen(condition: Tensor, regions: Sequence[Region], leaves: Sequence[Joint
     for side, region in enumerate(regions):
         with region.running():
             values = [leaf.value_on(side) for leaf in leaves]
-        arms.append(Body(region.build(values), [tensor for _, tensor in region.captures.values()], None))  # type: ignore[arg-type]
+        arms.append(built_body(region, values))
     if all(_is_harmless(arm.graph) for arm in arms):
         pairs = zip(leaves, *(arm.graph.interpret(arm.captures) for arm in arms), strict=True)
         results = [cast_like(select(condition, strong(a), strong(b)), leaf.spec) for leaf, a, b in pairs]

@@ -19,7 +19,7 @@ from tracer.functions.loops.joining import Joint, Picture, is_inexact_as_float, 
 from tracer.functions.loops.obstacles import Again, Mismatch, Unrollable
 from tracer.functions.loops.regions import Gains, Slot, Surroundings
 from tracer.functions.state.accesses import STORED
-from tracer.functions.state.places import OUTGROWN
+from tracer.functions.state.habits import OUTGROWN
 from tracer.handles.views import Row, runs_of_rows
 from tracer.ops.primitives.casts import asarray, cast, item_op, operand, strong
 from tracer.ops.primitives.elementwise import select

@@ -25,9 +25,11 @@ from tracer.handles.views import rebind, root_of
 from tracer.op import Op
 from tracer.ops.primitives.assumptions import assume_op
 from tracer.ops.primitives.casts import cast, strong
+from tracer.ops.primitives.control.bodies import Body
 from tracer.spec import Array, is_weak, shaped
 from tracer.symbolic.bodies import BodyContext
 from tracer.tensor import Tensor
+from tracer.tracing import TracingContext
 from tracer.values.snapshots import same_bytes
 
 _MOST_OBJECTS = 200_000
@@ -293,3 +295,9 @@ class Region(BodyContext):
 
 def changed_in(regions: Iterable[Region]) -> dict[Hashable, Location]:
     return {key: location for region in regions for key, (location, _) in region.old.items()}
+
+
+def built_body(context: TracingContext, results: Sequence[Array]) -> Body:
+    """The graph of flat results, with the outer tensors that it takes after its parameters."""
+    graph = context.build(results)
+    return Body(graph, [tensor for _, tensor in context.captures.values()], None)  # type: ignore[arg-type]

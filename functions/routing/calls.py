@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import decimal
-import fractions
-import io
 import types
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,6 +15,7 @@ from tracer.functions.loops.capture import open_capture, with_traced_lengths
 from tracer.functions.loops.draws import drawn, is_pythons_draw
 from tracer.functions.loops.messages import formatted, show
 from tracer.functions.loops.obstacles import Unrollable
+from tracer.functions.routing.taint import after_text, taint
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.handing import Lending, guard_whole
 from tracer.functions.state.hosts import Handover, Kind, call_on_host, made_again
@@ -28,9 +26,9 @@ from tracer.functions.state.purity import has_form
 from tracer.functions.state.scope import IDLE, Scope, scopes
 from tracer.handles.subclassed import SUBCLASS_HOOKS, any_subclassed
 from tracer.interop.naming import dotted_name
-from tracer.tensor import Tensor, is_plain, peek
+from tracer.tensor import Tensor, is_plain
 from tracer.values.sizes import Size
-from tracer.values.text import Text, parsed_back
+from tracer.values.text import Text
 
 _BARE = frozenset({Tensor, np.ndarray, float, int, bool, np.float64, str, type(None)})
 
@@ -46,7 +44,7 @@ class Callee:
     takes_tensors: bool = False
     """Whether `run` traces it. If not, a pure call on traced values is a host call."""
     formats: bool = False
-    """Whether it is pure and gives text, which `DISPLAY` calls also take to be no loss of a derivative."""
+    """Whether it is pure and gives text. Like a `DISPLAY` call, it may be shown a value with a derivative."""
     is_question: bool = False
     """Whether it is pure, but its answer depends on the library's state."""
     knows_objects: bool = False
@@ -54,6 +52,7 @@ class Callee:
     follow: Callable[[], Any] | None = None
     """For Python code: what gives its routed form, in which a derivative may well get through."""
     callers_up: int = 0
+    """How many of the user's frames to pass over in finding the call's line, as a warning's `stacklevel` asks."""
     prepare: Callable[[Any, tuple[Any, ...]], tuple[Any, ...]] | None = None
     """What converts the positional arguments, given the callable, if some are more than arrays and numbers."""
 
@@ -81,7 +80,7 @@ class Callee:
             result = with_traced_lengths(result)
         if scope.remakes_constants and self._has_made_constant(args, kwargs, result):
             result = made_again(scope, self._site(), (self.function, args, kwargs), result)
-        return _after_text(scope, self.function, (*args, *kwargs.values()), result) if scope.has_text else result
+        return after_text(scope, self.function, (*args, *kwargs.values()), result) if scope.has_text else result
 
     @property
     def _shows(self) -> bool:
@@ -144,7 +143,7 @@ class Callee:
             with given.real() as real:
                 result = site.call(real(self.function), real(args), real(kwargs))
         if given.shows_derivative:
-            _taint(scope, kwargs.get("file", owner))
+            taint(scope, kwargs.get("file", owner))
         return Text(result, True) if type(result) is str and given.shows_derivative else result
 
     def _record(self, journal: Journal, args: tuple[Any, ...], kwargs: Attrs) -> Any:
@@ -189,52 +188,3 @@ class Callee:
 
 def question(function: Any) -> Callee:
     return Callee(function, function, Kind.PURE, is_question=True)
-
-
-def _after_text(scope: Scope, function: Any, args: tuple[Any, ...], result: Any) -> Any:
-    """Follow text that shows a value with a derivative through a call, and refuse to read a number from it."""
-    owner = getattr(function, "__self__", None)
-    if not any(is_tainted(scope, x) for x in _flat((owner, args))):
-        return result
-    parts = list(_flat(result))
-    if any(map(_is_inexact, parts)) and not any(map(_is_inexact, _flat(args))):
-        raise parsed_back()
-    _taint(scope, owner)
-    if type(result) in (list, tuple):
-        return type(result)(Text(x, True) if type(x) is str else x for x in scope.contents(result))
-    if type(result) is str:
-        return Text(result, True)
-    if isinstance(result, bytes | io.IOBase | Iterator) or getattr(result, "dtype", np.dtype(int)).kind in "SU":
-        scope.tainted[id(result)] = result
-    return result
-
-
-def is_tainted(scope: Scope, value: Any) -> bool:
-    if type(value) is Text:
-        return value.lost_derivative
-    name = getattr(value, "name", None) if isinstance(value, io.IOBase) else value
-    return id(value) in scope.tainted or (
-        (hasattr(name, "__fspath__") or type(name) is str) and str(name) in scope.tainted
-    )
-
-
-def _taint(scope: Scope, stream: Any) -> None:
-    if isinstance(stream, io.IOBase):
-        scope.tainted[id(stream)] = scope.tainted[getattr(stream, "name", id(stream))] = stream
-    elif hasattr(stream, "__fspath__"):
-        scope.tainted[str(stream)] = stream
-
-
-def _flat(value: Any, depth: int = 8) -> Iterator[Any]:
-    if type(value) in (list, tuple, dict) and depth:
-        for part in value.values() if type(value) is dict else value:
-            yield from _flat(part, depth - 1)
-    else:
-        yield value
-
-
-def _is_inexact(value: Any) -> bool:
-    value = peek(value)
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind in "fc"
-    return isinstance(value, float | complex | np.inexact | decimal.Decimal | fractions.Fraction)

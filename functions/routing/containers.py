@@ -17,8 +17,9 @@ from tracer.functions.loops.lists import append_to, element_of, length_of, put_e
 from tracer.functions.loops.messages import Unwritten, append_text
 from tracer.functions.loops.ranges import is_integer
 from tracer.functions.routing.attributes import attribute
-from tracer.functions.routing.calls import Callee, is_tainted
+from tracer.functions.routing.calls import Callee
 from tracer.functions.routing.routing import as_integer, call_back, read, route, special
+from tracer.functions.routing.taint import is_tainted
 from tracer.functions.state.accesses import CONTAINS, ELEMENT, HAS_ANY, ITEM, MISSING
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.handing import Lending, guard_whole

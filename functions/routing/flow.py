@@ -146,6 +146,9 @@ def negated(holds: Any) -> Any:
     return item_op(np.logical_not(holds)) if type(holds) is Tensor else not holds
 
 
+# These hooks are named after the classes of their syntax nodes, as are the jumps below.
+
+
 def AndTests(first: Any, *rest: Callable[[], Any]) -> Any:
     return condition(either(first, lambda: AndTests(rest[0](), *rest[1:]), lambda: False)) if rest else first
 

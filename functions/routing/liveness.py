@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+
+from tracer.functions.routing.bindings import COMPREHENSIONS, mentioned
 
 Names = frozenset[str]
 
 _LATER = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOK_AT_FRAMES = frozenset({"locals", "vars", "eval", "exec", "_getframe", "currentframe", "breakpoint"})
-
-
-def mentioned(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    for node in nodes:
-        for part in ast.walk(node):
-            if isinstance(part, ast.Name):
-                yield part.id
 
 
 def _reads(node: ast.AST | None) -> set[str]:
     if isinstance(node, ast.Name):
         return set() if isinstance(node.ctx, ast.Store) else {node.id}
     found = set().union(*map(_reads, ast.iter_child_nodes(node))) if node else set()
-    if isinstance(node, _COMPREHENSIONS):
+    if isinstance(node, COMPREHENSIONS):
         return found - set(mentioned(part.target for part in node.generators)) | _reads(node.generators[0].iter)
     return found | set(mentioned([node.target])) if isinstance(node, ast.AugAssign) else found
 
@@ -69,6 +63,7 @@ class Liveness:
             self._always = self._variables
         self._after: dict[ast.AST, Names] = {}
         self._between: dict[ast.AST, Names] = {}
+        self._has_finally = False
         self._block(body, frozenset(), _Targets())
 
     def add(self, statement: ast.AST, dead: Names) -> None:
@@ -83,9 +78,7 @@ class Liveness:
         return self._variables - self._always - self._between[loop]
 
     def dead_at_return(self) -> Names:
-        return self._variables - self._always if not self._is_guarded else frozenset()
-
-    _is_guarded = False
+        return self._variables - self._always if not self._has_finally else frozenset()
 
     def _block(self, block: Sequence[ast.stmt], live: Names, targets: _Targets) -> Names:
         for statement in reversed(block):
@@ -106,7 +99,7 @@ class Liveness:
         if isinstance(node, _LATER) or not any(blocks):
             return live | _reads(node)
         # An exception may lead from anywhere in it to its other blocks, or past it.
-        self._is_guarded |= bool(getattr(node, "finalbody", None))
+        self._has_finally |= bool(getattr(node, "finalbody", None))
         caught = live.union(*map(_reads, (x for block in blocks[1:] for x in block)), targets.broken, targets.continued)
         heads = (x for x in ast.iter_child_nodes(node) if not isinstance(x, ast.stmt))
         return caught.union(

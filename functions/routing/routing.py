@@ -19,9 +19,11 @@ from tracer.errors import TracerError, library_caller
 from tracer.functions.routing.calls import Callee, question
 from tracer.functions.routing.users_code import route_function
 from tracer.functions.state.accesses import CELL, MISSING, OF_CLASS, STORED
+from tracer.functions.state.contents import content_of, same_content
 from tracer.functions.state.handing import guard_whole, with_stand_ins
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.libraries import (
+    WRAPPED_FUNCTIONS,
     class_attribute,
     compiled_base,
     container_type,
@@ -32,7 +34,6 @@ from tracer.functions.state.libraries import (
     module_of,
     package_of,
 )
-from tracer.functions.state.log import content_of, same_content
 from tracer.functions.state.purity import has_form, is_pure, passes_tensors
 from tracer.functions.state.scope import scopes
 from tracer.functions.state.substitutes import key_of, substitutes, suspended
@@ -254,7 +255,7 @@ def _route_own(function: Any) -> Any:
     scope = scopes.get()
     if scope.records and type(function) is not types.FunctionType and scope.is_outer(function):
         held = getattr(function, "__dict__", {})
-        for name in held.keys() & {"__wrapped__", "fwd", "bwd"}:
+        for name in held.keys() & WRAPPED_FUNCTIONS:
             read(function, name)
         if "_options" in held:
             guard_whole(scope, [(read(function, name), name) for name in ("_options", "_transform")])

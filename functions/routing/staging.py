@@ -11,8 +11,9 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from tracer.functions.routing.bindings import names_of, own_nodes
 from tracer.functions.routing.liveness import LOOK_AT_FRAMES, Liveness
-from tracer.functions.routing.syntax import Router, at, hook, lambda_of, named, names_of, own_nodes
+from tracer.functions.routing.syntax import Router, at, hook, lambda_of, named
 
 _BRANCHING = (ast.If, ast.IfExp, ast.BoolOp, ast.For, ast.While, ast.Assert, ast.Not, ast.Try)
 _JUMPS = (ast.Break, ast.Continue, ast.Return)

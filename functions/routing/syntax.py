@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import ast
-import functools
 import types
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Collection, Sequence
+from typing import Any, TypeVar
 
-from tracer.functions.routing.liveness import mentioned
+from tracer.functions.routing.bindings import (
+    COMPREHENSIONS,
+    FUNCTIONS,
+    Bindings,
+    assigned_by_methods,
+    assigned_in,
+    mentioned,
+    names_of,
+    own_nodes,
+)
 
 HOOKS = "<tracer hooks>"
 """A constant that stands for the module of hooks, so that no name is added to the function's scopes."""
 
 Node = TypeVar("Node", bound=ast.AST)
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__", "__setstate__"})
-_FILLING_METHODS = frozenset({"append", "update", "extend", "setdefault", "insert"})
 _SEQUENCES = frozenset({"range", "prange", "enumerate", "zip", "reversed", "product", "ndindex"})
 _MAY_MEET_A_CACHE = (ast.Eq, ast.NotEq, ast.Sub)
 
@@ -26,77 +30,6 @@ _MAY_MEET_A_CACHE = (ast.Eq, ast.NotEq, ast.Sub)
 def with_hooks(definition: Node, scopes: Sequence[ast.AST], free_names: Collection[str]) -> Node:
     """`definition`, changed in place. Raises `SyntaxError` for what cannot be given a hook."""
     return Router(definition, free_names, scopes).visit(definition)  # type: ignore[no-any-return]
-
-
-def _assigned_in(function: Any) -> set[str]:
-    """The attributes and outer variables that a function assigns to or fills, and so may remember something in."""
-    names: set[str] = set()
-    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-    for node in ast.walk(function) if getattr(function, "name", "") not in _CONSTRUCTORS else ():
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            names.update(node.names)
-        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            names.add(f".{node.attr}")
-        elif (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)) or (
-            isinstance(node, ast.Attribute) and node.attr in _FILLING_METHODS
-        ):
-            if isinstance(node.value, ast.Attribute):
-                names.add(f".{node.value.attr}")
-            elif isinstance(node.value, ast.Name):
-                is_by_name = isinstance(getattr(getattr(node, "slice", None), "value", None), str)
-                names.add(f"={node.value.id}" if is_by_name and node.value.id in parameters else node.value.id)
-    return names
-
-
-@functools.lru_cache(maxsize=64)
-def _assigned_by_methods(kind: ast.ClassDef) -> set[str]:
-    methods = (node for node in kind.body if isinstance(node, ast.FunctionDef))
-    return {name for method in methods for name in _assigned_in(method) if name.startswith(".")}
-
-
-class _Names(NamedTuple):
-    """What one of Python's scopes binds and declares."""
-
-    node: ast.AST
-    bound: set[str]
-    declared: dict[str, str]
-
-
-def names_of(scope: Any) -> _Names:
-    if isinstance(scope, _COMPREHENSIONS):
-        targets = (node for part in scope.generators for node in ast.walk(part.target))
-        return _Names(scope, {node.id for node in targets if isinstance(node, ast.Name)}, {})
-    names = _Names(scope, set(), {})
-    if not isinstance(scope, ast.ClassDef):
-        arguments = scope.args
-        every = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg)
-        names.bound.update(argument.arg for argument in every if argument)
-    otherwise_bound = set()
-    for node in own_nodes(scope.body if isinstance(scope.body, list) else [scope.body]):
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            names.declared.update(dict.fromkeys(node.names, type(node).__name__))
-        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names.bound.add(node.id)
-        elif isinstance(node, ast.NamedExpr):
-            otherwise_bound.add(node.target.id)
-        elif isinstance(node, ast.alias):
-            otherwise_bound.add(node.asname or node.name.partition(".")[0])
-        elif isinstance(name := getattr(node, "name", None) or getattr(node, "rest", None), str):
-            otherwise_bound.add(name)
-    if not otherwise_bound.isdisjoint(names.declared):
-        raise SyntaxError("an outer variable is bound by a statement that takes no hook")
-    names.bound.update(otherwise_bound)
-    return names
-
-
-def own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    pending = list(nodes)
-    while pending:
-        yield (node := pending.pop())
-        if isinstance(node, ast.comprehension):
-            pending += [node.iter, *node.ifs]
-        elif not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            pending += ast.iter_child_nodes(node)
 
 
 def at(like: ast.AST, node: Node) -> Node:
@@ -125,6 +58,13 @@ def shape_of(target: ast.AST) -> Any:
     return ... if isinstance(target, ast.Starred) else None
 
 
+def _with_mappings(call: ast.Call) -> ast.Call:
+    """A call, with a hook around each `**` argument."""
+    for keyword in call.keywords:
+        keyword.value = keyword.value if keyword.arg else hook("mapping", keyword, keyword.value)
+    return call
+
+
 def _is_literal(node: ast.AST) -> bool:
     return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
 
@@ -143,13 +83,13 @@ class Router(ast.NodeTransformer):
     def __init__(self, definition: ast.AST, free_names: Collection[str], scopes: Sequence[ast.AST]) -> None:
         classes = [scope for scope in scopes if isinstance(scope, ast.ClassDef)]
         self._free_names, self._class_name = free_names, classes[-1].name if classes else ""
-        self._assigned = _assigned_in(definition) | (_assigned_by_methods(classes[-1]) if classes else set())
-        self.scopes: list[_Names] = []
+        self._assigned = assigned_in(definition) | (assigned_by_methods(classes[-1]) if classes else set())
+        self.scopes: list[Bindings] = []
 
     @property
     def first_parameter(self) -> str | None:
         """That of the innermost function, which a bare `super()` stands on."""
-        arguments = next((x.node.args for x in reversed(self.scopes) if isinstance(x.node, _FUNCTIONS)), None)
+        arguments = next((x.node.args for x in reversed(self.scopes) if isinstance(x.node, FUNCTIONS)), None)
         return next((x.arg for x in (*arguments.posonlyargs, *arguments.args)), None) if arguments else None
 
     # Scopes and names
@@ -209,7 +149,7 @@ class Router(ast.NodeTransformer):
                     return declared[name]
                 if name in bound:
                     return "Nonlocal" if crossed else "Local"
-            crossed |= not isinstance(node, _COMPREHENSIONS)
+            crossed |= not isinstance(node, COMPREHENSIONS)
         return "Nonlocal" if self._mangled(name) in self._free_names else "Global"
 
     def _mangled(self, name: str) -> str:
@@ -243,9 +183,7 @@ class Router(ast.NodeTransformer):
         callee = node.func
         self.generic_visit(node)
         node.func = hook("route", callee, node.func)
-        for keyword in node.keywords:
-            keyword.value = keyword.value if keyword.arg else hook("mapping", keyword, keyword.value)
-        return node
+        return _with_mappings(node)
 
     def visit_Dict(self, node: ast.Dict) -> ast.expr:
         self.generic_visit(node)
@@ -342,7 +280,7 @@ class Router(ast.NodeTransformer):
         """What finds a loop again if it is to be rolled: its position, and a closure over its variables."""
         nodes = list(own_nodes(parts))
         is_in_class = isinstance(
-            next(x.node for x in self.scopes[::-1] if not isinstance(x.node, _COMPREHENSIONS)), ast.ClassDef
+            next(x.node for x in self.scopes[::-1] if not isinstance(x.node, COMPREHENSIONS)), ast.ClassDef
         )
         if is_in_class or any(isinstance(x, ast.Yield | ast.YieldFrom | ast.Await) for x in nodes):
             return ()
@@ -374,9 +312,7 @@ class Router(ast.NodeTransformer):
         node.args = list(map(self.items_of, node.args))
         self._visit_fields(node, "func", "keywords")
         node.func = hook("describing", node.func, node.func)
-        for keyword in node.keywords:
-            keyword.value = keyword.value if keyword.arg else hook("mapping", keyword, keyword.value)
-        return node
+        return _with_mappings(node)
 
     def _iteration(self, node: ast.For | ast.comprehension, site: Any = ()) -> ast.expr:
         shape = shape_of(node.target)

@@ -12,10 +12,10 @@ from tracer.engines import engine_named
 from tracer.errors import TracerError
 from tracer.functions.loops.branching import cause_of, forgetting_refusals
 from tracer.functions.loops.capture import capture_of
-from tracer.functions.loops.regions import Region, Surroundings
+from tracer.functions.loops.regions import Region, Surroundings, built_body
+from tracer.functions.state.habits import Habits
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.log import Log
-from tracer.functions.state.places import Habits
 from tracer.functions.state.recording import CallContext
 from tracer.functions.state.scope import scopes
 from tracer.graph import Graph
@@ -25,11 +25,13 @@ from tracer.ops.primitives.casts import asarray
 from tracer.ops.primitives.control.bodies import Body
 from tracer.ops.primitives.subgraphs import run
 from tracer.ops.scipy.sparse import is_sparse
-from tracer.spec import Array, Shaped
+from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import Tensor, detach
 from tracer.tracing import TracingContext
 
 Route = Callable[[Any], Any]
+FLOAT, DOUBLE, COUNT, FLAG = shaped(0.0), shaped(np.float64(0)), shaped(0), shaped(True)
+"""The types of the numbers that SciPy passes and returns. `FLOAT` is Python's own, and `DOUBLE` is NumPy's."""
 
 
 class _Scratch(Journal):
@@ -91,7 +93,7 @@ class Callback:
             if any(map(is_sparse, results)):
                 raise TracerError("it returns a sparse matrix.")
             is_written = any(x._spec is not given for x, given in zip(args, region.parameters, strict=True))
-        self.body = _body(region, results)
+        self.body = built_body(region, results)
         self.has_effects = bool(is_written or region.old or region.dropped)
 
     def give_up(self, cause: str) -> None:
@@ -102,7 +104,7 @@ class Callback:
     def trace_near(self, *args: Array) -> None:
         """For one that needs values: the graph of the path that it takes for these, which holds close to them."""
         with _scratch_journal(self._function), TracingContext("callback") as context:
-            body = _body(context, self.in_python(*map(context.add_parameter, args)))
+            body = built_body(context, self.in_python(*map(context.add_parameter, args)))
         self.body = body._replace(
             graph=body.graph.replace(nodes=tuple(x for x in body.graph.nodes if x.op is not guard))
         )
@@ -130,12 +132,18 @@ def each_of(results: Any) -> Sequence[Any]:
     return results if type(results) is Several else [results]
 
 
-def _body(context: TracingContext, results: Sequence[Array]) -> Body:
-    graph = context.build(results)
-    captures: list[Tensor] = [tensor for _, tensor in context.captures.values()]
-    return Body(graph, captures, None)  # type: ignore[arg-type]
-
-
 def like(value: Array, weak: bool = False) -> Shaped:
     """The type of what SciPy passes to a callback, given the first guess."""
     return Shaped(value.shape, np.result_type(value.dtype, 1.0), weak)
+
+
+def as_tuple(args: Any) -> tuple[Any, ...]:
+    return args if isinstance(args, tuple) else (args,)
+
+
+def scalar(function: Callable[..., Any], *args: Array) -> Array:
+    return asarray(function(*args)).reshape(())[()]
+
+
+def several(function: Callable[..., Any], *args: Array) -> Several:
+    return Several(function(*args))

@@ -8,19 +8,12 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import TracerError
-from tracer.functions.solvers.callbacks import Callback, like
+from tracer.functions.solvers.callbacks import COUNT, DOUBLE, FLAG, Callback, as_tuple, like, several
+from tracer.functions.solvers.equations import gradient_of, same_value, slack_for
+from tracer.functions.solvers.forms import solver
 from tracer.functions.solvers.optima import Function, Optimum, Range
-from tracer.functions.solvers.problems import Problem, same_value, slack_for, solver
-from tracer.functions.solvers.roots import (
-    COUNT,
-    DOUBLE,
-    FLAG,
-    as_tuple,
-    elementwise_search,
-    gradient_of,
-    result_like,
-    several,
-)
+from tracer.functions.solvers.problems import Problem
+from tracer.functions.solvers.roots import elementwise_search, result_like
 from tracer.functions.state.handing import attributes_of, with_stand_ins
 from tracer.functions.state.scope import scopes
 from tracer.ops.primitives.casts import asarray, cast

@@ -11,19 +11,11 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
-from tracer.functions.solvers.callbacks import Callback
+from tracer.functions.solvers.callbacks import COUNT, DOUBLE, FLOAT, Callback, scalar
+from tracer.functions.solvers.equations import as_real, equation, from_real, same_value
+from tracer.functions.solvers.forms import solver
 from tracer.functions.solvers.lengths import deferred
-from tracer.functions.solvers.problems import (
-    Problem,
-    Unsuited,
-    as_real,
-    decided,
-    equation,
-    from_real,
-    same_value,
-    solver,
-)
-from tracer.functions.solvers.roots import COUNT, DOUBLE, FLOAT, scalar
+from tracer.functions.solvers.problems import Problem, Unsuited, decided
 from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op
 from tracer.ops.primitives.solvers.calls import with_leaves
 from tracer.ops.primitives.solvers.solutions import trajectory_op

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracer.functions.solvers.callbacks import Several
-from tracer.functions.solvers.problems import equation, implicit, same_value
-from tracer.functions.solvers.roots import gradient_of
+from tracer.functions.solvers.equations import equation, gradient_of, implicit, same_value
 from tracer.grads.rules.solvers.solutions import joined, slopes
 from tracer.grads.sparsity.graphs import jacobian_if_sparse
 from tracer.ops.primitives.batching import map_flat

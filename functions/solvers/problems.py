@@ -1,4 +1,4 @@
-"""One call of a solver: finding its value, and tying that to an equation.
+"""One call of a solver: its callbacks, and finding its value.
 
 If every callback is a pure graph, the call is an op. If not, SciPy is given the Python itself, so that effects and
 errors are what they would have been, and the function is not replayed.
@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -18,42 +18,25 @@ from tracer.context import Attrs, floor
 from tracer.engines import current_engine
 from tracer.errors import TracerError
 from tracer.functions.loops.branching import forgetting_refusals
-from tracer.functions.solvers.callbacks import Callback, Route, each_of
+from tracer.functions.solvers.callbacks import Callback, Route
+from tracer.functions.solvers.equations import implicit, slack_for
 from tracer.functions.state.atoms import is_atom
-from tracer.functions.state.handing import guard_whole, with_stand_ins
-from tracer.functions.state.hosts import Handover
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.scope import scopes
-from tracer.graph import Graph
 from tracer.handles.plain import adopt
 from tracer.ops.primitives.assumptions import assume_op
-from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op
+from tracer.ops.primitives.casts import asarray, stop_gradient_op
 from tracer.ops.primitives.control.bodies import sharing_captures
 from tracer.ops.primitives.solvers import calls
 from tracer.ops.primitives.solvers.calls import SOLVERS, leaves_of, with_leaves
-from tracer.ops.primitives.solvers.solutions import root_op, same_value_op, underived_op
+from tracer.ops.primitives.solvers.solutions import underived_op
 from tracer.ops.primitives.subgraphs import cast_like, is_being_traced, run
 from tracer.ops.scipy.sparse import is_sparse, with_data
 from tracer.spec import Array, Shaped, shaped
-from tracer.symbolic.bodies import trace_body
-from tracer.tensor import Tensor, contexts_of, detach, has_derivative, is_traced, peek, reveal
-from tracer.values.strictness import lenient
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-FORMS: dict[str, Callable[..., Any]] = {}
-"""By dotted name. Each takes a `Problem`, and then by keyword just the arguments that the user gave."""
+from tracer.tensor import Tensor, detach, has_derivative, is_traced, peek, reveal
 
 _SPEAKING = frozenset({"disp", "verbose", "iprint", "printmessg", "ixpr", "callback"})
 _PRINTING = ("fmin",)  # to the others, `disp` is whether to raise
-
-
-def solver(*names: str) -> Callable[[F], F]:
-    def register(form: F) -> F:
-        FORMS.update(dict.fromkeys(names, form))
-        return form
-
-    return register
 
 
 class Unsuited(Exception):
@@ -197,59 +180,6 @@ class Problem:
         return with_leaves(result, changed)
 
 
-def slack_for(success: Array) -> Array:
-    """How far off a solution may be, as a share of its size. Solvers often fail only to prove that they are done."""
-    return np.where(success, 1e-2, 1e-5)[()]
-
-
-def equation(function: Callable[..., Array], *specs: Shaped) -> tuple[Graph, list[Array]]:
-    """The graph of a function of callbacks, and its captures. The rules get each complex one as two real ones."""
-    graph, captures = trace_body(lambda *args: each_of(function(*args)), specs, "equation")
-    if not any(x.dtype.kind == "c" for x in captures):
-        return graph, list(captures)
-    pairs = [as_real(x) for x in captures]
-
-    def of_reals(*args: Array) -> list[Array]:
-        return run(graph, [*args[: len(specs)], *map(from_real, args[len(specs) :], captures)])
-
-    return trace_body(of_reals, [*specs, *pairs], "equation")[0], pairs
-
-
-def as_real(x: Array) -> Array:
-    """A complex array with its two parts along one more axis."""
-    return np.stack([np.real(x), np.imag(x)], -1) if shaped(x).dtype.kind == "c" else x
-
-
-def from_real(x: Array, like: Array) -> Array:
-    if (spec := shaped(like)).dtype.kind != "c":
-        return x
-    return cast_like((x[..., 0] + 1j * x[..., 1])[()], spec)
-
-
-def implicit(residual: Callable[[Array], Array], x: Array, slack: Array, independent: bool = False) -> Array:
-    spec, point = shaped(x), cast(as_real(stop_gradient_op(detach(x))), float)
-
-    def of_reals(z: Array) -> Array:
-        found = asarray(residual(cast_like(from_real(z, spec), spec)))
-        if found.size != spec.size:
-            raise ValueError(f"there are {found.size} equations for {spec.size} unknowns")
-        return cast(as_real(cast(found, spec.dtype)), float).reshape(z.shape)[()]
-
-    graph, captures = equation(of_reals, shaped(point))
-    if not any(map(is_traced, captures)):
-        return stop_gradient_op(detach(x))
-    is_diagonal = independent and spec.dtype.kind != "c"
-    return same_value(x, from_real(root_op(point, slack, *captures, residual=graph, independent=is_diagonal), spec))
-
-
-def same_value(value: Array, formula: Array) -> Array:
-    """SciPy's value, to the last bit, with the derivative of a formula for it."""
-    if not is_traced(formula):
-        return stop_gradient_op(detach(value))
-    spec = shaped(value)
-    return same_value_op(stop_gradient_op(detach(value)), cast(formula, spec.dtype).reshape(spec.shape)[()])
-
-
 def decided(value: Array, usual: int, otherwise: str) -> int:
     """The value of a count or a status, under a guard. Where it has none yet, it is taken to be the usual one."""
     if _has_values([value]):
@@ -320,48 +250,3 @@ def _adopted(result: Any) -> Any:
 
 def _is_close(a: Array, b: Array) -> bool:
     return bool(np.allclose(a, b, rtol=1e-6, atol=1e-6 * np.max(np.abs(b), initial=0), equal_nan=True))
-
-
-@lenient
-def call_form(name: str, function: Any, usual: Callable[..., Any], route: Route, /, *args: Any, **kwargs: Any) -> Any:
-    """`usual` makes the call where no derivative is at stake."""
-    scope = scopes.get()
-    # An iterator of bounds could be read only once.
-    kwargs = {name: list(x) if isinstance(x, Iterator) else x for name, x in kwargs.items()}
-    given = functools.cache(lambda: Handover(scope, None, args, kwargs))
-
-    def carries_derivative() -> bool:
-        contexts = (context for x in given().tensors for context in contexts_of(x))
-        return given().reached is None or any(x.differentiates or not (x.keeps_values or not x.level) for x in contexts)
-
-    try:
-        named = _given_by_name(function, args, kwargs)
-    except TypeError:
-        return usual(*args, **kwargs)  # for SciPy's own error
-    if not scope.records and not carries_derivative():
-        return usual(*args, **kwargs)
-    try:
-        result = FORMS[name](Problem(name, route, carries_derivative), **named)
-    except Unsuited:
-        return usual(*args, **kwargs)
-    for part in result if type(result) is tuple else [result]:
-        if isinstance(part, dict):
-            scope.touch(part, None, None, None)  # so that it ends up with plain values
-    return result
-
-
-def _given_by_name(function: Any, args: Sequence[Any], kwargs: Attrs) -> Attrs:
-    bound = inspect.signature(function).bind(*args, **kwargs)
-    named = dict(bound.arguments)
-    for name, parameter in bound.signature.parameters.items():
-        named |= named.pop(name, {}) if parameter.kind is parameter.VAR_KEYWORD else {}
-    return {name: x if name in ("args", "kwargs") else _contents(x) for name, x in named.items()}
-
-
-def _contents(value: Any) -> Any:
-    """An argument as routed code would read it."""
-    if type(value) in (dict, list, tuple):
-        return with_stand_ins(value)
-    if not (callable(value) or is_atom(value) or isinstance(value, np.ndarray)):
-        guard_whole(scopes.get(), [(value, "an argument")])
-    return scopes.get().memory.live_array(value)

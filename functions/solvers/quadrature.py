@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tracer.errors import TracerError
-from tracer.functions.solvers.callbacks import Callback
-from tracer.functions.solvers.problems import Problem, as_real, equation, from_real, same_value, solver
-from tracer.functions.solvers.roots import FLOAT, as_tuple, scalar
+from tracer.functions.solvers.callbacks import FLOAT, Callback, as_tuple, scalar
+from tracer.functions.solvers.equations import as_real, equation, from_real, same_value
+from tracer.functions.solvers.forms import solver
+from tracer.functions.solvers.problems import Problem
 from tracer.functions.state.scope import scopes
 from tracer.interop.lazy import LazyModule
 from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op

@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracer.functions.solvers.callbacks import Callback, Several, like
-from tracer.functions.solvers.problems import Problem, same_value, solver
-from tracer.grads.rules.solvers.solutions import plain
-from tracer.grads.rules.subgraphs import pull_back_through
+from tracer.functions.solvers.callbacks import (
+    COUNT,
+    DOUBLE,
+    FLAG,
+    FLOAT,
+    Callback,
+    as_tuple,
+    like,
+    scalar,
+    several,
+)
+from tracer.functions.solvers.equations import gradient_of, same_value
+from tracer.functions.solvers.forms import solver
+from tracer.functions.solvers.problems import Problem
 from tracer.ops.primitives.casts import as_inexact, asarray, cast
 from tracer.ops.primitives.solvers.calls import with_leaves
 from tracer.ops.primitives.solvers.searches import optimize
 from tracer.spec import Array, Shaped, shaped
 
-FLOAT, DOUBLE, COUNT, FLAG = shaped(0.0), shaped(np.float64(0)), shaped(0), shaped(True)
-
-
-def as_tuple(args: Any) -> tuple[Any, ...]:
-    return args if isinstance(args, tuple) else (args,)
-
-
-def scalar(function: Callable[..., Any], *args: Array) -> Array:
-    return asarray(function(*args)).reshape(())[()]
-
-
-def several(function: Callable[..., Any], *args: Array) -> Several:
-    return Several(function(*args))
+_BRACKETING = ("brentq", "brenth", "bisect", "ridder")
 
 
 def result_like(kind: str = "OptimizeResult", **fields: Any) -> Any:
@@ -56,7 +53,7 @@ def _with_report(problem: Problem, f: Callback, arguments: dict[str, Any], x: Sh
     return root, report
 
 
-@solver(*(f"scipy.optimize.{name}" for name in ("brentq", "brenth", "bisect", "ridder", "toms748")))
+@solver(*(f"scipy.optimize.{name}" for name in (*_BRACKETING, "toms748")))
 def _bracketing(problem: Problem, f: Any, args: Any = (), **options: Any) -> Any:
     x = DOUBLE if problem.solver == "toms748" else FLOAT
     f = problem.callback(f, as_tuple(args), x, call=scalar)
@@ -100,9 +97,6 @@ def _root_scalar(problem: Problem, f: Any, args: Any = (), **options: Any) -> An
     )
     found["root"] = tied(problem, f, found["root"], found["converged"])
     return found
-
-
-_BRACKETING = ("brentq", "brenth", "bisect", "ridder")
 
 
 @solver("scipy.optimize.fsolve")
@@ -178,14 +172,3 @@ def _find_root(problem: Problem, f: Any, init: Any, args: Any = (), **options: A
 def _bracket(problem: Problem, f: Any, xl0: Any = None, xm0: Any = None, args: Any = (), **options: Any) -> Any:
     start, options = (xl0, options) if xm0 is None else (xm0, options | {"xl0": xl0})
     return elementwise_search(problem, f, asarray(start), args, options)[1]
-
-
-def gradient_of(objective: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """That of the sum of the objective's elements."""
-
-    def gradient(x: Array) -> Array:
-        x = cast(x, shaped(x).dtype)
-        total = pull_back_through(lambda z: [cast(np.sum(objective(z)), float)], [x], [np.float64(1)], {0: False})[0]
-        return plain(total, x)
-
-    return gradient

@@ -10,9 +10,9 @@ import numpy as np
 import optree
 
 from tracer.context import Attrs
+from tracer.functions.state.contents import content_of
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.libraries import container_type
-from tracer.functions.state.log import content_of
 from tracer.functions.state.signatures import Fixed, Signature, Watched
 from tracer.tensor import Tensor
 from tracer.values import trees

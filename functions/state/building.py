@@ -16,7 +16,6 @@ from tracer.functions.state import accesses
 from tracer.functions.state.accesses import ATTRIBUTE, CELL, MISSING
 from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.libraries import (
-    NAMESPACES,
     compiled_base,
     container_type,
     is_fixed,
@@ -106,7 +105,7 @@ class Builder:
             return self._function(value)
         elif (is_own(value) and not hasattr(value, "__wrapped__")) or _is_time(value):
             return script.bind(value)
-        elif base is not None or compiled_base(kind) in NAMESPACES[:2]:
+        elif base is not None or compiled_base(kind) in (object, types.SimpleNamespace):
             return self._instance(value, base)
         else:
             raise Unbuildable(value)

@@ -15,11 +15,12 @@ from tracer.context import active, floor
 from tracer.functions.state.accesses import Access
 from tracer.functions.state.atoms import is_atom, is_number, is_numeric_array
 from tracer.functions.state.building import Builder, Unbuildable, is_array
+from tracer.functions.state.contents import content_of, put_back, same_content
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.leaks import STAND_INS, Replacer
 from tracer.functions.state.libraries import container_type, is_fixed
-from tracer.functions.state.log import Raised, Site, content_of, is_large, put_back, same_content
-from tracer.functions.state.memory import Region
+from tracer.functions.state.log import Raised, Site, is_large
+from tracer.functions.state.memory import Region, has_one_value
 from tracer.functions.state.places import Place
 from tracer.functions.state.reach import referents
 from tracer.functions.state.scope import IDLE, Scope, scopes
@@ -29,7 +30,7 @@ from tracer.handles.views import rebind, root_of
 from tracer.interop.labelled import Labelled
 from tracer.interop.overrides import write
 from tracer.ops.primitives.effects import host_op
-from tracer.tensor import Tensor, contexts_of, has_derivative, is_plain, is_traced, peek
+from tracer.tensor import Tensor, has_derivative, is_plain, is_traced, peek
 from tracer.values.text import Text
 
 _CHANGING = frozenset(
@@ -92,8 +93,7 @@ class Handover:
         """Whether each tensor has one value, as under `vmap` and in a loop's body it has not."""
         if isinstance(self.scope, Journal) and floor.get() is None:
             self.scope.context.catch_up()
-        contexts = (context for x in self.tensors for context in contexts_of(x))
-        return all(c.keeps_values or c.level == 0 for c in contexts) and all(peek(x) is not None for x in self.tensors)
+        return all(map(has_one_value, self.tensors))
 
     @contextlib.contextmanager
     def real(self) -> Iterator[Replacer]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import collections
-import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, Self
@@ -26,21 +24,14 @@ from tracer.functions.state.accesses import (
 )
 from tracer.functions.state.atoms import is_atom, is_number, is_numeric_array, same_atom
 from tracer.functions.state.building import Builder, Unbuildable
+from tracer.functions.state.contents import content_of, same_content
+from tracer.functions.state.distinctness import guard_identities, guard_overlaps
+from tracer.functions.state.habits import Habits
 from tracer.functions.state.libraries import container_type, is_librarys_class, slots_of
-from tracer.functions.state.log import Log, content_of, same_content
+from tracer.functions.state.log import Log
 from tracer.functions.state.memory import Region
 from tracer.functions.state.pending import PendingContext
-from tracer.functions.state.places import (
-    Apart,
-    Habits,
-    Place,
-    Store,
-    are_new,
-    may_be_written,
-    same_array,
-    same_members,
-    strides_of,
-)
+from tracer.functions.state.places import Place, Store, same_array, same_members, strides_of
 from tracer.functions.state.reads import Reads
 from tracer.functions.state.script import Segment
 from tracer.handles.subclassed import is_subclassed
@@ -49,9 +40,6 @@ from tracer.interop.overrides import write
 from tracer.ops.primitives.assumptions import AssumptionFailed
 from tracer.spec import Array
 from tracer.tensor import Tensor, is_traced, peek
-
-_FEW = 4
-"""Over so few segments, checking all the objects met so far in each is faster than keeping a record of them."""
 
 
 class Journal(Reads):
@@ -74,6 +62,7 @@ class Journal(Reads):
         """Whether the call changed what the trace holds as a constant."""
         self.has_views = False
         self.loops: dict[Source, str] = {}
+        """What became of each loop: "rolled" or "unrolled", and then more words."""
 
     def __enter__(self) -> Self:
         self._watching = watcher.set(None)
@@ -305,53 +294,12 @@ class Journal(Reads):
             self.script.segments[-1].lines = lines
         except (Unbuildable, RecursionError) as error:
             self.hinder(f"it returns or stores a {type(error.args[0]).__name__}, which a replay cannot make", origin)
-        self._guard_identities()
-        self._guard_overlaps(list(filter(_is_array, arrays)))
+        guard_identities(self)
+        guard_overlaps(self, list(filter(_is_array, arrays)))
         for place in inputs if uses_layout() else ():
             found = self.script.call(strides_of, place.variable)
-            self._require_at(place, f"{found} == {self.script.bind(strides_of(place.value))}", "its layout in memory")
+            self.require_of(place, f"{found} == {self.script.bind(strides_of(place.value))}", "its layout in memory")
         return builder.outputs, expression
-
-    def all_places(self) -> list[Place]:
-        return list(dict.fromkeys(self.places.values()))
-
-    def _require_at(self, place: Place, condition: str, what: str) -> None:
-        self.script.segments[place.segment].lines.append(self.script.guard(condition, f"{place.label}`: `{what}"))
-
-    def _guard_identities(self) -> None:
-        """Two names for one object were guarded when they were read. Two objects must also stay two."""
-        script, groups = self.script, collections.defaultdict(list)
-        for place in self.all_places():
-            if type(place.value) in self.minded and not isinstance(place.value, type):
-                groups[type(place.value)].append(place)
-        for group in groups.values():
-            if len(group) < 2 or not any(place.variable.startswith("v") for place in group):
-                continue
-            stretches = _by_segment(group)
-            known = self._let_first("{}") if len(stretches) > _FEW else None
-            for places in stretches if known else itertools.accumulate(stretches):
-                variables = [place.variable for place in places]
-                at_once = f"len({{{', '.join(f'id({x})' for x in variables)}}}) == {len(variables)}"
-                condition = script.call(are_new, known, *variables) if known else at_once
-                self._require_at(places[-1], condition, "which object it is")
-
-    def _guard_overlaps(self, arrays: Sequence[Place]) -> None:
-        """An array that is written must share its memory with no other, unless it did so here."""
-        regions = {place: self.memory.region(place.value) for place in arrays}
-        targets = {place for place, region in regions.items() if region and region.written and not region.is_merged}
-        if not targets:
-            return
-        stretches = _by_segment(place for place, region in regions.items() if not (region and region.is_merged))
-        is_at_once = len(stretches) <= _FEW
-        check = self.script.bind(may_be_written) if is_at_once else f"{self._let_first(self.script.call(Apart))}.admits"
-        for places in itertools.accumulate(stretches) if is_at_once else stretches:
-            mine, others = (", ".join(x.variable for x in places if (x in targets) is side) for side in (True, False))
-            if mine or not is_at_once:
-                self._require_at(places[-1], f"{check}([{mine}], [{others}])", "the memory that it shares")
-
-    def _let_first(self, expression: str) -> str:
-        self.script.segments[0].lines.append(f"{(name := self.script.variable())} = {expression}")
-        return name
 
     def _look_for_unseen_changes(self, origin: Source | None) -> None:
         """NumPy itself writes into the arrays that are constants, and code without source may change anything."""
@@ -426,13 +374,6 @@ class Journal(Reads):
         for place in self.all_places():
             if type(place.snapshot) is np.ndarray and not same_array(place.value, place.snapshot, None):
                 place.value[...] = place.snapshot
-
-
-def _by_segment(places: Iterable[Place]) -> list[list[Place]]:
-    groups = collections.defaultdict(list)
-    for place in places:
-        groups[place.segment].append(place)
-    return [groups[segment] for segment in sorted(groups)]
 
 
 def _keep_up(place: Place, store: Store) -> None:

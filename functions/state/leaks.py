@@ -11,6 +11,7 @@ from typing import Any
 from tracer.functions.state import accesses
 from tracer.functions.state.accesses import ATTRIBUTE, CELL, ELEMENT, ITEM, MISSING, Access
 from tracer.functions.state.atoms import is_atom
+from tracer.functions.state.contents import content_of, same_content
 from tracer.functions.state.libraries import (
     container_type,
     is_fixed,
@@ -18,7 +19,6 @@ from tracer.functions.state.libraries import (
     is_own,
     slots_of,
 )
-from tracer.functions.state.log import content_of, same_content
 from tracer.handles.subclassed import Subclassed, assembled
 from tracer.interop.labelled import Labelled
 from tracer.interop.surrogates import Surrogate

@@ -20,10 +20,12 @@ from tracer.tensor import Tensor
 # The parts of the standard library that wrap the user's objects and functions.
 _FOLLOWED = frozenset({"collections", "collections.abc", "_collections_abc", "configparser", "contextlib", "functools"})
 _FOLLOWED |= {"scipy.signal._ltisys"}  # linear systems, whose classes only hold arrays
-_HOMELESS = {"SuperLU": "scipy.sparse.linalg"}  # compiled types that name no module
 _FOLLOWED |= NUMPYS_SUBCLASSES
+_HOMELESS = {"SuperLU": "scipy.sparse.linalg"}  # compiled types that name no module
 _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
 
+WRAPPED_FUNCTIONS = frozenset({"__wrapped__", "fwd", "bwd"})
+"""The attributes in which our transforms hold the user's functions."""
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 NAMESPACES = (object, types.SimpleNamespace, threading.local, types.ModuleType, type, types.FunctionType)
 """The compiled types whose instances have no state but attributes."""

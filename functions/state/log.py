@@ -11,10 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.errors import is_own_file
-from tracer.functions.state import accesses
-from tracer.functions.state.accesses import CELL, MISSING, OF_CLASS, STORED
-from tracer.functions.state.libraries import container_type, slots_of
-from tracer.values.snapshots import same_bytes
+from tracer.functions.state.contents import content_of, put_back, same_content
 
 _WORTH_DRAWING_AGAIN = 1 << 16  # bytes; of a larger draw, only the generator's state is kept
 
@@ -47,6 +44,7 @@ class Site:
 
 
 _CALL = lambda function, args, kwargs: function(*args, **kwargs)
+"""All on one line, so that a copy of its code is at whatever line it is said to start."""
 
 
 class _Entry(NamedTuple):
@@ -149,38 +147,6 @@ def _observed(site: Site, function: Any, args: Any, kwargs: Any, mutables: Seque
     written = {i: now for i, now in enumerate(map(content_of, mutables)) if not same_content(now, before[i])}
     gained = list(map(operator.gt, map(sys.getrefcount, mutables), references))
     return _Entry(outcome, written, kept={i: x for i, x in enumerate(mutables) if gained[i]})
-
-
-def content_of(mutable: Any) -> Any:
-    """A shallow record of an array, a container, a cell, or an object's attributes."""
-    if isinstance(mutable, np.ndarray):
-        return mutable.copy()
-    if (base := container_type(mutable)) is not None:
-        parts = accesses.contents(mutable)
-        return [x for pair in parts for x in pair] if issubclass(base, dict) else parts
-    if type(mutable) is types.CellType:
-        return [CELL.get(mutable, None)]
-    names = list(vars(mutable)) if isinstance(mutable, type) else slots_of(mutable)
-    return [x for name in names for x in (name, (OF_CLASS if isinstance(mutable, type) else STORED).get(mutable, name))]
-
-
-def same_content(a: Any, b: Any) -> bool:
-    return same_bytes(a, b) if isinstance(a, np.ndarray) else len(a) == len(b) and all(map(operator.is_, a, b))
-
-
-def put_back(mutable: Any, content: Any) -> None:
-    base = container_type(mutable)
-    if isinstance(mutable, np.ndarray):
-        mutable[...] = content
-    elif base is not None:
-        accesses.refill(mutable, zip(content[::2], content[1::2], strict=True) if issubclass(base, dict) else content)
-    elif type(mutable) is types.CellType:
-        CELL.put(mutable, None, content[0])
-    else:
-        now, old = (dict(zip(parts[::2], parts[1::2], strict=True)) for parts in (content_of(mutable), content))
-        for name in now.keys() | old.keys():
-            if now.get(name, MISSING) is not old.get(name, MISSING):
-                STORED.put(mutable, name, old.get(name, MISSING))
 
 
 def is_large(outcome: Any) -> bool:

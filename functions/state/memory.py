@@ -17,13 +17,12 @@ from tracer.errors import TracerError
 from tracer.functions.state.accesses import values_in, with_values
 from tracer.functions.state.atoms import NUMBERS, is_numeric_array
 from tracer.functions.state.libraries import container_type
-from tracer.functions.state.places import overlap
 from tracer.handles.plain import BORROWED, foreign_write
 from tracer.handles.subclassed import Subclassed, bare_view, is_subclassed
 from tracer.handles.views import View, Window, assign, root_of, steps_of
 from tracer.interop.overrides import write
 from tracer.spec import Array, Shaped
-from tracer.tensor import Tensor, contexts_of, detach, peek
+from tracer.tensor import Tensor, contexts_of, detach, is_traced, peek
 
 
 @dataclass(eq=False)
@@ -180,10 +179,23 @@ class Memory:
 
     def commit(self) -> None:
         for region in self.written:
-            if _has_value(region.handle):
+            if has_one_value(region.handle):
                 write(region.array, ..., detach(region.handle))
         self.written = []
 
 
-def _has_value(handle: Tensor) -> bool:
+def has_one_value(handle: Tensor) -> bool:
+    """Under `vmap` it has many, and in a loop's body none."""
     return peek(handle) is not None and all(c.keeps_values or not c.level for c in contexts_of(handle))
+
+
+def overlap(a: Any, b: Any) -> bool:
+    if is_traced(a) or is_traced(b):
+        return type(a) is type(b) and root_of(a) is root_of(b)
+    a, b = detach(a), detach(b)
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return False
+    try:
+        return bool(np.shares_memory(a, b, max_work=10_000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True

@@ -22,6 +22,7 @@ from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.leaks import STAND_INS
 from tracer.functions.state.libraries import (
     NAMESPACES,
+    WRAPPED_FUNCTIONS,
     compiled_base,
     container_type,
     is_fixed,
@@ -146,7 +147,7 @@ class Reach:
             elif not self.vouches_for(value):
                 self._suspect(f"`{label}`", label)
         elif is_own(value):
-            for name in {"__wrapped__", "fwd", "bwd"}.intersection(getattr(value, "__dict__", ())):
+            for name in WRAPPED_FUNCTIONS.intersection(getattr(value, "__dict__", ())):
                 self._step(value, STORED, name, label)
         elif kind in (operator.attrgetter, operator.methodcaller):
             self.whole = True

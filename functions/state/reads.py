@@ -17,10 +17,11 @@ from tracer.errors import Source, own_caller, user_source
 from tracer.functions.state import accesses
 from tracer.functions.state.accesses import ELEMENT, ITEM, LENGTH, MEMBER, MEMBERS, MISSING, Access
 from tracer.functions.state.atoms import is_atom, is_number, is_numeric_array, same_atom
+from tracer.functions.state.habits import Habits
 from tracer.functions.state.libraries import compiled_base, container_type, is_fixed, is_frozen_class
 from tracer.functions.state.memory import Memory, Region, owner_of
 from tracer.functions.state.pending import PendingContext
-from tracer.functions.state.places import Habits, Place, same_array, same_members
+from tracer.functions.state.places import Place, same_array, same_members
 from tracer.functions.state.scope import Scope
 from tracer.functions.state.script import Script
 from tracer.graph import Node
@@ -84,6 +85,9 @@ class Reads(Scope):
         if place is None and is_fixed(value) and not (issubclass(type(value), type) and is_frozen_class(value)):
             return self.anchor(value, getattr(value, "__name__", type(value).__name__))
         return place
+
+    def all_places(self) -> list[Place]:
+        return list(dict.fromkeys(self.places.values()))
 
     def is_outer(self, value: Any) -> bool:
         return self.place_of(value) is not None
@@ -365,8 +369,12 @@ class Reads(Scope):
 
     def require_first(self, question: Any, answer: Any, label: str) -> None:
         """Guard, before anything runs, that `question()` gives this answer."""
-        script = self.script
-        script.segments[0].lines.append(script.guard(f"{script.call(question)} == {script.bind(answer)}", label))
+        self.script.require(f"{self.script.call(question)} == {self.script.bind(answer)}", label, segment=0)
+
+    def require_of(self, place: Place, condition: str, what: str) -> None:
+        """Guard something about an object as soon as a replay has found it."""
+        label = f"{place.label}`: `{what}"  # messages put the outer quotes around it
+        self.script.require(condition, label, place.segment)
 
     def enter(self, function: types.FunctionType, is_local: bool) -> tuple[Any, Any]:
         place = self.places.get(id(function))

@@ -10,13 +10,13 @@ import numpy as np
 
 from tracer.context import Attrs, Handle, active
 from tracer.engines import Engine
-from tracer.errors import GraphTooLarge, Source, TracerError
-from tracer.functions.boundary import name_of
+from tracer.errors import GraphTooLarge, TracerError
+from tracer.functions.boundary import name_of, origin_of
 from tracer.functions.state.arguments import stand_ins
+from tracer.functions.state.habits import Habits
 from tracer.functions.state.journal import Journal
 from tracer.functions.state.log import Log
 from tracer.functions.state.pending import PendingContext
-from tracer.functions.state.places import Habits
 from tracer.functions.state.reads import Obstacle
 from tracer.functions.state.signatures import Signature
 from tracer.functions.state.substitutes import substitutes
@@ -81,8 +81,7 @@ class Recording:
     """
 
     def __init__(self, function: Any, context: CallContext, habits: Habits | None, log: Log) -> None:
-        code = getattr(inspect.unwrap(function), "__code__", None)
-        self.origin = Source(code.co_filename, code.co_firstlineno) if code else None
+        self.origin = origin_of(function)
         self.function, self.context = function, context
         self.journal = context.journal = Journal(context, habits, log)
         self.journal.rolls = habits is not None and context.engine.traces and habits.doubts < 2

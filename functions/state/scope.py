@@ -156,6 +156,7 @@ class Scope:
 
     def _forget_garbage(self) -> None:
         """Most owners are the function's own, and would keep all their values alive."""
+        # Two references are the entry's own, and the argument of `getrefcount`.
         self._touched = {key: entry for key, entry in self._touched.items() if sys.getrefcount(entry[0]) > 2}
         self._limit = 2 * len(self._touched) + 1024
 

@@ -68,21 +68,22 @@ class Script:
         self.parameters.append(self.variable())
         return self.parameters[-1]
 
-    def do(self, statement: str) -> None:
-        self.segments[-1].lines.append(statement)
+    def may_vary(self, expression: str) -> bool:
+        """Whether it starts from a variable, and not from an object that is bound for good."""
+        return _VARIABLE.match(expression) is not None
 
-    def let(self, expression: str) -> str:
-        self.do(f"{(name := self.variable())} = {expression}")
+    def do(self, statement: str, segment: int = -1) -> None:
+        self.segments[segment].lines.append(statement)
+
+    def let(self, expression: str, segment: int = -1) -> str:
+        self.do(f"{(name := self.variable())} = {expression}", segment)
         return name
 
     def call(self, function: Any, *args: str) -> str:
         return f"{self.bind(function)}({', '.join(args)})"
 
-    def guard(self, condition: str, label: str) -> str:
-        return f"if not ({condition}): raise Changed({self.bind(label)})"
-
-    def require(self, condition: str, label: str) -> None:
-        self.do(self.guard(condition, label))
+    def require(self, condition: str, label: str, segment: int = -1) -> None:
+        self.do(f"if not ({condition}): raise Changed({self.bind(label)})", segment)
 
     def load(self, result: str) -> Replay:
         """The last segment is the one that follows the graph."""

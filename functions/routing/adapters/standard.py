@@ -16,7 +16,7 @@ import typing
 import warnings
 from typing import Any
 
-from tracer.functions.routing.adapters.builtins import iterating
+from tracer.functions.routing.adapters.builtins.iteration import iterating
 from tracer.functions.routing.attributes import attribute
 from tracer.functions.routing.calls import Callee, question
 from tracer.functions.routing.containers import as_dict, item, iterated

@@ -95,7 +95,7 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return as_numpy_would(method, route(method), _source_of(name), (owner, *args), kwargs)
 
 
-vars(call_method)["passes_arguments_on"] = True
+vars(call_method)["passes_arguments_on"] = True  # so that `route` hands it the user's own containers, and no copies
 
 
 def _source_of(name: str) -> Callable[..., Any] | None:
