@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.grads.records import Record, Step, steps_of
 from tracer.grads.ties import COMPARISONS, KINKS, ORDERINGS, Comparison, Sides
-from tracer.graph import Constant, Graph, Node, Value
+from tracer.graph import Constant, Graph, Node, Value, graphs_in
 from tracer.ops.primitives.casts import cast
 from tracer.ops.primitives.elementwise import take_side_op
 from tracer.ops.primitives.shapes import broadcast
@@ -18,7 +18,7 @@ NESTING = frozenset({"call", "cond"})
 
 
 def _has_kinks(graph: Graph) -> bool:
-    return graph.derived("has kinks", lambda: any(n.op.name in KINKS or n.op.name == "sign" for n in graph.walk()))
+    return graph.derived("has kinks", lambda: graph.applies(KINKS | {"sign"}))
 
 
 def _comparisons_of_arguments(graph: Graph) -> list[Node]:
@@ -78,14 +78,13 @@ def _given_sides(step: Step, sides: Sides) -> Step:
 
 
 def _takes_sides(graph: Graph) -> bool:
-    choosing = COMPARISONS | {"sign"}
-    return _has_kinks(graph) and graph.derived("chooses", lambda: any(n.op.name in choosing for n in graph.walk()))
+    return _has_kinks(graph) and graph.derived("chooses", lambda: graph.applies(COMPARISONS | {"sign"}))
 
 
 def mark_for_forward(records: list[Record]) -> None:
     """Ask the graphs that take sides to push their tangents along a tape, which sees every comparison first."""
     for i, step in steps_of(records, NESTING):
-        if any(isinstance(attr, Graph) and _takes_sides(attr) for attr in step.attrs.values()):
+        if any(map(_takes_sides, graphs_in(step.attrs))):
             records[i] = step._replace(attrs=step.attrs | {"on_tape": True})
 
 

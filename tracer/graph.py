@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib.util
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, TypeVar
 
@@ -89,13 +89,17 @@ class Node:
         return self.errstate is not None and "raise" in self.errstate.values()
 
     @property
+    def subgraphs(self) -> list[Graph]:
+        return graphs_in(self.attrs)
+
+    @property
     def size_names(self) -> set[str]:
         values = (*self.inputs, *self.outputs)
         if not self.attrs and not any(Size in map(type, (*x.shape, getattr(x, "data", 0))) for x in values):
             return set()
         mentions = (*self.attrs.values(), *(x.shape for x in values), *(x.data for x in values if type(x) is Constant))
         names = names_in(mentions) if mentions_size(mentions) else set()
-        for inner in (attr for attr in self.attrs.values() if type(attr) is Graph):
+        for inner in self.subgraphs:
             names |= inner.size_names - names_in(tuple(x.attrs["size"] for x in inner.nodes if x.op.name == "measure"))
         return names
 
@@ -150,6 +154,10 @@ class Graph:
             for attr in node.attrs.values():
                 if isinstance(attr, Graph):
                     yield from attr.walk()
+
+    def applies(self, names: Container[str]) -> bool:
+        """Whether it applies an op with one of these names, at any depth."""
+        return any(node.op.name in names for node in self.walk())
 
     @lenient
     def interpret(self, args: Sequence[Array], lengths: Mapping[str, Any] | None = None) -> list[Array]:
@@ -274,6 +282,11 @@ class Graph:
         return GRAPH_METHODS["to_html"](self) if _can_draw() else None
 
 
+def graphs_in(attrs: Attrs) -> list[Graph]:
+    """The graphs that an op holds: the body of a loop, the arms of a branch."""
+    return [attr for attr in attrs.values() if isinstance(attr, Graph)]
+
+
 def _can_draw() -> bool:
     """Without the `pictures` extra, a notebook shows the text."""
     return importlib.util.find_spec("fast_sugiyama") is not None
@@ -292,7 +305,7 @@ def _check_assumed_shapes(node: Node, values: Mapping[Value, Array], lengths: Ma
 
 def _is_sized(node: Node, attrs: Attrs, lengths: Mapping[str, Any]) -> bool:
     """Whether an op needs a length that is still unknown, and so cannot run on constants."""
-    if any(isinstance(attr, Graph) and attr.is_symbolic for attr in attrs.values()):
+    if any(inner.is_symbolic for inner in graphs_in(attrs)):
         return True
     return mentions_size((*attrs.values(), *(evaluate(value.shape, lengths) for value in node.outputs)))
 

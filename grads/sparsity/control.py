@@ -15,7 +15,7 @@ from tracer.engines import executable
 from tracer.grads.registry import gradient_of
 from tracer.grads.sparsity.rules import INDICES, RULES, Use, dense, shadows_of, tamed
 from tracer.grads.sparsity.webs import Shadow, TracedWeb, Web
-from tracer.graph import Constant, Graph, Node, Value
+from tracer.graph import Constant, Graph, Node, Value, graphs_in
 from tracer.op import Op
 from tracer.ops.primitives.control.bodies import around_loop, reached_through, reached_within
 from tracer.ops.primitives.control.branching import branch
@@ -128,7 +128,7 @@ def applied(
     is_flat = not (any(x.parts for x in inputs) and any(is_inexact(x.dtype) for x in results))
     if is_flat and op.name not in ("cond", "loop", "call"):
         return [Shadow(x.shape) for x in results]
-    if any(type(attr) is Graph and any(x.op.name == "measure" for x in attr.walk()) for attr in attrs.values()):
+    if any(graph.applies({"measure"}) for graph in graphs_in(attrs)):
         use = use._replace(gradient=None)  # its shapes change from trip to trip
     found = zip(shadows_of(web, use), results, strict=True)
     return [x if is_inexact(like.dtype) else x._replace(parts=()) for x, like in found]
@@ -214,7 +214,7 @@ def _edges_in(graph: Graph) -> int:
     """A rough guess, at how many a run of it makes."""
     total = 0
     for node in graph.nodes:
-        inner = sum(_edges_in(attr) for attr in node.attrs.values() if type(attr) is Graph)
+        inner = sum(map(_edges_in, node.subgraphs))
         written = node.inputs[1:2] if node.op.name in ("setitem", "add_at") else () if inner else node.outputs
         total += inner * (node.attrs.get("most", 1) or 16) + 2 * sum(x.size for x in written)
     return total

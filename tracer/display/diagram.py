@@ -59,10 +59,6 @@ def diagram(graph: Graph, max_boxes: int | None) -> Diagram:
     return Diagram(boxes, list(arrows))
 
 
-def subgraphs(node: Node) -> Iterator[Graph]:
-    return (attr for attr in node.attrs.values() if isinstance(attr, Graph))
-
-
 def count_ops(graph: Graph) -> str:
     count = sum(1 for _ in graph.walk())
     return f"{count:,} op{'s' * (count != 1)}"
@@ -97,7 +93,7 @@ def _port_box(kind: str, name: str, values: Sequence[Value]) -> Box:
 
 
 def _node_box(node: Node) -> Box:
-    inner = list(subgraphs(node))
+    inner = node.subgraphs
     title = node.op.name
     if inner:
         title += f": {' + '.join(map(count_ops, inner))}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from tracer.display.diagram import ARROW_COLOUR, COLOURS, TEXT_COLOUR, diagram, printable, subgraphs
+from tracer.display.diagram import ARROW_COLOUR, COLOURS, TEXT_COLOUR, diagram, printable
 from tracer.graph import Graph
 
 
@@ -27,7 +27,7 @@ def _statements(graph: Graph, prefix: str) -> Iterator[str]:
         yield f'{prefix}{i} [label={label}, tooltip={_quoted(box.hint)}, fillcolor="{fill}", color="{outline}"];'
     yield from (f"{prefix}{tail} -> {prefix}{head};" for tail, head in arrows)
     for i, node in zip(itertools.count(len(graph.parameters)), graph.nodes):
-        for j, inner in enumerate(subgraphs(node)):
+        for j, inner in enumerate(node.subgraphs):
             cluster = f"{prefix}{i}_{j}_"
             yield f"subgraph cluster_{cluster} {{"
             yield f"  label={_quoted(inner.name)};"

@@ -14,8 +14,7 @@ from tracer.display.diagram import (
     Box,
     count_ops,
     diagram,
-    printable,
-    subgraphs,
+    printable
 )
 from tracer.display.layout import Point, lay_out
 from tracer.graph import Graph
@@ -59,7 +58,7 @@ def as_html(graph: Graph) -> str:
 
     def section(graph: Graph) -> Iterator[str]:
         yield f'<div style="overflow-x:auto">{graph.to_svg()}</div>'
-        for node, inner in ((n, g) for n in graph.nodes for g in subgraphs(n)):
+        for node, inner in ((n, g) for n in graph.nodes for g in n.subgraphs):
             if next(allowance, None) is None:
                 yield "<div>More subgraphs are left out: <code>print</code> shows them all.</div>"
                 return

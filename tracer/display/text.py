@@ -12,8 +12,7 @@ def as_text(graph: Graph) -> str:
     lines = [f"graph {graph.name}({', '.join(map(repr, graph.parameters))}):"]
     for node in graph.nodes:
         lines.append(f"  {node_text(node)}")
-        subgraphs = (attr for attr in node.attrs.values() if isinstance(attr, Graph))
-        lines.extend(textwrap.indent(as_text(subgraph), "    ") for subgraph in subgraphs)
+        lines.extend(textwrap.indent(as_text(subgraph), "    ") for subgraph in node.subgraphs)
     lines.append(f"  return {', '.join(map(value_text, graph.results))}")
     return "\n".join(lines)
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracer.engines.interface import Engine, Executable, executable
+from tracer.engines.interface import LOOPS, Engine, Executable, executable
 from tracer.engines.xla.placement import devices
 from tracer.engines.xla.shardings import is_device_array
 from tracer.graph import Graph
@@ -43,7 +43,7 @@ class AutoEngine(Engine):
         return AutoProgram(graph) if config.device is None else executable(graph, "xla")
 
     def prefers_to_run(self, op: Op) -> bool:
-        return op.name in ("loop", "rewind")
+        return op.name in LOOPS
 
     def delegate_for_replicas(self, count: int, placed: bool) -> str:
         return "xla" if count <= len(devices(local=True)) or placed else "graph"
@@ -54,11 +54,10 @@ def _size_of(graph: Graph) -> tuple[int, float, float]:
     ops, calls, elements = len(graph.nodes), float(len(graph.nodes)), 0.0
     for node in graph.nodes:
         elements += sum([at_most(value.size) for value in node.outputs])
-        for attr in node.attrs.values():
-            if type(attr) is Graph:
-                (held, made, given), trips = _size_of(attr), node.attrs.get("most", 1)
-                trips = _UNKNOWN_TRIPS if trips is None else trips
-                ops, calls, elements = ops + held, calls + trips * made, elements + trips * given
+        for inner in node.subgraphs:
+            (held, made, given), trips = _size_of(inner), node.attrs.get("most", 1)
+            trips = _UNKNOWN_TRIPS if trips is None else trips
+            ops, calls, elements = ops + held, calls + trips * made, elements + trips * given
     return ops, calls, elements
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
 from tracer.engines.splitting import split_at_effects
-from tracer.graph import Graph
+from tracer.graph import Graph, Node
 from tracer.interop import plugins
 from tracer.op import Op
 from tracer.progress import doing
@@ -15,6 +15,9 @@ from tracer.settings import config, validators
 from tracer.spec import Array
 
 Executable = Callable[..., Sequence[Array]]
+
+LOOPS = frozenset({"loop", "rewind"})
+"""The ops that run a body many times: a loop, and its VJP."""
 
 
 class Engine:
@@ -111,6 +114,12 @@ def use_engine(name: str) -> Iterator[None]:
         yield
     finally:
         _chosen.reset(token)
+
+
+def loops_in(node: Node) -> list[Node]:
+    """The node itself if it is a loop, and the loops in its subgraphs at any depth."""
+    nodes = (node, *(inner for graph in node.subgraphs for inner in graph.walk()))
+    return [each for each in nodes if each.op.name in LOOPS]
 
 
 def compiling(graph: Graph, engine: str) -> contextlib.AbstractContextManager[None]:

@@ -152,7 +152,7 @@ class _Reader:
         """A subgraph counts at each use, since a short file could otherwise stand for an endless program."""
         if graph in self._extents:
             return self._extents[graph]
-        inner = [self._measure(attr) for node in graph.nodes for attr in node.attrs.values() if type(attr) is Graph]
+        inner = [self._measure(subgraph) for node in graph.nodes for subgraph in node.subgraphs]
         depth, nodes = 1 + max((d for d, _ in inner), default=0), len(graph.nodes) + sum(n for _, n in inner)
         if depth > MAX_SUBGRAPH_DEPTH:
             raise Malformed(f"its subgraphs are past the limit on nesting, which is {MAX_SUBGRAPH_DEPTH} deep")

@@ -54,7 +54,7 @@ def _without_locations(text: str) -> str:
 def _on_the_host(graph: Graph) -> Node | None:
     """The first node whose lowering is a call back to Python."""
     for node in graph.walk():
-        if not any(isinstance(attr, Graph) for attr in node.attrs.values()):
+        if not node.subgraphs:
             variables = tuple(dict.fromkeys(value for value in node.inputs if not hasattr(value, "data")))
             alone = Graph(variables, (node,), node.outputs)
             shapes = (jax.ShapeDtypeStruct(value.shape, value.dtype) for value in variables)

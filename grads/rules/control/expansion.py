@@ -171,7 +171,7 @@ def _planned(attrs: Attrs, caution: Caution) -> _Reversal:
 
 def _measures(body: Graph) -> bool:
     """Whether its records would change their shape from trip to trip."""
-    return any(node.op.name == "measure" for node in body.walk())
+    return body.applies({"measure"})
 
 
 def _with_masks(graph: Graph) -> set[Value]:

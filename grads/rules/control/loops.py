@@ -32,7 +32,7 @@ def with_tangents(
     has_constants = Masked in map(type, tangents) or any(
         v and t is None for v, t in zip(varying, tangents, strict=False)
     )
-    masks = has_constants and any(node.op.name in STEEP for node in body.walk())
+    masks = has_constants and body.applies(STEEP)
 
     def carried(found: Sequence[Any]) -> list[Any]:
         triples = zip(found, body.parameters, varying, strict=False)

@@ -83,7 +83,7 @@ class Sweeps:
 def _pushed_bytes(graph: Graph, assumed: int) -> int:
     total = 0
     for node in graph.nodes:
-        inner = max((_pushed_bytes(x, assumed) for x in node.attrs.values() if isinstance(x, Graph)), default=0)
+        inner = max((_pushed_bytes(x, assumed) for x in node.subgraphs), default=0)
         trips = node.attrs.get("most", 1)
         total += nbytes(node.inputs) if node.op is push_op else inner * (assumed if trips is None else trips)
     return total

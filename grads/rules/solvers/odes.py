@@ -93,7 +93,7 @@ class _Sensitive:
         (y, s), rates = self._apart(own[1]), self._attrs["rates"]
         args, tangents = [own[0], y, *captures], {1: s} | self._along(directions, 2)
         changes = slopes(rates, args, tangents)
-        if any(node.op.name in STEEP for node in rates.walk()):
+        if rates.applies(STEEP):
             # Many models start from zero, where a root has an infinite slope. One instant of that changes nothing.
             changes = np.where(np.isnan(changes), slopes(rates, args, tangents, zeros_stay=True), changes)
             changes = keep_op(changes, np.isfinite(changes) | (own[0] != start[0]))
@@ -234,7 +234,7 @@ def _prefers_adjoint(given: _Inputs, attrs: Attrs, of_first: bool, asked: Sequen
 def _work(graph: Graph) -> int:
     total = 0
     for node in graph.nodes:
-        inner = sum(_work(attr) for attr in node.attrs.values() if type(attr) is Graph)
+        inner = sum(map(_work, node.subgraphs))
         sizes = (x.size for x in (node.outputs if node.op.name == "getitem" else (*node.inputs, *node.outputs)))
         total += inner * (node.attrs.get("most") or 1) + max((n for n in sizes if type(n) is int), default=0)
     return total

@@ -6,7 +6,7 @@ fuses and spreads its loops, `llvm` turns it into machine code, and `calling` ma
 
 from __future__ import annotations
 
-from tracer.engines.interface import Engine, Executable
+from tracer.engines.interface import LOOPS, Engine, Executable
 from tracer.graph import Graph
 from tracer.interop.lazy import LazyModule
 from tracer.op import Op
@@ -22,4 +22,4 @@ class NativeEngine(Engine):
         return _compiler.NativeProgram(graph)  # type: ignore[no-any-return]
 
     def prefers_to_run(self, op: Op) -> bool:
-        return op.name in ("loop", "rewind")
+        return op.name in LOOPS

@@ -83,9 +83,7 @@ def _doubtful_guards(graph: Graph) -> set[int]:
         if not doubtful.isdisjoint(node.inputs):
             doubtful.update(node.outputs)
             numbers |= {node.attrs["number"]} if node.op is guard else set()
-        elif any(
-            x.dtype.kind == "c" or (x.dtype.kind == "f" and node.op.name not in _EXACT) for x in node.outputs
-        ) or any(isinstance(attr, Graph) for attr in node.attrs.values()):
+        elif node.subgraphs or any(x.dtype.kind in ("c" if node.op.name in _EXACT else "fc") for x in node.outputs):
             doubtful.update(node.outputs)
     return numbers
 

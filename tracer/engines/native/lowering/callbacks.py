@@ -19,7 +19,7 @@ interruptions = threading.local()
 
 
 def can_call_back(node: Node) -> bool:
-    has_graphs = node.op.name != "solve_with" and any(isinstance(attr, Graph) for attr in node.attrs.values())
+    has_graphs = node.op.name != "solve_with" and node.subgraphs
     return not (
         node.op.effect or has_graphs or extents_in(node) or node.size_names or node.op.name.startswith("stack.")
     )

@@ -34,7 +34,7 @@ def _all_lowered(node: Node) -> bool:
         values = (*graph.results, *(x for node in _on_numpy(graph) for x in (*node.inputs, *node.outputs)))
         return all(map(can_call_back, _on_numpy(graph))) and all(map(can_hold, values))
 
-    bodies = [_optimised(attr) for attr in node.attrs.values() if isinstance(attr, Graph)]
+    bodies = list(map(_optimised, node.subgraphs))
     return all(body.derived("is lowered", functools.partial(is_whole, body)) for body in bodies)
 
 
