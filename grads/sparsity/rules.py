@@ -127,7 +127,8 @@ def _reshaped(shadow: Shadow, shape: Shape) -> Shadow:
 
 
 def _reduced(web: Web, use: Use) -> Shadow:
-    return _reshaped(_mixed(web, use, _along(web, use.inputs, use.attrs["axis"])), use.shape)
+    """Any other operand is reduced already, and has no derivative."""
+    return _reshaped(_mixed(web, use, _along(web, use.inputs[:1], use.attrs["axis"])), use.shape)
 
 
 def _by_lane(web: Web, use: Use) -> Shadow:

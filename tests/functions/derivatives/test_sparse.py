@@ -162,6 +162,7 @@ JACOBIANS = {
     "a sparse matrix": (lambda u: scipy.sparse.csr_array(LAPLACIAN) @ u**2, TRIDIAGONAL, 3),
     "convolution": (lambda u: np.convolve(u, [1, 2, 3], "same") + scipy.ndimage.laplace(u), TRIDIAGONAL, 3),
     "blocks": (lambda u: np.linalg.inv(u.reshape(-1, 2, 2)), 4 * N, 4),
+    "forces from lengths": (tracer.grad(lambda u: np.sum(np.linalg.norm(u.reshape(-1, 3) + 2, axis=1))), 3 * N, 3),
     "a dense row": (lambda u: np.append(u**2, np.sum(u**3)), 2 * N, 2),
     "a dense column": (lambda u: u * u[0], 2 * N - 1, 2),
     "an arrow": (lambda u: np.append(u @ u, u[1:] * u[0]), 3 * N - 2, 3),
