@@ -7,15 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from html import escape
 
-from tracer.display.diagram import (
-    ARROW_COLOUR,
-    COLOURS,
-    TEXT_COLOUR,
-    Box,
-    count_ops,
-    diagram,
-    printable
-)
+from tracer.display.diagram import ARROW_COLOUR, COLOURS, TEXT_COLOUR, Box, count_ops, diagram, printable
 from tracer.display.layout import Point, lay_out
 from tracer.graph import Graph
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
+from tracer.engines.interface import loops_in
 from tracer.engines.native.lowering.scope import can_hold, is_lowered
 from tracer.engines.splitting import Run, as_node
 from tracer.graph import Constant, Graph, Node, Value
@@ -28,7 +29,7 @@ def _stages(graph: Graph, views: dict[Value, Node]) -> dict[int, list[Node]]:
         stage = max([made_in.get(x, 0) for x in node.inputs], default=0)
         if not (node.outputs and node.outputs[0] in views):
             on_numpy, may_raise = not is_lowered(node), node.may_raise
-            if on_numpy or may_raise or node.op.name in ("loop", "rewind"):  # it may count on the checks before it
+            if on_numpy or may_raise or loops_in(node):  # a loop may end only because of the checks before it
                 stage = max(stage, last_check)
             stage += (stage + on_numpy) % 2
             last_check = stage if may_raise else last_check

@@ -171,6 +171,27 @@ def test_ctrl_c_ends_a_long_loop():
     assert run_script(script) == ["interrupted"] * 2
 
 
+def test_a_loop_that_python_would_not_reach_is_not_run():
+    script = """
+        from numpy.fft import fft
+        from tracer import cond, fori_loop, while_loop
+        signal.alarm(30)
+        down_from = lambda n: while_loop(lambda v: v != 0, lambda v: v - 1, n)
+
+        def in_an_arm_after_a_guard(x, n):
+            return cond(n < 5, lambda: down_from(n), lambda: n) if fft(x)[0].real > 1 else n
+
+        def in_a_loop_of_no_trips(x, n):
+            return fori_loop(0, np.sum(x > 0), lambda _, total: total + down_from(n), n)
+
+        for f in (in_an_arm_after_a_guard, in_a_loop_of_no_trips):
+            f = tracer.function(f, engine="native")
+            f(np.ones(4), np.float64(3))
+            print(f(np.zeros(4), np.float64(-1.5)))
+    """
+    assert run_script(script) == ["-1.5"] * 2
+
+
 def test_fork_and_exit_while_threads_work_and_compile():
     script = """
         import warnings

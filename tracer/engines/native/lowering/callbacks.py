@@ -12,7 +12,7 @@ import numpy as np
 from tracer.engines.native.ir import Access, Callback, Status
 from tracer.engines.native.lowering.arrays import Stored
 from tracer.engines.native.lowering.ragged import extents_in
-from tracer.graph import Constant, Graph, Node
+from tracer.graph import Constant, Node
 
 interruptions = threading.local()
 """Its `error` is a `KeyboardInterrupt` or the like that a callback has met, for the kernel's caller to raise."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Sequence
 
+from tracer.engines.interface import loops_in
 from tracer.engines.native.ir import BOOL, INT, Buffer, If, Index, Position, Repeat, Store, computed, load
 from tracer.engines.native.lowering.arrays import Counted, Elements, Filled, Stored, as_index
 from tracer.engines.native.lowering.callbacks import can_call_back
@@ -50,6 +51,12 @@ def _run(
     return results, inner.owned
 
 
+def _can_run_early(node: Node) -> bool:
+    """The loop may make no trip, or fail a check first. So what runs ahead of it must not raise, and must end."""
+    may_not_end = any(loop.attrs["most"] is None for loop in loops_in(node))
+    return not (node.may_raise or may_not_end or extents_in(node) or node.size_names)
+
+
 def _hoisted(scope: Scope, body: Graph, captures: list[Elements]) -> tuple[Graph, list[Elements]]:
     """Compute once what depends on the captures alone. Gives the rest of the body, and its longer list of captures."""
     fixed = body.parameters[len(body.parameters) - len(captures) :]
@@ -57,9 +64,7 @@ def _hoisted(scope: Scope, body: Graph, captures: list[Elements]) -> tuple[Graph
     once: list[Node] = []
     rest: list[Node] = []
     for node in body.nodes:
-        is_fixed = not (node.may_raise or extents_in(node) or node.size_names) and all(
-            x in known or type(x) is Constant for x in node.inputs
-        )
+        is_fixed = all(x in known or type(x) is Constant for x in node.inputs) and _can_run_early(node)
         (once if is_fixed else rest).append(node)
         known.update(node.outputs if is_fixed else ())
     used = dict.fromkeys([*(x for node in rest for x in node.inputs), *body.results])
