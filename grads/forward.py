@@ -10,10 +10,10 @@ import numpy as np
 from tracer.context import Attrs, Context, Handle, dispatch
 from tracer.grads.cotangents import split
 from tracer.grads.families import conformed
+from tracer.grads.refinements.saturation import FOLLOWED, Overflows, flattened_tangents
+from tracer.grads.refinements.ties import ORDERINGS
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
-from tracer.grads.saturation import FOLLOWED, Overflows, flattened_tangents
 from tracer.grads.searches import Searches
-from tracer.grads.ties import ORDERINGS
 from tracer.handles.plain import adopt
 from tracer.op import Op
 from tracer.spec import Array, Shaped, shaped

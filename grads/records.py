@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,11 @@ from tracer.spec import Array
 
 Record = tuple[Op, Gradient | None, Any, Any, list[Array], Attrs, Parents, Source | None]
 """The fields of a `Step`. The tape makes plain tuples, which is quicker."""
+
+# Where a walk over a whole tape finds a field, without the cost of making a `Step`.
+OP: Final = 0
+SLOT: Final = 2
+PARENTS: Final = 6
 
 
 class Step(NamedTuple):
@@ -54,7 +59,7 @@ _FAMILIES = (Elementwise, Linear, MaskAware, Multilinear)
 
 def steps_of(records: Sequence[Record], names: frozenset[str]) -> list[tuple[int, Step]]:
     """The records of some ops, each with its position on the tape."""
-    return [(i, Step(*record)) for i, record in enumerate(records) if record[0].name in names]
+    return [(i, Step(*record)) for i, record in enumerate(records) if record[OP].name in names]
 
 
 def may_hold(condition: Array) -> bool:

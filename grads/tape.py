@@ -12,12 +12,12 @@ from tracer.context import Attrs, Context, Handle, dispatch
 from tracer.errors import Source, blamed, user_source
 from tracer.grads.cotangents import Masked, Scattered, masked, split
 from tracer.grads.families import Gradient, Parents, Slot, conformed, dense
-from tracer.grads.records import Record
-from tracer.grads.refining import refine
+from tracer.grads.records import PARENTS, Record
+from tracer.grads.refinements import refine
+from tracer.grads.refinements.saturation import FOLLOWED, Overflows, flattened_tangents
+from tracer.grads.refinements.ties import COMPARISONS, ORDERINGS, Comparison
 from tracer.grads.registry import gradient_of, lost_derivative, missing_rule
-from tracer.grads.saturation import FOLLOWED, Overflows, flattened_tangents
 from tracer.grads.searches import Searches
-from tracer.grads.ties import COMPARISONS, ORDERINGS, Comparison
 from tracer.handles.plain import adopt
 from tracer.op import Op
 from tracer.ops.primitives.casts import cast
@@ -192,7 +192,7 @@ class TapeContext(Context):
         try:
             with np.errstate(all="ignore"):
                 refine(records, self._comparisons, set(inputs))
-                uses = Counter(parent for record in records for _, parent in record[6])
+                uses = Counter(parent for record in records for _, parent in record[PARENTS])
                 uses.update(output._spec for output in outputs if self.owns(output))
                 for op, gradient, slot, out, values, attrs, parents, source in records:
                     incoming = {i: pushed[parent] for i, parent in parents if pushed.get(parent) is not None}

@@ -4,5 +4,5 @@ import importlib
 import pkgutil
 
 for _module in pkgutil.iter_modules(__path__):
-    if _module.name not in ("control", "replicas"):  # their front ends import these
+    if _module.name != "replicas":  # which `parallel` imports
         importlib.import_module(f"{__name__}.{_module.name}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer.grads.cotangents import conjugated, only
 from tracer.grads.families import FLAT, Additive, Elementwise, Gradient, Kinked, widened
-from tracer.grads.magnitudes import HALF_SQUARES
+from tracer.grads.refinements.magnitudes import HALF_SQUARES
 from tracer.grads.registry import define
 from tracer.ops.primitives.casts import cast, known, stop_gradient_op
 from tracer.ops.primitives.elementwise import (
@@ -122,7 +122,7 @@ def _other_leg(x: Array, angle: Array, of_angle: np.ufunc) -> Array:
     return of_angle(angle) if shaped(x).dtype.kind == "c" else np.sqrt((1 - x) * (1 + x))
 
 
-# Those that can overflow keep `out` even if they do not read it, for `grads/saturation.py` to look at.
+# Those that can overflow keep `out` even if they do not read it, for `grads/refinements/saturation.py` to look at.
 _SLOPES: dict[str, Callable[..., Any]] = {
     "exp": lambda g, out, _x: g * out,
     "exp2": lambda g, out, _x: g * out * _LN2,

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer.grads.cotangents import conjugated, only
 from tracer.grads.families import Elementwise, Gradient, MaskAware
-from tracer.grads.magnitudes import HALF_SQUARES
+from tracer.grads.refinements.magnitudes import HALF_SQUARES
 from tracer.grads.registry import define
 from tracer.grads.rules.reductions import Axes, with_kept_axes
 from tracer.ops.primitives.elementwise import divide_or_zero, select

@@ -1,1 +1,1 @@
-"""What the core is made of besides arrays: symbolic sizes, pytrees and private copies."""
+"""What the core is made of besides arrays: symbolic sizes, pytrees, private copies and text."""

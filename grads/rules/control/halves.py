@@ -123,16 +123,13 @@ def _halves(body: Graph, wanted: Wanted, style: Style) -> Halves:
 
     def example(value: Value) -> Any:
         spec = Shaped(value.shape, value.dtype)
-        return Masked(spec, Shaped(value.shape, _BOOL)) if style.masks else spec
+        return Masked(spec, Shaped(value.shape, np.dtype(bool))) if style.masks else spec
 
     seeds, totals = [body.results[i] for i in wanted.seeded], [body.parameters[i] for i in wanted.summed]
     joint = closed_graph(
         both, (list(body.parameters), list(map(example, seeds)), list(map(example, totals))), body.name
     )
     return _split(_with_blank_outputs(optimise(joint, "")), len(body.parameters), len(body.results), wanted)
-
-
-_BOOL = shaped(True).dtype
 
 
 def _with_nesting(body: Graph, wanted: Wanted, style: Style) -> Graph:

@@ -123,7 +123,7 @@ def _within(node: Node, reached: Sequence[int], ticking: Sequence[int]) -> list[
     """What measures the switches in the graphs that a node holds. Those that are not run are zeros."""
     if node.op.name == "cond":
         groups = [[i - 1 for i in group if i] for group in (reached, ticking)]
-        arms = {name == "on_true": switches(node.attrs[name], *groups) for name in node.attrs}
+        arms = {True: switches(node.attrs["on_true"], *groups), False: switches(node.attrs["on_false"], *groups)}
         return [lambda taken, *xs, x=x, arm=arm: _if(taken == x, arm, xs) for x, arm in arms.items() if arm]
     if node.op.name == "call" and (called := switches(node.attrs["graph"], reached, ticking)):
         return [lambda *xs: run(called, xs)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracer.grads.families import Slot
-from tracer.grads.records import Record, Step
+from tracer.grads.records import SLOT, Record, Step
 from tracer.ops.primitives.casts import cast, known
 from tracer.passes.common_subexpressions import key_of
 from tracer.spec import Array, Shape, Shaped, broadcast_shapes, shape_of, shaped
@@ -50,7 +50,7 @@ class Origins:
 
     @functools.cached_property
     def _producers(self) -> dict[Slot, Record]:
-        return {record[2]: record for record in self._records}
+        return {record[SLOT]: record for record in self._records}
 
     def producer(self, slot: Slot | None) -> Step | None:
         return Step(*self._producers[slot]) if slot in self._producers else None

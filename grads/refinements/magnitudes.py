@@ -10,8 +10,8 @@ from collections.abc import Collection
 import numpy as np
 
 from tracer.grads.families import Additive, Elementwise, Gradient, Slot
-from tracer.grads.origins import Origins
-from tracer.grads.records import Record, Step, steps_of
+from tracer.grads.records import OP, PARENTS, Record, Step, steps_of
+from tracer.grads.refinements.origins import Origins
 from tracer.ops.primitives.casts import known
 from tracer.spec import Array, shape_of
 
@@ -36,7 +36,7 @@ def bypass_roots(records: list[Record], sources: Collection[Slot]) -> None:
     inserted: dict[int, list[Step]] = {}
     depths: dict[Slot, int] = {}
     for i, record in enumerate(records):
-        for _, parent in record[6]:
+        for _, parent in record[PARENTS]:
             if parent in magnitudes:
                 step = Step(*record)
                 if (exponent := _exponent(step, origins)) is not None:
@@ -51,8 +51,8 @@ def bypass_roots(records: list[Record], sources: Collection[Slot]) -> None:
 
 
 def _may_be_power(record: Record) -> bool:
-    op, _, _, _, _, _, parents, _ = record
-    return op.name in POWERS and (op.name != "multiply" or len(parents) == 2)
+    name = record[OP].name
+    return name in POWERS and (name != "multiply" or len(record[PARENTS]) == 2)
 
 
 def _exponent(step: Step, origins: Origins) -> float | None:

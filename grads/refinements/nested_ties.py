@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracer.grads.records import Record, Step, steps_of
-from tracer.grads.ties import COMPARISONS, KINKS, ORDERINGS, Comparison, Sides
+from tracer.grads.refinements.ties import COMPARISONS, KINKS, ORDERINGS, Comparison, Sides
 from tracer.graph import Constant, Graph, Node, Value, graphs_in
 from tracer.ops.primitives.casts import cast
 from tracer.ops.primitives.elementwise import take_side_op

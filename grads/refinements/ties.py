@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tracer.grads.families import Elementwise, Kinked, Slot
-from tracer.grads.origins import Origin, Origins
 from tracer.grads.records import Record, Step, may_hold, steps_of
+from tracer.grads.refinements.origins import Origin, Origins
 from tracer.ops.primitives.casts import cast
 from tracer.ops.primitives.reductions import any_op, reduce_to
 from tracer.ops.primitives.shapes import broadcast

@@ -15,7 +15,7 @@ import numpy as np
 
 from tracer.grads.cotangents import Masked, split
 from tracer.grads.families import Elementwise, Gradient, Rule, Slot
-from tracer.grads.records import Record, Step, built_in_name, may_hold
+from tracer.grads.records import OP, Record, Step, built_in_name, may_hold
 from tracer.op import Op
 from tracer.ops.primitives.casts import known
 from tracer.ops.primitives.elementwise import keep_op, select, zero_wins
@@ -100,7 +100,7 @@ def _unless_growing(rule: Rule) -> Rule:
 
 def keep_zeros(records: list[Record], results: Sequence[Slot]) -> None:
     """Make a cotangent of zero stay zero on its way from a flat op to the infinity that it flattened."""
-    if not any(_may_saturate(record) for record in records if record[0].name in WATCHED):
+    if not any(_may_saturate(record) for record in records if record[OP].name in WATCHED):
         return
     after_anything = _only_flattened(records, results, _LINEAR, _flattens_fast)
     after_overflow = _only_flattened(records, results, _GROWING, _flattens)

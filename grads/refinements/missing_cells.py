@@ -85,7 +85,7 @@ def mask_products(records: list[Record], seeds: Sequence[tuple[Slot, Any]], name
     if names.isdisjoint(_DISCARDING) and not any(type(cotangent) is Masked for _, cotangent in seeds):
         return
     products = _products_before_a_discard(records, seeds)
-    factors = {id(x): x for i in products for x in records[i][4]}
+    factors = {id(x): x for i in products for x in Step(*records[i]).values}
     if all(map(_is_finite, factors.values())):
         return
     for i in products:

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tracer.grads import jumps, magnitudes, missing_cells, nested_ties, saturation, ties
 from tracer.grads.families import Slot
-from tracer.grads.records import Record
+from tracer.grads.records import OP, Record
+from tracer.grads.refinements import jumps, magnitudes, missing_cells, nested_ties, saturation, ties
 
 _SIDED = ties.KINKS | nested_ties.NESTING
 
@@ -24,7 +24,7 @@ def refine(
 ) -> None:
     """Refine `records` in place. `sources` are the slots that derivatives are taken with respect to.
     For a backward pass, `seeds` pairs the slots of the results with their cotangents."""
-    names = {op.name for op in {record[0] for record in records}}
+    names = {op.name for op in {record[OP] for record in records}}
     if "call" in names and len(records) > 1:
         comparisons = [*comparisons, *nested_ties.comparisons_within(records)]
     if "sign" in names or (comparisons and not names.isdisjoint(_SIDED)):

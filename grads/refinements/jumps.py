@@ -17,9 +17,9 @@ import numpy as np
 from tracer.context import Attrs
 from tracer.grads.cotangents import added, only
 from tracer.grads.families import Elementwise, Gradient, Kinked, Parents, Slot
-from tracer.grads.origins import Origin
 from tracer.grads.records import Record, Step, may_hold, steps_of
-from tracer.grads.ties import LONGEST_PATH, Sides, is_real_elementwise
+from tracer.grads.refinements.origins import Origin
+from tracer.grads.refinements.ties import LONGEST_PATH, Sides, is_real_elementwise
 from tracer.op import Op
 from tracer.ops.primitives.casts import cast
 from tracer.ops.primitives.elementwise import abs_slope, keep_op
