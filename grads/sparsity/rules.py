@@ -13,9 +13,10 @@ from tracer.grads.families import Additive, Gradient, Linear
 from tracer.grads.sparsity.webs import Shadow, Web
 from tracer.op import Op
 from tracer.ops.primitives.families import CORES, batch_elementwise
-from tracer.ops.primitives.indexing import ARRAY, Index, axis_of, getitem_op, is_window, setitem_op
+from tracer.ops.primitives.indexing import ARRAY, Index, axis_of, getitem_op, setitem_op
 from tracer.ops.primitives.shapes import broadcast, filled, reshape
 from tracer.spec import Array, Shape, Shaped
+from tracer.values.indices import is_window
 
 _MOST_TAPS = 1024
 

@@ -27,6 +27,7 @@ from tracer.ops.primitives.shapes import (
 )
 from tracer.spec import Array, Shape, Shaped, Spec, broadcast_shapes, shape_of
 from tracer.tensor import Tensor
+from tracer.values.indices import is_window
 from tracer.values.sizes import Size, at_most, is_symbolic
 
 ARRAY = "array"
@@ -38,10 +39,6 @@ Index = tuple[Any, ...]
 def window(length: Any, step: int) -> slice:
     """The part of an index that selects `length` elements, from a start that is the op's next operand."""
     return slice(ARRAY, length, step)
-
-
-def is_window(part: Any) -> bool:
-    return type(part) is slice and type(part.start) is str
 
 
 def on_axis(axis: int, part: Any) -> Index:

@@ -1,1 +1,1 @@
-"""What the core is made of besides arrays: symbolic sizes, pytrees, private copies and text."""
+"""What the core is made of besides arrays: symbolic sizes, indices, pytrees, private copies and text."""

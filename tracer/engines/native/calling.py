@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracer.engines.interface import Executable
-from tracer.engines.native.ir import INT, Callback, For, Status, statements_in
+from tracer.engines.native.ir import BYTE, CACHE_LINE, INT, Callback, For, Status, rounded_up, statements_in
 from tracer.engines.native.llvm import jit
 from tracer.engines.native.llvm.modules import emit
 from tracer.engines.native.llvm.runtime import FLAGS, plan, runtime
@@ -28,8 +28,7 @@ from tracer.settings import config
 from tracer.spec import PYTHON_TYPES, Array
 
 _WORTH_RELEASING_GIL = 100_000  # work; getting it back from a busy thread takes milliseconds
-_BYTE = np.dtype(np.uint8)
-_KEPT_BYTES, _FIRST_STACK, _LINE = 256 << 20, 32 << 20, 64
+_KEPT_BYTES, _FIRST_STACK = 256 << 20, 32 << 20
 
 _spare_stacks: list[np.ndarray] = []
 _spare_arenas: list[np.ndarray] = []
@@ -63,7 +62,7 @@ class CompiledKernel:
         objects += [(None, _canonical(INT), 1)] * bool(kernel.stack)
         stack = _Stack(kernel.room)
         arena_size = 1 << modules.arena_bytes.bit_length() if modules.arena_bytes < _KEPT_BYTES else modules.arena_bytes
-        objects += [(None, _BYTE, modules.arena_bytes)] * bool(modules.arena_bytes)
+        objects += [(None, BYTE, modules.arena_bytes)] * bool(modules.arena_bytes)
         table = plan(objects, sum(statement.work for statement in self.block) >= _WORTH_RELEASING_GIL)
         library = jit.link(modules.texts, {**modules.symbols, **runtime().symbols, "plan": table.ctypes.data}, ["run"])
         if any(isinstance(s, For) and s.kind == "parallel" for s in statements_in(self.block)):
@@ -128,8 +127,8 @@ def _take(spare: list[np.ndarray], needed: int, size: int) -> np.ndarray:
     except IndexError:
         memory = None
     if memory is None or len(memory) < needed:
-        memory = np.empty(size + 2 * _LINE, _BYTE)
-        return memory[-memory.ctypes.data % _LINE :][: size + -size % _LINE]
+        memory = np.empty(size + 2 * CACHE_LINE, BYTE)
+        return memory[-memory.ctypes.data % CACHE_LINE :][: rounded_up(size, CACHE_LINE)]
     return memory
 
 
@@ -143,7 +142,7 @@ class _Stack:
 
     def __init__(self, room: int | None) -> None:
         self._room = room or sys.maxsize
-        self._bytes = min(_FIRST_STACK, self._room, max(config.loop_memory, _LINE))
+        self._bytes = min(_FIRST_STACK, self._room, max(config.loop_memory, CACHE_LINE))
 
     def take(self) -> np.ndarray:
         stack = _take(_spare_stacks, self._bytes, self._bytes).view(INT)
@@ -152,7 +151,7 @@ class _Stack:
 
     def keep(self, stack: np.ndarray) -> None:
         if stack.nbytes <= _KEPT_BYTES:
-            _spare_stacks.append(stack.view(_BYTE))
+            _spare_stacks.append(stack.view(BYTE))
 
     def grows(self) -> bool:
         before, self._bytes = self._bytes, min(8 * self._bytes, self._room)
@@ -180,7 +179,7 @@ class Recovery:
             return run(*args)
         if reason in (Status.OUT_OF_ROOM, Status.NEEDS_MASKS):
             successor = self._after(OutOfRoom() if reason == Status.OUT_OF_ROOM else NeedsMasks())
-            run.__globals__.update(enter=lambda _: 1, recover=lambda _, __, *xs: successor(*xs))
+            _divert(run, successor)
             return successor(*args)
         raised = {mode for name, mode in np.geterr().items() if flags & FLAGS[name]}
         if reason == Status.FAILED or raised - {"ignore", "warn"}:
@@ -197,6 +196,11 @@ class Recovery:
         if flags & ~seen:
             self.on_numpy(*args)
             self._warned = seen | flags, list(warnings.filters)
+
+
+def _divert(run: Callable[..., Sequence[Array]], successor: Executable) -> None:
+    """Callers hold `run` itself. So its entry to the machine code now fails at once, and `successor` recovers."""
+    run.__globals__.update(enter=lambda objects: 1, recover=lambda status, run, *args: successor(*args))
 
 
 def _regular(x: Array, parameter: Value) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.engines.native.ir import DType, UfuncLoop
+from tracer.engines.native.ir import FLOAT, DType, UfuncLoop
 from tracer.interop.lazy import LazyModule
 
 binding = LazyModule("llvmlite.binding")
@@ -42,10 +42,15 @@ def c_library() -> ctypes.CDLL:
     return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
 
+def c_name(name: str, dtype: DType) -> str:
+    """That of a function of C's `math.h` for this dtype: `exp` or `expf`."""
+    return name if dtype == FLOAT else f"{name}f"
+
+
 @functools.cache
-def vector_function(name: str, arity: int, itemsize: int) -> tuple[str, int] | None:
+def vector_function(name: str, arity: int, dtype: DType) -> tuple[str, int] | None:
     """The name and address of the function that takes a whole register, where glibc has one."""
-    symbol = f"_ZGV{host().vector_abi}N{host().vector_bytes // itemsize}{'v' * arity}_{name}"
+    symbol = f"_ZGV{host().vector_abi}N{host().vector_bytes // dtype.itemsize}{'v' * arity}_{c_name(name, dtype)}"
     try:
         return symbol, address_of(getattr(ctypes.CDLL("libmvec.so.1"), symbol))
     except (OSError, AttributeError):

@@ -14,7 +14,16 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
-BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+BOOL, BYTE, INT, FLOAT = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64), np.dtype(np.float64)
+CACHE_LINE = 64  # bytes
+
+
+def rounded_up(n: int, multiple: int) -> int:
+    return n + -n % multiple
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
 @dataclass(eq=False, slots=True)

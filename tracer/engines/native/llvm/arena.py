@@ -6,9 +6,18 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection
 
-from tracer.engines.native.ir import Block, Buffer, Callback, For, If, Statement, Store, statements_in
-
-ALIGNMENT = 64
+from tracer.engines.native.ir import (
+    CACHE_LINE,
+    Block,
+    Buffer,
+    Callback,
+    For,
+    If,
+    Statement,
+    Store,
+    rounded_up,
+    statements_in,
+)
 
 
 def _lifetimes(block: Block, wanted: Collection[Buffer]) -> dict[Buffer, list[int]]:
@@ -52,10 +61,10 @@ def _buffers(statement: Statement) -> list[Buffer]:
 
 def _rounded(nbytes: int) -> int:
     """Few sizes, so that a freed place often fits. One more cache line keeps large buffers out of each other's sets."""
-    if nbytes < ALIGNMENT:
+    if nbytes < CACHE_LINE:
         return 1 << (max(nbytes, 8) - 1).bit_length()
-    step = max(ALIGNMENT, 1 << nbytes.bit_length() - 3)
-    return nbytes + -nbytes % step + ALIGNMENT * (nbytes >= 4096)
+    step = max(CACHE_LINE, 1 << nbytes.bit_length() - 3)
+    return rounded_up(nbytes, step) + CACHE_LINE * (nbytes >= 4096)
 
 
 def place(block: Block, buffers: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
@@ -72,6 +81,6 @@ def place(block: Block, buffers: Collection[Buffer]) -> tuple[dict[Buffer, int],
         elif free[size]:
             offsets[buffer] = free[size].pop()
         else:
-            offsets[buffer] = top + -top % min(size, ALIGNMENT)
+            offsets[buffer] = rounded_up(top, min(size, CACHE_LINE))
             top = offsets[buffer] + size
     return offsets, top

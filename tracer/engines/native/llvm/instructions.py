@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.engines.native.host import address_of, c_library, host, vector_function
+from tracer.engines.native.host import address_of, c_library, c_name, host, vector_function
 from tracer.engines.native.ir import BOOL, FLOAT, Buffer, Const, DType, Extern, identity
 from tracer.engines.native.llvm.types import type_of
 from tracer.engines.native.llvm.ufunc_calls import caller
@@ -175,16 +175,16 @@ class Instructions:
                 [self._scalar_call(function, [self.lane(y, i) for y in operands]) for i in range(x.lanes)]
             )
         # Under a name of ours, so that LLVM does not put its own mathematics in the function's place.
-        c_name = function.name + "f" * (x.dtype != FLOAT)
-        name = f"libm.{c_name}"
+        symbol = c_name(function.name, x.dtype)
+        name = f"libm.{symbol}"
         if name not in self._symbols:
-            self._symbols[name] = address_of(getattr(c_library(), c_name))
+            self._symbols[name] = address_of(getattr(c_library(), symbol))
         return Register(self._call(name, x.type, operands), x.dtype)
 
     def _vector_call(self, function: Extern, operands: Sequence[Register]) -> Register:
         """The function takes whole registers. Spare lanes repeat the first, so they raise no flag of their own."""
         dtype, lanes = operands[0].dtype, operands[0].lanes
-        found = vector_function(function.name + "f" * (dtype != FLOAT), len(operands), dtype.itemsize)
+        found = vector_function(function.name, len(operands), dtype)
         assert found is not None
         name, self._symbols[name] = found
         count, width = max(lanes, 1), host().vector_bytes // dtype.itemsize

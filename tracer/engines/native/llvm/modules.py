@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracer.engines.native.ir import Block, Buffer
+from tracer.engines.native.ir import BOOL, BYTE, CACHE_LINE, Block, Buffer
 from tracer.engines.native.llvm import arena
 from tracer.engines.native.llvm.functions import Function, Unit, runs
 from tracer.engines.native.llvm.runtime import DECLARATIONS, FRAME_HEAD
+from tracer.engines.native.llvm.types import type_of
 
 _ON_STACK, _STACK_PER_FUNCTION, _ARENA_ON_STACK = 1 << 10, 16 << 10, 32 << 10  # bytes
 
@@ -44,9 +45,8 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
         for buffer in function.touched.keys() & needed:
             is_small = buffer.kind == "temporary" and users[buffer] == 1 and buffer.nbytes <= min(_ON_STACK, room)
             if is_small or buffer.kind == "local":
-                places[buffer] = (
-                    f"alloca [{buffer.size} x {_storage(buffer)}], align {min(64, _power_of_two(buffer.nbytes))}"
-                )
+                alignment = min(CACHE_LINE, _power_of_two(buffer.nbytes))
+                places[buffer] = f"alloca [{buffer.size} x {_storage(buffer)}], align {alignment}"
                 room -= buffer.nbytes * (buffer.nbytes > 8)
     constants = {buffer: buffer.data for buffer in needed if buffer.data is not None}
     places |= {buffer: f"inttoptr i64 {data.ctypes.data} to ptr" for buffer, data in constants.items()}
@@ -61,12 +61,12 @@ def emit(block: Block, given: Sequence[Buffer]) -> Modules:
         texts,
         unit.symbols,
         [*constants, *unit.callbacks],
-        arena_bytes + arena.ALIGNMENT if arena_bytes > _ARENA_ON_STACK else 0,
+        arena_bytes + CACHE_LINE if arena_bytes > _ARENA_ON_STACK else 0,
     )
 
 
 def _storage(buffer: Buffer) -> str:
-    return {"f4": "float", "f8": "double"}.get(buffer.dtype.str[1:], f"i{8 * buffer.dtype.itemsize}")
+    return type_of(BYTE if buffer.dtype == BOOL else buffer.dtype)
 
 
 def _power_of_two(n: int) -> int:
@@ -100,7 +100,7 @@ def _entry(count: int, arena_bytes: int) -> str:
 @plan = external global i64
 define i64 @run(ptr %objects) nounwind {{
   %frame = alloca [{FRAME_HEAD + count + 1} x ptr]
-  %arena = alloca [{arena_bytes * on_stack} x i8], align {arena.ALIGNMENT}
+  %arena = alloca [{arena_bytes * on_stack} x i8], align {CACHE_LINE}
   %status = call i64 @enter(ptr @part0, ptr @plan, ptr %objects, ptr %frame, ptr {"%arena" if on_stack else "null"})
   ret i64 %status
 }}

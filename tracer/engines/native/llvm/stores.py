@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
-from tracer.engines.native.ir import BOOL, INT, Apply, Buffer, Check, Const, Expr, Index, Load, Position, Store, Var
+from tracer.engines.native.ir import (
+    BOOL,
+    BYTE,
+    INT,
+    Apply,
+    Buffer,
+    Check,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Position,
+    Store,
+    Var,
+)
 from tracer.engines.native.llvm.instructions import Instructions, Register, literal
 from tracer.engines.native.llvm.types import type_of
 
-_BYTE = np.dtype(np.uint8)
 _ZERO = literal(0, INT)
 
 
@@ -50,7 +61,7 @@ class Stores(Instructions):
             value = value if address.lanes or not value.lanes else self.folded(statement.fold, value)
             value = self.apply(statement.fold, [self._load(buffer, address), value], buffer.dtype)
         self._remember(buffer, address, value)
-        value = self.apply("cast", [value], _BYTE) if buffer.dtype == BOOL else value
+        value = self.apply("cast", [value], BYTE) if buffer.dtype == BOOL else value
         if address.stride in (1, -1) and not address.base.lanes:
             value = self.shuffled(value, range(address.lanes)[:: address.stride])
             pieces = [(value, 0 if address.stride == 1 else address.lanes - 1)]
@@ -133,12 +144,12 @@ class Stores(Instructions):
             self.loaded.add(buffer.home or buffer)
             value = self._read(buffer, address)
             values[address.offset] = (
-                self.apply("ne", [value, literal(0, _BYTE)], BOOL) if buffer.dtype == BOOL else value
+                self.apply("ne", [value, literal(0, BYTE)], BOOL) if buffer.dtype == BOOL else value
             )
         return values[address.offset]
 
     def _read(self, buffer: Buffer, address: Address) -> Register:
-        dtype, (base, stride, lanes, _) = _BYTE if buffer.dtype == BOOL else buffer.dtype, address
+        dtype, (base, stride, lanes, _) = BYTE if buffer.dtype == BOOL else buffer.dtype, address
         note = ", !invariant.load !1" * (buffer.kind in ("argument", "constant"))
 
         def run(first: int, count: int) -> Register:

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from tracer.engines.native.ir import DType, UfuncLoop
+from tracer.engines.native.ir import DType, UfuncLoop, real_dtype
 from tracer.engines.native.llvm.types import type_of
 
 
@@ -14,7 +14,7 @@ def _fields(dtypes: tuple[DType, ...], record: DType, first: int) -> list[tuple[
     """The dtype of each real number among these operands, and its offset in the record."""
     found = []
     for number, dtype in enumerate(dtypes, first):
-        part = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+        part = real_dtype(dtype)
         start = _offset(record, number)
         found += [(part, offset) for offset in range(start, start + dtype.itemsize, part.itemsize)]
     return found

@@ -1,6 +1,6 @@
 """From a graph to the loop IR. Each module lowers one family of ops, and importing it registers them."""
 
-from tracer.engines.native.lowering import (
+from tracer.engines.native.lowering import (  # noqa: F401
     banded,
     control,
     elementwise,
@@ -17,20 +17,4 @@ from tracer.engines.native.lowering import (
 from tracer.engines.native.lowering.kernels import Kernel, lower
 from tracer.engines.native.lowering.scope import is_lowered
 
-__all__ = [
-    "Kernel",
-    "banded",
-    "control",
-    "elementwise",
-    "indexing",
-    "is_lowered",
-    "linalg",
-    "lower",
-    "products",
-    "reductions",
-    "scipy_ufuncs",
-    "searching",
-    "signals",
-    "stacks",
-    "views",
-]
+__all__ = ["Kernel", "is_lowered", "lower"]

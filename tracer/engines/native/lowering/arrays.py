@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tracer.engines.native.ir import Buffer, DType, Index, Position, Store, Var, load
-from tracer.engines.native.lowering.scalars import Complex, Scalar, constant, parts, real_dtype
+from tracer.engines.native.ir import Buffer, DType, Index, Position, Store, Var, load, real_dtype
+from tracer.engines.native.lowering.scalars import Complex, Scalar, constant, parts
 
 Shape: TypeAlias = tuple[int, ...]
 Point: TypeAlias = Sequence[Index]

@@ -45,38 +45,35 @@ class _BandFactors:
     def _at(self, k: Index, down: int, right: int) -> Scalar:
         return self._rows.at(self._place(k, down, right))
 
-    def _set(self, array: Stored, point: Point, value: Scalar) -> None:
-        self._scope.block += array.stores(point, value)
-
     def _take_band(self, bands: Stored, band: int) -> None:
         down = band - (self._width - 1 - self._below)
 
         def take(point: Point) -> None:
             column = point[0] + max(-down, 0)
-            self._set(self._rows, self._place(column, down, 0), entry := bands.at([Index(band), column]))
-            self._set(self._sizes, [column], self._sizes.at([column]) + abs(entry))
+            self._scope.store(self._rows, self._place(column, down, 0), entry := bands.at([Index(band), column]))
+            self._scope.store(self._sizes, [column], self._sizes.at([column]) + abs(entry))
 
         self._scope.each((max(self._n - abs(down), 0),), take)
 
     def _swap_if(self, k: Index, down: int, array: Stored, first: Point, second: Point, spare: Stored) -> None:
         is_swapped = self._swaps.at([k, Index(down - 1)])
-        self._set(spare, [], array.at(first))
-        self._set(array, first, select(is_swapped, array.at(second), array.at(first)))
-        self._set(array, second, select(is_swapped, spare.at([]), array.at(second)))
+        self._scope.store(spare, [], array.at(first))
+        self._scope.store(array, first, select(is_swapped, array.at(second), array.at(first)))
+        self._scope.store(array, second, select(is_swapped, spare.at([]), array.at(second)))
 
     def _eliminate(self, k: Index, spare: Stored) -> None:
         rows, others = self._rows, range(1, self._below + 1)
         for down in others:
-            self._set(self._swaps, [k, Index(down - 1)], abs(self._at(k, down, 0)) > abs(self._at(k, 0, 0)))
+            self._scope.store(self._swaps, [k, Index(down - 1)], abs(self._at(k, down, 0)) > abs(self._at(k, 0, 0)))
             for right in range(self._width):
                 self._swap_if(k, down, rows, self._place(k, 0, right), self._place(k, down, right), spare)
         noise = self._sizes.at([k]) * (CANCELLED * float(np.finfo(rows.dtype).eps))
-        self._set(rows, self._place(k, 0, 0), checked(abs(self._at(k, 0, 0)) > noise, self._at(k, 0, 0)))
+        self._scope.store(rows, self._place(k, 0, 0), checked(abs(self._at(k, 0, 0)) > noise, self._at(k, 0, 0)))
         for down in others:
-            self._set(rows, self._place(k, down, 0), self._at(k, down, 0) / self._at(k, 0, 0))
+            self._scope.store(rows, self._place(k, down, 0), self._at(k, down, 0) / self._at(k, 0, 0))
             for right in range(1, self._width):
                 reduced = self._at(k, down, right) - self._at(k, down, 0) * self._at(k, 0, right)
-                self._set(rows, self._place(k, down, right), reduced)
+                self._scope.store(rows, self._place(k, down, right), reduced)
 
     def solved(self, b: Elements) -> Stored:
         scope, n, columns = self._scope, self._n, b.shape[1]
@@ -86,13 +83,13 @@ class _BandFactors:
             for down in range(1, self._below + 1):
                 self._swap_if(k, down, x, [k, j], [k + down, j], spares.viewed((), lambda _: [j]))
             for down in range(1, self._below + 1):
-                self._set(x, [k + down, j], x.at([k + down, j]) - self._at(k, down, 0) * x.at([k, j]))
+                scope.store(x, [k + down, j], x.at([k + down, j]) - self._at(k, down, 0) * x.at([k, j]))
         with scope.loop(n, start=Index()) as back, scope.loop(columns) as j:
             k = back * -1 + (n - 1)
             total = x.at([k, j])
             for right in range(self._width - 1, 0, -1):
                 total = total - self._at(k, 0, right) * x.at([k + right, j])
-            self._set(x, [k, j], finite(total / self._at(k, 0, 0)))
+            scope.store(x, [k, j], finite(total / self._at(k, 0, 0)))
         return part_of(x, 0, 0, n)
 
 

@@ -60,7 +60,8 @@ def callback(node: Node, inputs: Sequence[Stored], outputs: Sequence[Stored]) ->
         return 0
 
     places = [Access(x.buffer, x.offset, "read" if x in inputs else "write") for x in arrays]
-    return Callback([], "" if "rare" in node.attrs else node.op.name, run, places)
+    name = "" if "rare" in node.attrs else node.op.name  # `explain` does not list a call that is only a last resort
+    return Callback([], name, run, places)
 
 
 def _operand(view: np.ndarray, spec: Any) -> Any:

@@ -11,7 +11,7 @@ from tracer.engines.native.lowering.arrays import Counted, Elements, Filled, Sto
 from tracer.engines.native.lowering.callbacks import can_call_back
 from tracer.engines.native.lowering.elementwise import mapped
 from tracer.engines.native.lowering.products import laid_for_reuse
-from tracer.engines.native.lowering.ragged import Extent, extents_in, with_extents
+from tracer.engines.native.lowering.ragged import extents_in, is_ragged, with_extents
 from tracer.engines.native.lowering.scalars import checked
 from tracer.engines.native.lowering.scope import Scope, can_hold, is_lowered, lowers
 from tracer.engines.native.lowering.swaps import WORTH_SWAPPING
@@ -92,7 +92,7 @@ def _replace(scope: Scope, places: Sequence[Stored], results: Sequence[Elements]
     buffers, moves, changes = {place.buffer for place in places}, {}, []
     taken = {place.buffer for place, result in zip(places, results, strict=True) if _is_in(result, place)}
     for place, result in zip(places, results, strict=True):
-        is_large = place.size >= WORTH_SWAPPING and Extent not in map(type, place.shape)
+        is_large = place.size >= WORTH_SWAPPING and not is_ragged(place.shape)
         source = result.buffer if isinstance(result, Stored) and result.is_whole_buffer else None
         if source is place.buffer:
             continue
@@ -171,11 +171,11 @@ def _loop(scope: Scope, node: Node) -> list[Stored]:
             trip(number)
         return carries
     made, goes_on = scope.copy(Filled((), INT, 0)), scope.new((), BOOL)
-    scope.block += goes_on.stores([], Position(stop) > 0)
+    scope.store(goes_on, [], Position(stop) > 0)
     with scope.gathering() as trips:
         trip(computed(scope.copy(made).at([]), most), goes_on)
-        scope.block += made.stores([], made.at([]) + 1)
-        scope.block += goes_on.stores([], goes_on.at([]) & (made.at([]) < Position(stop).min(most)))
+        scope.store(made, [], made.at([]) + 1)
+        scope.store(goes_on, [], goes_on.at([]) & (made.at([]) < Position(stop).min(most)))
     scope.block.append(If([Repeat(trips, goes_on.buffer)], goes_on.buffer))
     return carries
 
@@ -191,6 +191,7 @@ def _measure(scope: Scope, node: Node) -> tuple[()]:
 
 
 def _can_rewind(node: Node) -> bool:
+    """The kernel expands it again, together with its loop. The costly part, the body's VJP, is kept with the body."""
     return all(map(is_lowered, expanded(Graph(node.inputs, (node,), node.outputs), Caution()).nodes))
 
 

@@ -144,6 +144,10 @@ def mapped(function: Callable[..., Scalar], arrays: Sequence[Elements], dtype: D
     return Formula(arrays[0].shape, dtype, element, reads, cost + sum(array.cost for array in distinct))
 
 
+def as_dtype(array: Elements, dtype: DType) -> Elements:
+    return array if array.dtype == dtype else mapped(functools.partial(converted, dtype=dtype), [array], dtype)
+
+
 def _affine(name: str, operands: Sequence[Elements]) -> Counted | None:
     """Arithmetic on loop counters stays an index, whose range is known, so that it needs no checks."""
     if not any(isinstance(x, Counted) for x in operands) or any(x.shape or x.dtype != INT for x in operands):

@@ -39,7 +39,7 @@ class Factors:
         self._sizes = folded(scope, mapped(abs, [a], a.dtype), [len(batch)], "max")
         self._fill(self._lower, 0, a.at)
         self._fill(self.upper, n, a.at)
-        scope.each(self._order.shape, lambda point: self._set(self._order, point, Position(point[-1])))
+        scope.each(self._order.shape, lambda point: scope.store(self._order, point, Position(point[-1])))
         scope.each(self._batch, self._factorise)
 
     def solved(self, b: Elements, batch: Shape) -> Stored:
@@ -72,7 +72,7 @@ class Factors:
         total = self._scope.copy(start)
 
         def visit(point: Point) -> None:
-            self._set(total, point[:-1], step(total.at(point[:-1]), self.upper.at([*point, point[-1]])))
+            self._scope.store(total, point[:-1], step(total.at(point[:-1]), self.upper.at([*point, point[-1]])))
 
         self._scope.each(self._order.shape, visit)
         return total
@@ -85,14 +85,11 @@ class Factors:
         width = min(columns, 4 * host().vector_bytes // self._dtype.itemsize)
         return width, -(-columns // width)
 
-    def _set(self, array: Stored, point: Point, value: Scalar) -> None:
-        self._scope.block += array.stores(point, value)
-
     def _fill(self, array: Stored, columns: int, element: Callable[[Point], Scalar]) -> None:
         """The first columns from `element`, and zeros after them."""
-        self._scope.each((*array.shape[:-1], columns), lambda point: self._set(array, point, element(point)))
+        self._scope.each((*array.shape[:-1], columns), lambda point: self._scope.store(array, point, element(point)))
         padding = (*array.shape[:-1], array.shape[-1] - columns)
-        self._scope.each(padding, lambda p: self._set(array, [*p[:-1], p[-1] + columns], Const(0, array.dtype)))
+        self._scope.each(padding, lambda p: self._scope.store(array, [*p[:-1], p[-1] + columns], Const(0, array.dtype)))
 
     @contextlib.contextmanager
     def _local(self, shape: Shape, dtype: Any = None) -> Iterator[Stored]:
@@ -107,16 +104,16 @@ class Factors:
         scope = self._scope
         with self._local((width,)) as row:
             with scope.loop(width, kind="lanes") as j:
-                self._set(row, [j], rows.at([i, left + j]))
+                scope.store(row, [j], rows.at([i, left + j]))
             with scope.loop(self._n, **others) as k, scope.loop(width, kind="lanes") as j:
-                self._set(row, [j], applied("fmuladd", -factors.at([i, k]), rows.at([k, left + j]), row.at([j])))
+                scope.store(row, [j], applied("fmuladd", -factors.at([i, k]), rows.at([k, left + j]), row.at([j])))
             with scope.loop(width, kind="lanes") as j:
-                self._set(rows, [i, left + j], row.at([j]) if divisor is None else finite(row.at([j]) / divisor))
+                scope.store(rows, [i, left + j], row.at([j]) if divisor is None else finite(row.at([j]) / divisor))
 
     def _factorise(self, matrix: Point) -> None:
         scope, n, width = self._scope, self._n, self._width
         lower, upper = one_of(self._lower, matrix), one_of(self.upper, matrix)
-        self._set(self.sign, matrix, Const(1, self._dtype))
+        scope.store(self.sign, matrix, Const(1, self._dtype))
         with scope.loop(self._panels, start=Index()) as panel:
             left = panel * width
             with scope.loop(n * (self._panels > 1), start=Index()) as i:
@@ -124,25 +121,25 @@ class Factors:
             with scope.loop(n, start=left, stop=left + width) as k:
                 self._swap_in_pivot(matrix, k)
                 with scope.loop(n, start=k + 1) as i:
-                    self._set(lower, [i, k], upper.at([i, k]) / upper.at([k, k]))
+                    scope.store(lower, [i, k], upper.at([i, k]) / upper.at([k, k]))
                     with scope.loop(width, kind="lanes") as j:
                         reduced = applied(
                             "fmuladd", -lower.at([i, k]), upper.at([k, left + j]), upper.at([i, left + j])
                         )
-                        self._set(upper, [i, left + j], reduced)
+                        scope.store(upper, [i, left + j], reduced)
 
     def _swap_in_pivot(self, matrix: Point, k: Index) -> None:
         scope, upper, sign = self._scope, one_of(self.upper, matrix), one_of(self.sign, matrix)
         with self._local((), INT) as pivot, self._local(()) as largest:
-            self._set(pivot, [], Position(k))
-            self._set(largest, [], abs(upper.at([k, k])))
+            scope.store(pivot, [], Position(k))
+            scope.store(largest, [], abs(upper.at([k, k])))
             with scope.loop(self._n, start=k + 1) as i:
                 size = abs(upper.at([i, k]))
-                self._set(pivot, [], select(size > largest.at([]), Position(i), pivot.at([])))
-                self._set(largest, [], select(size > largest.at([]), size, largest.at([])))
+                scope.store(pivot, [], select(size > largest.at([]), Position(i), pivot.at([])))
+                scope.store(largest, [], select(size > largest.at([]), size, largest.at([])))
             noise = self._sizes.at([*matrix, Index(), k]) * (CANCELLED * float(np.finfo(self._dtype).eps))
             swapped = select(pivot.at([]).eq(Position(k)), sign.at([]), -sign.at([]))
-            self._set(sign, [], checked(largest.at([]) > noise, swapped))
+            scope.store(sign, [], checked(largest.at([]) > noise, swapped))
             chosen = Index.of(Computed(pivot.at([]), self._n, sum(matrix, k).varies_with))
             order = one_of(self._order, matrix).viewed((self._n, 1), lambda point: point[:1])
             for rows in (upper, one_of(self._lower, matrix), order):
@@ -154,6 +151,6 @@ class Factors:
             self._local((width,), rows.dtype) as spare,
             self._scope.loop(width, kind="lanes") as j,
         ):
-            self._set(spare, [j], rows.at([first, panel * width + j]))
-            self._set(rows, [first, panel * width + j], rows.at([second, panel * width + j]))
-            self._set(rows, [second, panel * width + j], spare.at([j]))
+            self._scope.store(spare, [j], rows.at([first, panel * width + j]))
+            self._scope.store(rows, [first, panel * width + j], rows.at([second, panel * width + j]))
+            self._scope.store(rows, [second, panel * width + j], spare.at([j]))

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tracer.engines.native.host import vector_function
-from tracer.engines.native.ir import BOOL, FLOAT, Apply, Const, Expr, Extern
+from tracer.engines.native.ir import BOOL, Apply, Const, Expr, Extern
 from tracer.engines.native.lowering.scalars import (
     Complex,
     Scalar,
@@ -47,9 +47,7 @@ class Libm:
     def __getattr__(self, name: str) -> Callable[..., Expr]:
         def call(*operands: Expr) -> Expr:
             dtype = operands[0].dtype
-            variant = self.takes_vectors(name) and vector_function(
-                name + "f" * (dtype != FLOAT), len(operands), dtype.itemsize
-            )
+            variant = self.takes_vectors(name) and vector_function(name, len(operands), dtype)
             return Apply(Extern(name, bool(variant)), operands, dtype)
 
         return call

@@ -27,6 +27,7 @@ from tracer.engines.native.lowering.scope import CHEAP, Scope, lowers
 from tracer.engines.native.lowering.views import PIECE_COST, with_unit_axes
 from tracer.graph import Constant, Node, Value
 from tracer.spec import broadcast_shapes
+from tracer.values.indices import is_window
 
 
 class Selection(NamedTuple):
@@ -96,7 +97,7 @@ def _select(scope: Scope, shape: Shape, index: Sequence[Any], arrays: Sequence[V
     for part in parts:
         if part is None:
             kept.append(1)
-        elif _is_window(part):
+        elif is_window(part):
             start = _window_start(scope, next(remaining), part.stop, part.step, shape[len(axes)])
             axes.append(along(start, part.step, len(kept)))
             kept.append(part.stop)
@@ -116,15 +117,11 @@ def _select(scope: Scope, shape: Shape, index: Sequence[Any], arrays: Sequence[V
     return Selection((*kept[:first], *gathered, *kept[first:]), source, not gathered)
 
 
-def _is_window(part: Any) -> bool:
-    return isinstance(part, slice) and isinstance(part.start, str)
-
-
 def _can_index(node: Node) -> bool:
     shape, index = node.inputs[0].shape, node.attrs["index"]
     parts = (part for part in _spelled_out(index, len(shape)) if part is not None and part is not ...)
     for part, length in zip(parts, shape, strict=True):
-        if isinstance(length, Extent) and isinstance(part, slice) and part != slice(None) and not _is_window(part):
+        if isinstance(length, Extent) and isinstance(part, slice) and part != slice(None) and not is_window(part):
             return False
         if isinstance(part, str) and not length:
             return False
@@ -193,4 +190,4 @@ def _update(scope: Scope, node: Node) -> Elements:
 
 def _scatter(scope: Scope, target: Stored, shape: Shape, source: Any, new: Elements, fold: str | None) -> None:
     """In NumPy's order, so the last write to an element wins."""
-    scope.each(shape, lambda point: scope.block.extend(target.stores(source(point), new.at(point), fold)))
+    scope.each(shape, lambda point: scope.store(target, source(point), new.at(point), fold))

@@ -50,7 +50,7 @@ def lower(graph: Graph, vectorised: frozenset[str]) -> Kernel:
     for dtype, positions in scalars.items():
         together = Stored.new((len(positions),), dtype, "result")
         for place, position in enumerate(positions):
-            scope.block += together.stores([Index(place)], arrays[position].at([]))
+            scope.store(together, [Index(place)], arrays[position].at([]))
             results[position] = len(outputs), place
         outputs.append(together)
     shared, placed = scope.shared, [results[position] for position in range(len(arrays))]

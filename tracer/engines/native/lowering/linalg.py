@@ -25,10 +25,6 @@ def _is_small(node: Node) -> bool:
     return has_floats and all(value.size for value in node.inputs) and node.inputs[0].shape[-1] <= _LARGEST
 
 
-def _set(scope: Scope, array: Stored, point: Point, value: Scalar) -> None:
-    scope.block += array.stores(point, value)
-
-
 def _identities(shape: Shape, like: Elements) -> Elements:
     return Formula(shape, like.dtype, lambda p: Position(p[-2]).eq(Position(p[-1])).to(like.dtype), frozenset(), 1)
 
@@ -70,7 +66,7 @@ def _in_closed_form(scope: Scope, shape: Shape, like: Elements, element: Callabl
 
     def fill(matrix: Point) -> None:
         for entry in entries:
-            _set(scope, result, [*matrix, *entry], finite(element([*matrix, *entry])))
+            scope.store(result, [*matrix, *entry], finite(element([*matrix, *entry])))
 
     scope.each(shape[:-2], fill)
     return result
@@ -120,10 +116,10 @@ def _cholesky(scope: Scope, node: Node) -> Elements:
         low, n = one_of(lower, matrix), a.shape[-1]
         with scope.loop(n, start=Index()) as j:
             with scope.loop(n, stop=j) as k, scope.loop(n, start=j) as i:
-                _set(scope, low, [i, j], low.at([i, j]) - low.at([i, k]) * low.at([j, k]))
-            _set(scope, low, [j, j], applied("sqrt", checked(finite(low.at([j, j])) > 0, low.at([j, j]))))
+                scope.store(low, [i, j], low.at([i, j]) - low.at([i, k]) * low.at([j, k]))
+            scope.store(low, [j, j], applied("sqrt", checked(finite(low.at([j, j])) > 0, low.at([j, j]))))
             with scope.loop(n, start=j + 1) as i:
-                _set(scope, low, [i, j], low.at([i, j]) / low.at([j, j]))
+                scope.store(low, [i, j], low.at([i, j]) / low.at([j, j]))
 
     scope.each(a.shape[:-2], factorise)
     return lower

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from tracer.engines.native.host import host
 from tracer.engines.native.ir import BOOL, Const, Index, Position, computed
-from tracer.engines.native.lowering.arrays import Elements, Shape, Stored
-from tracer.engines.native.lowering.elementwise import mapped
+from tracer.engines.native.lowering.arrays import Elements, Shape, Stored, dense_strides
+from tracer.engines.native.lowering.elementwise import as_dtype, mapped
 from tracer.engines.native.lowering.formulas import FORMULAS
-from tracer.engines.native.lowering.ragged import Extent, extents_in
-from tracer.engines.native.lowering.reductions import as_dtype, folded
+from tracer.engines.native.lowering.ragged import extents_in, is_ragged
+from tracer.engines.native.lowering.reductions import folded
 from tracer.engines.native.lowering.scalars import applied
 from tracer.engines.native.lowering.scope import Scope, lowers
 from tracer.engines.native.lowering.views import transposed, with_unit_axes
@@ -68,7 +68,7 @@ def _matmul(scope: Scope, node: Node) -> Elements:
 
 def laid_for_reuse(scope: Scope, array: Elements, value: Value, product: Node) -> Elements:
     """A matrix that a loop multiplies by again and again, in the layout in which vectors run across the totals."""
-    if len(array.shape) != 2 or Extent in map(type, array.shape) or not 16 < array.size <= _MOST_RELAID:
+    if len(array.shape) != 2 or is_ragged(array.shape) or not 16 < array.size <= _MOST_RELAID:
         return array
     axes = [0, 1] if product.inputs[1] is value or product.inputs[1].ndim > 1 else [1, 0]
     if isinstance(array, Stored) and array.strides[axes[1]] == 1:
@@ -77,7 +77,7 @@ def laid_for_reuse(scope: Scope, array: Elements, value: Value, product: Node) -
 
 
 def _unravelled(index: Index, shape: Shape) -> list[Index]:
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides = dense_strides(shape)
     return [computed(Position(index) / s % n, n) if n > 1 else Index() for n, s in zip(shape, strides, strict=True)]
 
 
@@ -125,7 +125,7 @@ def _tiled(scope: Scope, a: Elements, b: Elements) -> Stored:
             y = b.at([*matrix, p, left + j]) if panels is None else panels.at([*matrix, column_tile, p, j])
             for i in rows:
                 total = applied("fmuladd", a.at([*matrix, top + i, p]), y, totals.at([i, j]))
-                scope.block += totals.stores([i, j], total)
+                scope.store(totals, [i, j], total)
         with scope.loop(width, kind="lanes") as j:
             scope.block += [s for i in rows for s in result.stores([*matrix, top + i, left + j], totals.at([i, j]))]
     return result
@@ -148,7 +148,7 @@ def _panels(scope: Scope, b: Elements, width: int) -> Elements | None:
 
     def pack(point: Sequence[Index]) -> None:
         *matrix, tile, p, j = point
-        scope.block += panels.stores(point, source.at([*matrix, p, _tile_start(tile, width, n) + j]))
+        scope.store(panels, point, source.at([*matrix, p, _tile_start(tile, width, n) + j]))
 
     scope.each(panels.shape, pack)
     return panels.broadcast((*batch, *panels.shape[-3:]))

@@ -20,6 +20,10 @@ class Extent(int):
         return made
 
 
+def is_ragged(shape: tuple[int, ...]) -> bool:
+    return Extent in map(type, shape)
+
+
 def extents_in(node: Node) -> list[Extent]:
     return [n for x in (*node.inputs, *node.outputs) for n in (*x.shape, getattr(x, "data", 0)) if type(n) is Extent]
 

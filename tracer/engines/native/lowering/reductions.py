@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tracer.engines.native.ir import BOOL, INT, Const, DType, Index, Position, Status, identity
+from tracer.engines.native.ir import BOOL, INT, Const, Index, Position, Status, identity, real_dtype
 from tracer.engines.native.lowering.arrays import Elements, Formula, Point, Stored
-from tracer.engines.native.lowering.elementwise import mapped
+from tracer.engines.native.lowering.elementwise import as_dtype, mapped
 from tracer.engines.native.lowering.formulas import FORMULAS
 from tracer.engines.native.lowering.ragged import Extent
-from tracer.engines.native.lowering.scalars import Complex, Scalar, checked, converted, is_nan, real_dtype, select
+from tracer.engines.native.lowering.scalars import Complex, Scalar, checked, is_nan, select
 from tracer.engines.native.lowering.scope import Scope, lowers
 from tracer.engines.native.lowering.views import part_of, with_unit_axes
 from tracer.graph import Node
 
 _FOLDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
 _RUNNING = {"cumsum": "add", "cumprod": "multiply", "cummax": "maximum", "cummin": "minimum"}
-
-
-def as_dtype(array: Elements, dtype: DType) -> Elements:
-    return array if array.dtype == dtype else mapped(functools.partial(converted, dtype=dtype), [array], dtype)
 
 
 def folded(scope: Scope, array: Elements, axes: Sequence[int], fold: str) -> Stored:
@@ -34,7 +29,7 @@ def folded(scope: Scope, array: Elements, axes: Sequence[int], fold: str) -> Sto
     first: Scalar = Complex(start, start) if array.dtype.kind == "c" else start
     target = result.viewed(shape, lambda point: [Index() if axis in axes else i for axis, i in enumerate(point)])
     if not array.size:
-        scope.each(result.shape, lambda point: scope.block.extend(result.stores(point, first)))
+        scope.each(result.shape, lambda point: scope.store(result, point, first))
         return result
     order = scope.best_order(shape, array, target)
     outer = list(itertools.takewhile(lambda axis: axis not in axes, order))
@@ -45,8 +40,8 @@ def folded(scope: Scope, array: Elements, axes: Sequence[int], fold: str) -> Sto
             return [a + b for a, b in zip(row, point, strict=True)]
 
         kept = [axis for axis in inner if axis not in axes]
-        scope.each(shape, lambda point: scope.block.extend(target.stores(within(point), first)), kept)
-        scope.each(shape, lambda p: scope.block.extend(target.stores(within(p), array.at(within(p)), fold)), inner)
+        scope.each(shape, lambda point: scope.store(target, within(point), first), kept)
+        scope.each(shape, lambda p: scope.store(target, within(p), array.at(within(p)), fold), inner)
 
     scope.each(shape, one_total, outer)
     return result
@@ -88,7 +83,7 @@ def _running(scope: Scope, axis: int, terms: Elements, step: Callable[[Scalar, P
 
         def advance(before: Point) -> None:
             point = [*before[:axis], before[axis] + 1, *before[axis + 1 :]]
-            scope.block += result.stores(point, step(result.at(before), point))
+            scope.store(result, point, step(result.at(before), point))
 
         scope.each(tail.shape, advance)
     return result

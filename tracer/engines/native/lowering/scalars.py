@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tracer.engines.native.ir import BOOL, FLOAT, Apply, Check, Const, DType, Expr, Extern, Status
+from tracer.engines.native.ir import BOOL, FLOAT, Apply, Check, Const, DType, Expr, Extern, Status, real_dtype
 
 Scalar: TypeAlias = Any
 """An `Expr` or a `Complex`. Formulas are written once for both."""
@@ -59,10 +59,6 @@ def parts(x: Scalar) -> tuple[Expr, ...]:
     return (x.real, x.imag) if isinstance(x, Complex) else (x,)
 
 
-def real_dtype(dtype: DType) -> DType:
-    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
-
-
 def constant(value: Any, dtype: DType) -> Scalar:
     if dtype.kind == "c":
         return Complex(Const(value.real, real_dtype(dtype)), Const(value.imag, real_dtype(dtype)))
@@ -81,7 +77,7 @@ def select(condition: Expr, x: Scalar, y: Scalar) -> Scalar:
 def checked(holds: Expr, x: Scalar, status: int = Status.FAILED) -> Scalar:
     """`x`, unless the kernel has to end because NumPy would raise or might answer otherwise."""
     if isinstance(x, Complex):
-        return Complex(checked(holds, x.real), x.imag)
+        return Complex(checked(holds, x.real, status), x.imag)
     return Apply(Check(status), (holds, x), x.dtype)
 
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer.engines.native.host import ufunc_loop
-from tracer.engines.native.ir import Apply, Extern, UfuncLoop
+from tracer.engines.native.ir import Apply, Extern, UfuncLoop, real_dtype
 from tracer.engines.native.lowering.arrays import Point
 from tracer.engines.native.lowering.elementwise import loop_dtypes, mapped, promoted
-from tracer.engines.native.lowering.scalars import Complex, Scalar, parts, real_dtype
+from tracer.engines.native.lowering.scalars import Complex, Scalar, parts
 from tracer.engines.native.lowering.scope import OTHER_UFUNCS, Scope, lowers
 from tracer.graph import Node
 
@@ -50,7 +50,7 @@ def _call_loop(scope: Scope, node: Node) -> Any:
 
     def store_all(point: Point) -> None:  # side by side, so that they share one call
         for target, result in zip(targets, results([array.at(point) for array in operands]), strict=True):
-            scope.block.extend(target.stores(point, result, None))
+            scope.store(target, point, result)
 
     scope.each(shape, store_all)
     return targets

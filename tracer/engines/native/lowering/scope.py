@@ -15,7 +15,7 @@ from tracer.engines.native.ir import BOOL, INT, Buffer, Const, Expr, For, Index,
 from tracer.engines.native.lowering.arrays import Counted, Elements, Point, Shape, Stored, Straddles, known
 from tracer.engines.native.lowering.callbacks import callback
 from tracer.engines.native.lowering.ragged import Extent, extents_in
-from tracer.engines.native.lowering.scalars import checked, parts
+from tracer.engines.native.lowering.scalars import Scalar, checked, parts
 from tracer.engines.native.lowering.swaps import Swaps
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import OPS, Op
@@ -202,7 +202,10 @@ class Scope:
 
     def assign(self, target: Stored, array: Elements, fold: str | None = None) -> None:
         order = self.best_order(target.shape, target, array)
-        self.each(target.shape, lambda point: self.block.extend(target.stores(point, array.at(point), fold)), order)
+        self.each(target.shape, lambda point: self.store(target, point, array.at(point), fold), order)
+
+    def store(self, target: Stored, point: Point, value: Scalar, fold: str | None = None) -> None:
+        self.block += target.stores(point, value, fold)
 
     def length(self, size: int) -> Index:
         return self.shared.lengths[size.name] if isinstance(size, Extent) else Index(size)

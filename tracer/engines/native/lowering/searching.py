@@ -38,13 +38,13 @@ def _searchsorted(scope: Scope, node: Node) -> Elements:
     passed = scope.new(keys.shape, INT)
 
     def search(point: Point) -> None:
-        scope.block += passed.stores(point, Const(0, INT))
+        scope.store(passed, point, Const(0, INT))
         remaining = length
         while remaining:
             step = max(remaining // 2, 1)
             entry = table.at([computed(passed.at(point), length - remaining + 1) + (step - 1)])
             stays: Expr = keys.at(point) <= entry if node.attrs["side"] == "left" else keys.at(point) < entry
-            scope.block += passed.stores(point, select(stays, passed.at(point), passed.at(point) + step))
+            scope.store(passed, point, select(stays, passed.at(point), passed.at(point) + step))
             remaining -= step
 
     scope.each(keys.shape, search)

@@ -81,14 +81,14 @@ def _lfilter(scope: Scope, node: Node) -> Elements:
             return array.at([*lane, Index(k)]) if k < array.shape[-1] else constant(0, y.dtype)
 
         for k in range(order):
-            scope.block += state.stores([*lane, Index(k)], entry(start, k))
+            scope.store(state, [*lane, Index(k)], entry(start, k))
         with scope.loop(y.shape[-1]) as t:
             now = [*lane, t]
-            scope.block += y.stores(now, entry(state, 0) + entry(b, 0) * x.at(now))
+            scope.store(y, now, entry(state, 0) + entry(b, 0) * x.at(now))
             for k in range(order):
                 forced = x.at(now) * entry(b, k + 1)
                 forced = entry(state, k + 1) + forced if k + 1 < order else forced
-                scope.block += state.stores([*lane, Index(k)], forced - y.at(now) * entry(feedback, k))
+                scope.store(state, [*lane, Index(k)], forced - y.at(now) * entry(feedback, k))
 
     if y.size:
         scope.each(y.shape[:-1], run)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from tracer.engines.native.ir import INT, Buffer, Const, Index, Store, load
+from tracer.engines.native.ir import CACHE_LINE, INT, Buffer, Const, Index, Store, load, rounded_up
 
 WORTH_SWAPPING = 256  # elements
-_LINE = 64  # bytes
 
 
 class Swaps:
@@ -34,8 +33,8 @@ class Swaps:
     def housed(self) -> Iterable[Store]:
         """Put the buffers that change places into one home, and give the statements that start them off."""
         for group in {id(group): group for group in self._groups.values()}.values():
-            line = _LINE // group[0].dtype.itemsize
-            room = group[0].size + -group[0].size % line + line  # one more line keeps them out of each other's sets
+            line = CACHE_LINE // group[0].dtype.itemsize
+            room = rounded_up(group[0].size, line) + line  # one more line keeps them out of each other's sets
             home = Buffer(group[0].dtype, room * len(group))
             for position, buffer in enumerate(group):
                 assert buffer.slot is not None

@@ -18,7 +18,7 @@ from tracer.engines.native.lowering.arrays import (
     dense_strides,
     is_below,
 )
-from tracer.engines.native.lowering.elementwise import mapped
+from tracer.engines.native.lowering.elementwise import as_dtype, mapped
 from tracer.engines.native.lowering.ragged import extents_in
 from tracer.engines.native.lowering.scalars import Scalar, converted
 from tracer.engines.native.lowering.scope import LARGE, Scope, lowers
@@ -87,8 +87,7 @@ lowers("iota", ragged=True)(
 
 @lowers("item", lambda node: node.inputs[0].dtype != "u8")
 def _item(scope: Scope, node: Node) -> Elements:
-    array, dtype = with_unit_axes(scope[node.inputs[0]], ()), node.outputs[0].dtype
-    return array if array.dtype == dtype else mapped(functools.partial(converted, dtype=dtype), [array], dtype)
+    return as_dtype(with_unit_axes(scope[node.inputs[0]], ()), node.outputs[0].dtype)
 
 
 @lowers("int", lambda node: node.inputs[0].dtype != "u8")

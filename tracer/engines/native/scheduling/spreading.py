@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from tracer.engines.native.host import host
 from tracer.engines.native.ir import (
+    CACHE_LINE,
     Block,
     Buffer,
     Computed,
@@ -24,6 +25,7 @@ from tracer.engines.native.ir import (
     computed,
     identity,
     load,
+    rounded_up,
     statements_in,
 )
 from tracer.engines.native.scheduling.dependence import Outer, footprint, totals
@@ -34,7 +36,6 @@ WORTH_THREADS = 400_000
 
 _PIECES = 32
 _RUN = 32  # additions in a row into one total
-_CACHE_LINE = 64
 
 
 def spread(block: Block, outer: Outer = frozenset(), threads: bool = True) -> Block:
@@ -119,9 +120,8 @@ def _redirected(block: Block, folds: set[Buffer], redirect: Callable[[Store], St
 
 def _in_lanes(loop: For, lanes: int, folds: set[Buffer]) -> Block:
     whole, loop = loop, replace(loop, kind="lanes", stop=None)
-    if whole.stop is None and loop.var.size < (
-        4 * lanes + 1 if loop.length < 24 else 2 * lanes
-    ):  # totals can then stay in registers
+    longest_whole = 4 * lanes if loop.length < 24 else 2 * lanes - 1  # trips in one vector, with totals in registers
+    if whole.stop is None and loop.var.size <= longest_whole:
         return _in_registers(loop)
     strip, vector, rest = strips(loop, lanes, "vec")
     lane, before, after = Index.of(vector.var), [], []
@@ -166,7 +166,7 @@ def _in_pieces(loop: For, folds: set[Buffer], outer: Outer, is_parallel: bool) -
         (low, high), dtype = inner.bounds, store.buffer.dtype
         element = Var(f"{loop.var.name}_total", high - low + 1)
         if is_parallel:
-            room = element.size + -element.size % (_CACHE_LINE // dtype.itemsize)
+            room = rounded_up(element.size, CACHE_LINE // dtype.itemsize)
             total, own = Buffer(dtype, piece.size * room), Index.of(piece) * room
         else:
             total, own = Buffer(dtype, element.size, "local"), Index()
