@@ -34,6 +34,8 @@ _EQUATIONS = {
 }
 """The attribute that holds a solution's equation, and the operand from which that takes its captures."""
 
+_INTEGRATED = ("integral", "trajectory")
+
 
 def _arms(attrs: Attrs) -> tuple[Graph, Graph]:
     return attrs["on_true"], attrs["on_false"]
@@ -123,9 +125,13 @@ def applied(
     results: Sequence[Shaped],
     is_sure: bool = True,
 ) -> list[Shadow]:
-    inputs = [x._replace(parts=()) if gradient and gradient.needs(i) is None else x for i, x in enumerate(inputs)]
+    given = inputs
+    inputs = [x._replace(parts=()) if gradient and gradient.needs(i) is None else x for i, x in enumerate(given)]
     use = Use(op, gradient, inputs, attrs, results, is_sure)
     is_flat = not (any(x.parts for x in inputs) and any(is_inexact(x.dtype) for x in results))
+    if web.jumps is not None and not graphs_in(attrs):
+        without_slope = (x for x, kept in zip(given, inputs, strict=True) if is_flat or not kept.parts)
+        web.link(web.jumps, [part for x in without_slope for part in x.parts])
     if is_flat and op.name not in ("cond", "loop", "call"):
         return [Shadow(x.shape) for x in results]
     if any(graph.applies({"measure"}) for graph in graphs_in(attrs)):
@@ -227,6 +233,7 @@ def _compiled(web: Web, use: Use) -> Any:
     def run(room: int) -> Any:
         def shadow(first: Array, *arrays: Any) -> Any:
             inner = TracedWeb(first, web.is_second_order, room)
+            inner.jumps = web.jumps
             inputs = [
                 Shadow(x.shape, a, x.value if b is None else b) for x, (a, b) in zip(use.inputs, arrays, strict=True)
             ]
@@ -253,8 +260,13 @@ def _solution(web: Web, use: Use) -> Shadow:
     name, first = _EQUATIONS[use.op.name]
     graph, captures = use.attrs[name], use.inputs[first:]
     own = [Shadow(x.shape) for x in graph.parameters[: len(graph.parameters) - len(captures)]]
+    outer, others = web.jumps, list(use.inputs[:first])
+    if use.op.name in _INTEGRATED:
+        web.jumps = web.joints(())
+        others.append(Shadow((), (web.jumps,)))
     read = through(web, graph, [*own, *captures], False)[0]
-    found = read if use.attrs.get("independent") else web.hub([read, *use.inputs[:first]])
+    web.jumps = outer
+    found = read if use.attrs.get("independent") else web.hub([read, *others])
     web.interact(found, found)
     return found
 

@@ -39,6 +39,9 @@ class Web:
         self.edges: list[Array] = []
         """Rows of a joint and a node that it depends on. A negated node in place of the joint says that the two
         *interact*: some op is not linear in both together."""
+        self.jumps: Array | None = None
+        """Within an equation that is integrated, the joint for all that it compares or rounds. Where such a value
+        moves a jump, the integral has a derivative in it, although no op has."""
 
     def _add(self, edges: Array) -> None:
         self.edges.append(edges)

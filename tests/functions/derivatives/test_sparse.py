@@ -5,6 +5,7 @@ import os
 import numpy as np
 import optree
 import pytest
+import scipy.integrate
 import scipy.ndimage
 import scipy.optimize
 import scipy.sparse
@@ -206,6 +207,28 @@ def test_entries_and_products(name, monkeypatch):
         assert_equals_dense(found, transform(f)(x).reshape(-1, N))
         assert found.nnz == entries
     assert (sum(plans), sparse.explain().traces) == (products, 1)
+
+
+def pulse(t, p):
+    return p[1] if t < p[0] else 0.0
+
+
+def steps(t, p):
+    return tracer.fori_loop(0, 2, lambda i, total: total + np.floor(t + p[i]), np.float64(0))
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda p: scipy.integrate.quad(pulse, 0, 1, args=(p,))[0], [0.7, 0.4, 0]),
+        (lambda p: scipy.integrate.quad(steps, 0, 1, args=(p,))[0], [1, 1, 0]),
+        (lambda p: scipy.integrate.odeint(lambda y, t: pulse(t, p), 0.0, [0, 1])[1], [0.7, 0.4, 0]),
+    ],
+)
+def test_what_only_moves_a_jump_has_an_entry(f, expected):
+    found = tracer.jacobian(f, sparse=True)(np.array([0.4, 0.7, 0.2]))
+    np.testing.assert_allclose(found.toarray(), [expected], rtol=1e-5)
+    assert found.nnz == 2
 
 
 def test_on_every_engine(engine):
