@@ -16,8 +16,19 @@ def _as_complex(x: Array) -> Array:
     return x.astype(np.promote_types(x.dtype, np.complex64), copy=False)
 
 
+@lapack_lowering
+def _lower_eigh(a: Array, *, uplo: str, driver: str | None = None) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.eigh(a, uplo, symmetrize_input=False))
+
+
+# The engine uses the lowerings of `eigh` and `svd` only where the signs of the vectors cancel.
 eigh_op = stacked(
-    "eigh", lambda a, *, uplo: tuple(np.linalg.eigh(a, uplo)), "(m,m)->(m),(m,m)", multiple=True, raises=True
+    "eigh",
+    lambda a, *, uplo: tuple(np.linalg.eigh(a, uplo)),
+    "(m,m)->(m),(m,m)",
+    xla=_lower_eigh,
+    multiple=True,
+    raises=True,
 )
 eigvalsh_op = stacked(
     "eigvalsh",
@@ -37,6 +48,7 @@ svd_op = stacked(
     "svd",
     lambda a, *, full: tuple(np.linalg.svd(a, full)),
     lambda *, full: "(m,n)->(m,m),(k),(n,n)" if full else "(m,n)->(m,k),(k),(k,n)",
+    xla=lapack_lowering(lambda a, *, full: tuple(jnp.linalg.svd(a, full))),
     multiple=True,
     raises=True,
 )
@@ -61,6 +73,7 @@ driven_eigh_op = stacked(
     "driven_eigh",
     lambda a, *, uplo, driver: tuple(scipy_linalg.eigh(a, lower=uplo == "L", driver=driver, check_finite=False)),
     "(m,m)->(m),(m,m)",
+    xla=_lower_eigh,
     multiple=True,
     raises=True,
 )
@@ -77,6 +90,15 @@ def _lstsq_kernel(a: Array, b: Array, *, cutoff: float, truncates: bool) -> tupl
     return x, rank, s
 
 
+def _lower_lstsq(a: Array, b: Array, *, cutoff: float, truncates: bool) -> tuple[Array, Array, Array]:
+    u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+    kept = s > cutoff * s[0]
+    # Where rounding decides the rank, the NaN leaves that to NumPy.
+    in_doubt = abs(s - cutoff * s[0]) < 2 * np.finfo(float).eps * s[0]
+    inverse = jnp.where(in_doubt, np.nan, jnp.where(kept, 1 / s, 0))
+    return jnp.conjugate(vh.T) @ (inverse[:, None] * (jnp.conjugate(u.T) @ b)), jnp.sum(kept), s
+
+
 # `truncates` says that the cutoff may drop more than rounding noise, which the gradient must then allow for.
 pinv_op = stacked(
     "pinv",
@@ -85,7 +107,15 @@ pinv_op = stacked(
     xla=lapack_lowering(_lower_pinv),
     raises=True,
 )
-lstsq_op = stacked("lstsq", _lstsq_kernel, "(m,n),(m,r)->(n,r),(),(k)", batch=None, multiple=True, raises=True)
+lstsq_op = stacked(
+    "lstsq",
+    _lstsq_kernel,
+    "(m,n),(m,r)->(n,r),(),(k)",
+    batch=None,
+    xla=lapack_lowering(_lower_lstsq),
+    multiple=True,
+    raises=True,
+)
 
 
 # A guard on the degree comes first, so `size` is right.

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from typing import Any
 
 import numpy as np
 
 from tracer.interop.lazy import jnp, lax
 from tracer.ops.primitives.families import stacked
-from tracer.ops.primitives.matrices import adjoint, lapack_lowering
+from tracer.ops.primitives.matrices import lapack_lowering
 from tracer.spec import Array
 
 
@@ -42,19 +43,17 @@ cholesky_op = stacked(
 )
 
 
-def _products_of_others(x: Array) -> Array:
+def _products_of_others(xp: Any, x: Array) -> Array:
     """For each element along the last axis, the product of the rest, without dividing."""
-    before, after = np.ones_like(x), np.ones_like(x)
-    before[..., 1:] = np.cumprod(x[..., :-1], -1)
-    after[..., :-1] = np.cumprod(x[..., :0:-1], -1)[..., ::-1]
-    return before * after
+    before, after = (xp.cumulative_prod(y, axis=-1, include_initial=True)[..., :-1] for y in (x, x[..., ::-1]))
+    return before * after[..., ::-1]
 
 
-def _diagonalised(a: Array) -> tuple[Array, Array, Array, Array]:
+def _diagonalised(xp: Any, a: Array) -> tuple[Array, Array, Array, Array]:
     """The SVD, and the determinant of its two rotations: NaN for a matrix that is not finite."""
-    finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    u, s, vh = np.linalg.svd(np.where(finite, a, 0))
-    return u, s, vh, np.where(finite, np.linalg.det(u @ vh)[..., None, None], np.nan)
+    finite = xp.isfinite(a).all((-2, -1), keepdims=True)
+    u, s, vh = xp.linalg.svd(xp.where(finite, a, 0))
+    return u, s, vh, xp.where(finite, xp.linalg.det(u @ vh)[..., None, None], np.nan)
 
 
 def _cofactors(a: Array) -> Array:
@@ -64,8 +63,8 @@ def _cofactors(a: Array) -> Array:
         result = determinant * np.linalg.inv(a).mT
         if np.isfinite(result).all() and determinant.all():
             return result
-    u, s, vh, phase = _diagonalised(a)
-    return phase * np.conjugate((u * _products_of_others(s)[..., None, :]) @ vh)
+    u, s, vh, phase = _diagonalised(np, a)
+    return phase * np.conjugate((u * _products_of_others(np, s)[..., None, :]) @ vh)
 
 
 def _lower_cofactors(a: Array) -> Array:
@@ -74,16 +73,21 @@ def _lower_cofactors(a: Array) -> Array:
     return jnp.where(determinant == 0, np.nan, determinant * jnp.linalg.inv(a).mT)
 
 
-def _cofactors_slope(a: Array, direction: Array) -> Array:
-    u, s, vh, phase = _diagonalised(a)
-    diagonal = np.eye(a.shape[-1], dtype=bool)
-    minors = np.where(diagonal, 0, _products_of_others(np.where(diagonal, 1, s[..., None, :])))
-    rotated = adjoint(u) @ direction @ adjoint(vh)
-    slope = np.where(diagonal, minors @ np.linalg.diagonal(rotated)[..., None], -minors * rotated.mT)
-    return phase * (np.conjugate(u) @ slope @ np.conjugate(vh))
+def _cofactors_slope(xp: Any, a: Array, direction: Array) -> Array:
+    u, s, vh, phase = _diagonalised(xp, a)
+    diagonal = xp.eye(a.shape[-1], dtype=bool)
+    minors = xp.where(diagonal, 0, _products_of_others(xp, xp.where(diagonal, 1, s[..., None, :])))
+    rotated = xp.conjugate(u).mT @ direction @ xp.conjugate(vh).mT
+    slope = xp.where(diagonal, minors @ xp.linalg.diagonal(rotated)[..., None], -minors * rotated.mT)
+    return phase * (xp.conjugate(u) @ slope @ xp.conjugate(vh))
 
 
 cofactors_op = stacked("cofactors", _cofactors, "(m,m)->(m,m)", xla=lapack_lowering(_lower_cofactors))
 
-cofactors_slope_op = stacked("cofactors_slope", _cofactors_slope, "(m,m),(m,m)->(m,m)")
+cofactors_slope_op = stacked(
+    "cofactors_slope",
+    lambda a, direction: _cofactors_slope(np, a, direction),
+    "(m,m),(m,m)->(m,m)",
+    xla=lapack_lowering(lambda a, direction: _cofactors_slope(jnp, a, direction)),
+)
 """The Hessian of the determinant times a direction. It is symmetric, so it serves both modes."""

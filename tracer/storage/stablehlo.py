@@ -7,6 +7,7 @@ import numpy as np
 from tracer.engines.xla import XlaEngine
 from tracer.engines.xla.lowering import failure_code, lower, refuse_long_doubles
 from tracer.engines.xla.program import numpy_semantics
+from tracer.engines.xla.vectors import with_visible_signs
 from tracer.errors import TracerError, TracerValueError
 from tracer.graph import Graph, Node
 from tracer.interop.lazy import jax
@@ -53,11 +54,19 @@ def _without_locations(text: str) -> str:
 
 def _on_the_host(graph: Graph) -> Node | None:
     """The first node whose lowering is a call back to Python."""
-    for node in graph.walk():
-        if not node.subgraphs:
-            variables = tuple(dict.fromkeys(value for value in node.inputs if not hasattr(value, "data")))
-            alone = Graph(variables, (node,), node.outputs)
-            shapes = (jax.ShapeDtypeStruct(value.shape, value.dtype) for value in variables)
-            if "pure_callback" in str(jax.make_jaxpr(lambda *args, alone=alone: lower(alone, args).results)(*shapes)):
-                return node
+    visible = with_visible_signs(graph)
+    for node in graph.nodes:
+        if node.subgraphs:
+            if found := next(filter(None, map(_on_the_host, node.subgraphs)), None):
+                return found
+        elif node in visible or _calls_back(node):
+            return node
     return None
+
+
+def _calls_back(node: Node) -> bool:
+    variables = tuple(dict.fromkeys(value for value in node.inputs if not hasattr(value, "data")))
+    shapes = (jax.ShapeDtypeStruct(value.shape, value.dtype) for value in variables)
+    return "pure_callback" in str(
+        jax.make_jaxpr(lambda *args: lower(Graph(variables, (node,), ()), args).results)(*shapes)
+    )

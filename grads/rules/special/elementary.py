@@ -15,6 +15,7 @@ from tracer.grads.rules.special.tables import define_all
 from tracer.ops.primitives import special as sp
 from tracer.ops.primitives.elementwise import abs_slope, if_defined, select
 from tracer.ops.primitives.special import sigmoid_op
+from tracer.ops.primitives.special_lowerings import ERFCX_TAIL
 from tracer.spec import Array
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -29,7 +30,7 @@ def _power_series(g: Array, _out: Array, x: Array, *, coefficients: tuple[float,
 
 
 def _erfcx(g: Array, out: Array, x: Array) -> Array:
-    tail = sp.power_series(np.divide(0.5, x * x), coefficients=(0.0, *sp.ERFCX_TAIL[1:]))
+    tail = sp.power_series(np.divide(0.5, x * x), coefficients=(0.0, *ERFCX_TAIL[1:]))
     return g * select(np.real(x) > 12, _ERF_SLOPE * tail, 2 * x * out - _ERF_SLOPE)
 
 

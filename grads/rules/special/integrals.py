@@ -13,6 +13,7 @@ from tracer.grads.rules.special.tables import define_all, define_results, in_dou
 from tracer.ops.primitives import special as sp
 from tracer.ops.primitives.casts import cast
 from tracer.ops.primitives.elementwise import if_defined, select
+from tracer.ops.primitives.special_lowerings import ERFCX_TAIL
 from tracer.spec import Array
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -21,7 +22,7 @@ _SPENCE_SLOPE = tuple(-1 / (k + 1) for k in range(22))
 
 # Far from the origin `wofz` is a series with these coefficients, the odd double factorials, and its slope cancels.
 _FAR = 12
-_TAIL = tuple(map(abs, sp.ERFCX_TAIL))
+_TAIL = tuple(map(abs, ERFCX_TAIL))
 
 
 def _tail(z: Array) -> Array:

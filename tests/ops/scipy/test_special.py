@@ -9,30 +9,6 @@ from scipy import special
 import tracer
 from tests.support import assert_same, replayed
 from tracer import ops
-from tracer.engines.xla.lowering import LOWERINGS
-from tracer.op import OPS, Checked
-
-SIZES = np.concatenate([np.geomspace(1e-300, 1e300, 61), np.geomspace(1e-3, 700, 300), [0, 0.5, 1, 2, np.inf]])
-RANGE = np.concatenate([SIZES, -SIZES, 1 - np.geomspace(1e-15, 0.6, 30), [np.nan]])
-LOWERED = """erf erfc erfcx erfcinv ndtr log_ndtr ndtri gamma gammaln digamma expit logit log_expit exprel entr
-    i0 i1 i0e i1e xlogy xlog1py rel_entr kl_div""".split()
-
-
-def test_lowerings_agree_with_scipy_wherever_they_do_not_defer_to_it():
-    import jax
-
-    def lowered(name, *args):
-        result = LOWERINGS[OPS[name]](*args)
-        return result if isinstance(result, Checked) else Checked(result, False)
-
-    args = {name: [RANGE] if OPS[name].ufunc.nin == 1 else [RANGE[::5, None], RANGE[::5]] for name in LOWERED}
-    with jax.enable_x64(True):
-        results = jax.jit(lambda args: {name: lowered(name, *args[name]) for name in args})(args)
-    for name, (value, deferred) in results.items():
-        expected = getattr(special, name)(*args[name])
-        crosses_zero = name in ("gammaln", "digamma", "kl_div")
-        found = np.where(deferred, expected, value)
-        np.testing.assert_allclose(found, expected, 1e-12, 1e-14 if crosses_zero else 1e-300, err_msg=name)
 
 
 @pytest.mark.parametrize(

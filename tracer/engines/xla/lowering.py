@@ -11,6 +11,7 @@ import numpy as np
 
 from tracer.engines.xla.fusion import deep_reductions, fence
 from tracer.engines.xla.shardings import is_long_double
+from tracer.engines.xla.vectors import with_visible_signs
 from tracer.errors import TracerTypeError
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.interop.guard import guard
@@ -72,6 +73,7 @@ def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | N
     values: dict[Value, Array] = {**dict(zip(graph.parameters, args, strict=True)), **(placed or {})}
     failures: list[tuple[Node, Array]] = []
     fenced, _ = deep_reductions(graph)
+    on_host = with_visible_signs(graph)
 
     def read(value: Value) -> Array:
         if value in values or not isinstance(value, Constant):
@@ -83,7 +85,7 @@ def lower(graph: Graph, args: Sequence[Array], placed: Mapping[Value, Array] | N
     for node in graph.nodes:
         token = _earlier.set((*_earlier.get(), failures))
         try:
-            result = _lower_node(node, [read(value) for value in node.inputs])
+            result = (_call_back if node in on_host else _lower_node)(node, [read(value) for value in node.inputs])
         finally:
             _earlier.reset(token)
         if isinstance(result, Checked):

@@ -5,6 +5,7 @@ import contextlib
 import jax
 import numpy as np
 import pytest
+from scipy import linalg
 
 import tracer
 from tests.support import assert_same
@@ -65,6 +66,8 @@ def test_values_are_exactly_numpys(name):
         (np.linalg.cholesky, ([[1.0, 3.0], [3.0, 1.0]],), np.linalg.LinAlgError),
         (np.linalg.solve, (np.ones((2, 2)), np.ones(2)), np.linalg.LinAlgError),
         (np.linalg.inv, (np.ones((2, 2)),), np.linalg.LinAlgError),
+        (lambda a, b: linalg.solve_banded((1, 1), a, b), (np.ones((3, 5)), np.ones(5)), np.linalg.LinAlgError),
+        (lambda a: np.linalg.svd(a)[1], ([[np.nan, 1.0], [2.0, 3.0]],), np.linalg.LinAlgError),
     ],
 )
 def test_errors_are_numpys(f, args, error):
