@@ -1,7 +1,7 @@
 """Bundle adjustment: find cameras and points in space from where the points appear in the pictures.
 
-`least_squares` needs the Jacobian of 24,000 residuals in 9,000 unknowns, nearly all zeros. Without help it is found by
-differences, from a pattern that you must write out. `tracer.jacobian(..., sparse=True)` needs neither.
+`least_squares` needs the Jacobian of the residuals in thousands of unknowns, nearly all zeros. Without help it is found
+by differences, from a pattern that you must write out. `tracer.jacobian(..., sparse=True)` needs neither.
 """
 
 import time
@@ -17,7 +17,7 @@ class Scene:
     """A made-up one, in which each point is seen by four cameras. A camera is a rotation vector, a translation, a focal
     length and two coefficients of distortion."""
 
-    def __init__(self, cameras=40, points=3000):
+    def __init__(self, cameras, points):
         rng = np.random.default_rng(0)
         self.cameras, self.point_of = cameras, np.repeat(np.arange(points), 4)
         self.camera_of = np.argsort(rng.random((points, cameras)))[:, :4].ravel()
@@ -52,14 +52,19 @@ def fit(scene, **derivative):
     return least_squares(scene.residuals, scene.guess, x_scale="jac", ftol=1e-6, **derivative)
 
 
-if __name__ == "__main__":
-    scene = Scene()
+def compare(scene):
+    print(f"{scene.seen.size:,} residuals, {scene.guess.size:,} unknowns")
     ways = {
-        "differences": lambda: {"jac_sparsity": scene.pattern()},
         "tracer": lambda: {"jac": jacobian(scene.residuals, sparse=True)},
+        "differences": lambda: {"jac_sparsity": scene.pattern()},
     }
     for name, derivative in ways.items():
         start = time.perf_counter()
         found = fit(scene, **derivative())
         error = np.sqrt(np.mean(found.fun**2))
-        print(f"{name:12}{time.perf_counter() - start:6.2f} s, {found.njev} Jacobians, {error:.4f} pixels off")
+        print(f"  {name:12}{time.perf_counter() - start:6.2f} s, {found.njev} Jacobians, {error:.4f} pixels off")
+
+
+if __name__ == "__main__":
+    for points in (8_000, 40_000, 2_000):
+        compare(Scene(50, points))
