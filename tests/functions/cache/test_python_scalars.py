@@ -30,6 +30,7 @@ CASES = {
     "a root": (lambda k: np.real(k**0.5), FRACTIONS),
     "then a NumPy float": (lambda k: (-3.0) ** k, [0.5, 1.5, np.float64(0.5)]),
     "in a body": (lambda k: tracer.fori_loop(0, 2, lambda _, c: c + np.imag((-3.0) ** k), np.zeros(2)), FRACTIONS),
+    "an infinite imaginary part": (lambda k: complex(1, k), [1.0, np.inf, -np.inf, 2.0]),
     "a long power": (lambda k: 2**k, BITS),
     "a long shift": (lambda k: 1 << k, BITS),
     "a long sum": (lambda k: k + k + k, LARGE),

@@ -19,6 +19,7 @@ from tracer.functions.state.atoms import is_atom
 from tracer.functions.state.hosts import Kind
 from tracer.functions.state.scope import scopes
 from tracer.handles.plain import call_on_values
+from tracer.ops.numpy.rearranging import from_parts
 from tracer.ops.primitives.casts import cast, item_op, python_int, stop_gradient_op, strong
 from tracer.ops.primitives.shapes import reshape
 from tracer.tensor import Tensor, is_traced
@@ -55,7 +56,8 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
     if not any(map(is_traced, (*args, *kwargs.values()))):
         return complex(*args, **kwargs)
     parts = {"real": 0.0, "imag": 0.0} | dict(zip(("real", "imag"), args, strict=False)) | kwargs
-    return item_op(reshape(cast(parts["real"], complex) + 1j * strong(parts["imag"]), ()))
+    real, imag = cast(parts["real"], complex), strong(parts["imag"])
+    return item_op(reshape(real + 1j * imag if imag.dtype.kind == "c" else from_parts(real, cast(imag, float)), ()))
 
 
 def _int(value: Any, *base: Any, **named: Any) -> Any:
