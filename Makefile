@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST_ARGS ?= --dist worksteal -n auto --maxprocesses 8
+SWEEP ?= 5000
 
 CONDA ?= micromamba
 OLDEST_PYTHON := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
@@ -23,7 +24,7 @@ test-newest: $(NEWEST)/bin/uv
 	$(call test-in,$(NEWEST),highest)
 
 sweep: $(INSTALLED)
-	TRACER_SWEEP=5000 $(BIN)/pytest -n auto -k random tests/functions tests/tracer/engines/native
+	TRACER_SWEEP=$(SWEEP) $(BIN)/pytest $(PYTEST_ARGS)
 
 valgrind: $(INSTALLED)
 	PYTHONMALLOC=malloc valgrind --fair-sched=yes --error-exitcode=1 --undef-value-errors=no --suppressions=tests/valgrind.supp \

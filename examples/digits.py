@@ -13,7 +13,7 @@ from tqdm.auto import trange
 
 import tracer
 
-ENGINES = ("eager", "graph", "xla")
+ENGINES = ("eager", "graph", "native", "xla")
 
 
 class Digits(NamedTuple):

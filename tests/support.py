@@ -1,9 +1,14 @@
 """What many tests share."""
 
+import os
+
 import numpy as np
 import optree
 
 import tracer
+
+SWEEP = int(os.environ.get("TRACER_SWEEP", "0"))
+"""Under `make sweep`, how many random programs of each kind to run. The tables then run whole on every engine."""
 
 
 def replayed(f, engine=None):

@@ -170,10 +170,9 @@ class Problem:
         """`result`, in which the floats at other paths than these refuse to be differentiated."""
         captures = [x for callback in self.callbacks if callback.body for x in callback.body.captures]
         anchors = [x for x in (*captures, *self._anchors) if is_traced(x)]
+        reason = f"in the result of `{self.name}` has no derivative. Compute it from the solution."
         changed = {
-            path: underived_op(
-                x, *anchors, reason=f"`{_name_of(path)}` in the result of `{self.name}` has no derivative"
-            )
+            path: underived_op(x, *anchors, reason=f"`{_name_of(path)}` {reason}")
             for path, x in leaves_of(result).items()
             if anchors and path and path not in kept and _is_number(x) and shaped(x).dtype.kind in "fc"
         }

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.errors import TracerValueError
 from tracer.op import Checked
 from tracer.ops.primitives.casts import asarray, cast
 from tracer.ops.primitives.families import elementwise
@@ -16,6 +17,7 @@ _ERRORS = {
     error.__name__: error
     for error in (
         ValueError,
+        TracerValueError,
         IndexError,
         TypeError,
         ZeroDivisionError,

@@ -63,7 +63,8 @@ def _with_stranger(op: Op, tensor: Tensor, other: Any, reflected: bool) -> Array
     if is_plain(tensor) and not overrides.any_traced([other]):
         return call_on_values(op.kernel, pair, {}, "")
     if isinstance(other, list | tuple | str) and tensor.weak:  # `[0.0] * n` repeats, with a traced int too
-        return call_on_values(op.kernel, pair, {}, "a sequence")
+        is_comparison = op in (ew.equal, ew.not_equal)
+        return NotImplemented if is_comparison else call_on_values(op.kernel, pair, {}, "a sequence")
     if is_pandas(other):
         return labelled.call(op.ufunc or np.matmul, pair, {})
     if _has_own_arithmetic(other):

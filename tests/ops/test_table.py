@@ -11,7 +11,7 @@ import pytest
 import tracer
 from tests.ops import samples  # noqa: F401
 from tests.ops.table import AWAITED, SAMPLES, normal
-from tests.support import assert_same, central_difference, replayed
+from tests.support import SWEEP, assert_same, central_difference, replayed
 from tracer.functions.solvers import FORMS
 from tracer.interop.overrides import OVERRIDES
 
@@ -103,8 +103,9 @@ def stacked(results):
 @every_sample
 def test_value_derivatives_and_batching(sample, engine, monkeypatch):
     trial = Trial(sample)
-    if sample.is_large and engine in ("native", "xla"):
-        trial.order = min(trial.order, 1)
+    if engine in ("native", "xla") and (sample.is_large or not SWEEP):
+        trial.order = min(trial.order, 1)  # a second derivative is made of the same ops, and takes long to compile
+    if engine in ("native", "xla") and sample.is_large:
         monkeypatch.setattr(tracer.config, "disabled_passes", {"solvers_as_loops"})  # which have tests of their own
     trial.check(replayed(trial.everything)(sample.args, trial.batch() if sample.fixed_sizes else []))
     if engine == "graph":  # not by way of a guard on a value that escaped

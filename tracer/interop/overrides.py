@@ -228,4 +228,7 @@ def write(target: Array, index: Any, value: Array) -> None:
         call_on_values(target.__setitem__, (index, value), {}, "an array made outside the traced code")
     except TracerError as refusal:
         refusal.withdraw()
+        if isinstance(target, np.ndarray) and target.dtype.kind not in "fciub":
+            cause = f"a traced value cannot be written into an array of dtype {target.dtype}."
+            raise TracerError(cause, "Use arrays of numbers, in a dict or a dataclass if they have names.") from None
         raise foreign_write() from None

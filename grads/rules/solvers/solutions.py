@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.context import Attrs
+from tracer.errors import TracerValueError
 from tracer.grads.cotangents import Masked, split
 from tracer.grads.families import FLAT, Additive, Gradient, Parents
 from tracer.grads.registry import define
@@ -102,7 +103,7 @@ class _Underived(OfSolution):
     """Forward mode cannot know whether anything will use the value, so it gives NaN."""
 
     def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
-        insist(np.equal(split(g)[0], 0), attrs["reason"])
+        insist(np.equal(split(g)[0], 0), attrs["reason"], TracerValueError)
         return [None] * len(parents)
 
     def push(self, op: Op, tangents: Sequence[Array], out: Any, inputs: Sequence[Array], attrs: Attrs) -> Any:

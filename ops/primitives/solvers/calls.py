@@ -173,7 +173,9 @@ def described(solver: str, arguments: Attrs, engine: str) -> tuple[list[Array], 
     leaves = leaves_of(arguments, (dict, list))
     graphs = {path: leaf for path, leaf in leaves.items() if type(leaf) is Graph}
     operands = {path: leaf for path, leaf in leaves.items() if type(leaf) in (Tensor, np.ndarray)}
-    options = tuple((path, leaf) for path, leaf in leaves.items() if path not in graphs and path not in operands)
+    others = {path: leaf for path, leaf in leaves.items() if path not in graphs and path not in operands}
+    # An empty list or dict is a leaf, and could not be saved.
+    options = tuple((path, () if type(x) is list else x) for path, x in others.items() if type(x) is not dict)
     attrs = {"solver": solver, "engine": engine, "operands": tuple(operands), "callbacks": tuple(graphs)}
     return list(operands.values()), attrs | {"options": options} | {f"f{k}": x for k, x in enumerate(graphs.values())}
 

@@ -103,3 +103,10 @@ def test_sum_adds_floats_as_this_python_does(terms):
     traced = tracer.function(lambda *terms: sum(terms))
     assert [traced(*terms) for _ in range(3)] == [sum(terms)] * 3
     assert tracer.value_and_grad(lambda last: sum((*terms[:-1], float(last))))(terms[-1]) == (sum(terms), 1)
+
+
+def test_a_float_differs_from_any_text_or_list():
+    def f(a):
+        return 1.0 if a == "auto" or a == [0.3] or not a != (0.3,) else a * a  # noqa: SIM202
+
+    assert tracer.function(tracer.value_and_grad(f))(0.3) == (0.09, 0.6)

@@ -1,7 +1,5 @@
 """Sparse Jacobians and Hessians equal the dense ones, have no more entries than they need, and take few products."""
 
-import os
-
 import numpy as np
 import optree
 import pytest
@@ -20,7 +18,6 @@ from tracer.grads.sparsity import colouring
 
 N = 48
 X = normal(N)
-PROGRAMS = int(os.environ.get("TRACER_SWEEP", "48"))
 
 
 def as_vector(tree):
@@ -58,7 +55,7 @@ def test_every_op(sample):
 
 
 @pytest.mark.filterwarnings("ignore::tracer.FallbackWarning", "ignore:(?s).*long run of comparisons")
-@pytest.mark.parametrize("seed", range(PROGRAMS // 4))
+@pytest.mark.parametrize("seed", random_loops.SEEDS[::3])
 def test_random_loops(seed):
     module = programs.load(random_loops.source_of(seed))
     sparse = tracer.function(tracer.jacobian(module.program, sparse=True), engine="graph")

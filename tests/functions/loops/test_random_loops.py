@@ -3,7 +3,6 @@
 `make sweep` runs thousands of them.
 """
 
-import os
 import random
 
 import numpy as np
@@ -11,9 +10,8 @@ import pytest
 
 import tracer
 from tests.programs import load
-from tests.support import assert_same
+from tests.support import SWEEP, assert_same
 
-PROGRAMS = int(os.environ.get("TRACER_SWEEP", "48"))
 ONCE_WRONG = {83}
 START = np.cos(np.arange(12.0) * 1.7)
 
@@ -148,13 +146,16 @@ def source_of(seed):
     return PREAMBLE + "\n".join(writer.lines) + ENDING
 
 
+SEEDS = range(-SWEEP // 2, SWEEP) or [seed for seed in range(-16, 48) if len(source_of(seed)) < 1250]
+
+
 def as_floats(parts):
     """A Python number that only some paths replace comes back as the NumPy float that the others give."""
     return [np.asarray(part, float) for part in parts]
 
 
 @pytest.mark.filterwarnings("ignore::tracer.FallbackWarning", "ignore:(?s).*long run of comparisons")
-@pytest.mark.parametrize("seed", sorted({*range(-PROGRAMS // 2, PROGRAMS), *ONCE_WRONG}))
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *ONCE_WRONG}))
 def test_random_loops(seed):
     is_for_xla = seed % 20 == 7 and len(source_of(seed)) < 1500  # it can take minutes to compile a long one
     module, engine = load(source_of(seed)), "xla" if is_for_xla else ("graph", "native")[seed % 2]

@@ -224,3 +224,12 @@ def test_showing_a_value_loses_nothing(capsys):
     for slope in (tracer.grad(f), replayed(tracer.grad(f))):
         assert_same(slope(p), np.array([1.2, 0]))
     assert capsys.readouterr().out == "at 0.3 [0.3 1.2] 1.2\n" * 3
+
+
+def test_a_write_into_a_record_array_names_its_dtype():
+    def f(x):
+        (records := np.zeros(2, [("a", float)]))["a"] = x
+        return records["a"].sum()
+
+    with pytest.raises(tracer.TracerError, match="an array of dtype"):
+        tracer.grad(f)(np.ones(2))

@@ -172,7 +172,7 @@ def test_what_a_callback_keeps_is_not_taken_for_a_constant():
 
         return optimize.brentq(residual, 0, 5) + kept["flow"]
 
-    with pytest.raises(ValueError, match="has kept has no derivative"):
+    with pytest.raises(tracer.TracerError, match="has kept has no derivative"):
         tracer.grad(loss)(1.0)
 
 

@@ -1,16 +1,16 @@
 """Random programs of views, updates, reductions, products and loops, at sizes that bring in every schedule.
 
 Their values are small whole numbers, so any order of summing gives NumPy's answer exactly.
-`TRACER_SWEEP=5000` runs that many.
+`make sweep` runs thousands of them.
 """
 
-import os
 import random
 
 import numpy as np
 import pytest
 
 import tracer
+from tests.support import SWEEP
 from tests.tracer.engines.native.support import graph_of, natively
 from tracer.engines import executable
 from tracer.engines.native.llvm import functions
@@ -180,7 +180,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TRACER_SWEEP", 60))))
+@pytest.mark.parametrize("seed", range(SWEEP or 60))
 def test_native_gives_numpys_answer(seed, monkeypatch):
     monkeypatch.setattr(tracer.config, "threads", 1 + 3 * (seed % 2))
     r, rng = random.Random(seed), np.random.default_rng(seed)
