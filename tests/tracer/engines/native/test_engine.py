@@ -154,6 +154,23 @@ def test_too_little_memory_is_a_memory_error():
             compiled(f, x)(x)
 
 
+def test_code_links_where_free_pages_lie_far_apart():
+    assert run_script("""
+        import ctypes, mmap
+        total = lambda n: tracer.function(lambda x: np.sum(x * 1.25), engine="native")(np.ones(n))
+        total(4)
+        libc, size = ctypes.CDLL(None), ctypes.c_size_t
+        libc.mmap.restype = ctypes.c_void_p
+        reserve = lambda n: libc.mmap(None, size(n), 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, 0)
+        start = reserve(1 << 36)
+        for _ in range(10**5):  # until the older gaps are full
+            if reserve(mmap.PAGESIZE) < start: break
+        for k in range(1, 16):
+            libc.munmap(size(start + (k << 32)), size(mmap.PAGESIZE))
+        print(total(8), total(12))
+    """) == ["10.0", "15.0"]
+
+
 def test_ctrl_c_ends_a_long_loop():
     script = """
         from tracer.engines import executable

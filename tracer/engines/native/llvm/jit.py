@@ -40,7 +40,8 @@ def _machine() -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    return binding.create_lljit_compiler(_machine())
+    # The default linker maps a module's code and its constants apart, and aborts if they land 2 GB from each other.
+    return binding.create_lljit_compiler(_machine(), use_jit_link=True)
 
 
 @functools.cache
