@@ -20,15 +20,16 @@ from tracer.functions.calling.wrappers import passing_arguments_on, result_of
 from tracer.functions.derivatives.reverse import Recording, pull_back
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported
-from tracer.ops.primitives.indexing import iota
+from tracer.ops.primitives.indexing import iota, iota_op
 from tracer.ops.primitives.shapes import filled, move_axis, reshape
 from tracer.settings import MACHINE_MEMORY
 from tracer.spec import Array, Shaped, is_inexact, shaped
+from tracer.tracing import innermost_trace
 from tracer.values.sizes import is_symbolic
 
 P = ParamSpec("P")
 
-_AT_ONCE, _MOST_BLOCKS = 1 << 21, 32
+_AT_ONCE, _MOST_BLOCKS = 1 << 19, 32
 """A larger matrix is made in blocks, so that each value on the way is not as large as the whole."""
 
 
@@ -42,20 +43,24 @@ def _on_basis(linear: Callable[..., Sequence[Array]], specs: Sequence[Shaped], o
     """A linear map from arrays like `specs` to `others`, on every unit vector. Results have that axis first."""
     count = sum(spec.size for spec in specs)
 
-    def on_some(start: int, length: Any) -> list[Array]:
+    def on_some(numbers: Array) -> list[Array]:
         basis = [
-            reshape(cast(iota(length)[:, None] == iota(x.size) + (span.start - start), x.dtype), (length, *x.shape))
+            reshape(cast(numbers[:, None] == iota(x.size) + span.start, x.dtype), (*numbers.shape, *x.shape))
             for x, span in zip(specs, _spans(specs), strict=True)
         ]
-        if length == 1:
+        if numbers.shape == (1,):
             return [reshape(row, (1, *row.shape)) for row in linear(*(vectors[0] for vectors in basis))]
         return map_flat(linear, basis, [True] * len(basis))
 
     size = count * max(count, sum(x.size for x in others)) if not is_symbolic((count, *(x.size for x in others))) else 0
     if size <= _AT_ONCE:
-        return on_some(0, count)
+        return on_some(iota(count))
+    # Counted in the graph, the unit vectors and what follows from them do not become its constants.
+    numbers = (
+        iota(count) if (trace := innermost_trace()) is None else iota_op(trace.constant(np.int64(count)), size=count)
+    )
     step = -(-count // min(-(-size // _AT_ONCE), _MOST_BLOCKS))
-    blocks = [on_some(start, min(step, count - start)) for start in range(0, count, step)]
+    blocks = [on_some(numbers[start : start + step]) for start in range(0, count, step)]
     return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
 

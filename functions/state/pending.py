@@ -12,6 +12,7 @@ import numpy as np
 
 from tracer.context import Attrs, Handle
 from tracer.engines import Engine, executable
+from tracer.engines.interface import LOOPS
 from tracer.graph import Constant, Graph, Value
 from tracer.handles.layouts import copy_in, layout_of
 from tracer.op import Op
@@ -20,7 +21,8 @@ from tracer.spec import Array
 from tracer.tensor import Tensor
 from tracer.tracing import TracingContext
 
-_LOOPS = ("loop", "rewind")
+_PUT_OFF = (*LOOPS, "iota")
+"""The last is where a large Jacobian starts, much of which an engine finds to be needless."""
 
 
 class Abandoned(BaseException):
@@ -46,9 +48,9 @@ class PendingContext(TracingContext):
         return bool(self._pending)
 
     def computes(self, op: Op, inputs: Sequence[Value], values: list[Array], attrs: Attrs) -> bool:
-        if op.name not in _LOOPS and not (self._pending and any(value is None for value in values)):
+        if op.name not in _PUT_OFF and not (self._pending and any(value is None for value in values)):
             return all(value is not None for value in values)
-        has_layout = op.name in _LOOPS and any(type(x) is np.ndarray and x.ndim > 1 and x.flags.fnc for x in values)
+        has_layout = op.name in LOOPS and any(type(x) is np.ndarray and x.ndim > 1 and x.flags.fnc for x in values)
         if self.may_wait and type(op) is Op and Tensor not in map(type, values) and not has_layout:
             self._examples.update((x, value) for x, value in zip(inputs, values, strict=True) if value is not None)
             self._pending.append(len(self.nodes))
