@@ -156,7 +156,6 @@ class Graph:
                     yield from attr.walk()
 
     def applies(self, names: Container[str]) -> bool:
-        """Whether it applies an op with one of these names, at any depth."""
         return any(node.op.name in names for node in self.walk())
 
     @lenient

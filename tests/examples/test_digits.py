@@ -13,4 +13,4 @@ def test_every_engine_learns_the_digits_with_the_same_losses():
         assert digits.step.explain().engine == engine
         assert digits.accuracy(params, *held_out) >= 0.95
         curves.append(losses)
-    np.testing.assert_allclose(curves[1:], [curves[0]] * 2, rtol=1e-9)
+    np.testing.assert_allclose(curves[1:], [curves[0]] * 3, rtol=1e-9)

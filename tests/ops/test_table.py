@@ -112,6 +112,11 @@ def test_value_derivatives_and_batching(sample, engine, monkeypatch):
         assert_same(tracer.trace(sample.call, *sample.args)(*sample.args), trial.value)
 
 
+@pytest.mark.parametrize("sample", [s for s in SAMPLES if not s.is_large], ids=lambda s: s.id)
+def test_every_value_on_xla(sample):
+    assert_same(replayed(sample.call, "xla")(*copy.deepcopy(sample.args)), Trial(sample).value)
+
+
 @pytest.mark.parametrize("sample", [s for s in SAMPLES if s.fixed_sizes and len(s.args) > 1], ids=lambda s: s.id)
 def test_vmap_of_each_argument_alone(sample):
     for i, column in enumerate(Trial(sample).batch()):
