@@ -1,5 +1,4 @@
 import gc
-import itertools
 
 import hypothesis
 import pytest
@@ -12,14 +11,13 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_collection_modifyitems(config, items):
-    """XLA is slow to compile, so of the rows of a table it gets every fifth. `make sweep` gives it all."""
+    """XLA is slow to compile, so of the rows of a table it gets every eighth. `make sweep` gives it all."""
     rows, left_out = {}, set()
     for item in items:
         if "xla" in [x for x in getattr(getattr(item, "callspec", None), "params", {}).values() if type(x) is str]:
             rows.setdefault(item.function, []).append(item)
     if not (SWEEP or config.option.keyword):
-        long = (table for table in rows.values() if len(table) > 5)
-        left_out.update(*(itertools.compress(table, itertools.cycle([0, 1, 1, 1, 1])) for table in long))
+        left_out = {item for table in rows.values() if len(table) > 2 for k, item in enumerate(table) if k % 8}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 
