@@ -3,6 +3,7 @@
 Each model is plain NumPy. It is fitted with SciPy's finite differences, with tracer, and as a rewrite in JAX.
 """
 
+import contextlib
 import subprocess
 import sys
 import time
@@ -115,17 +116,16 @@ def job(model, way):
     print(start.size, float(found.fun), np.trace(hessian(found.x)))
 
 
-def timed(model, way, limit=20):
-    """The best of three, in seconds, and what it printed."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        try:
-            said = subprocess.check_output([sys.executable, __file__, model, way], timeout=limit).split()
-        except subprocess.TimeoutExpired:
-            return np.inf, None
-        times.append(time.perf_counter() - start)
-    return min(times), [float(number) for number in said]
+def timed(model, limit=20):
+    """For each way, the best of five turns in seconds, and what it printed."""
+    best, said = dict.fromkeys(WAYS, np.inf), {}
+    for turn in range(5):
+        for way in said if turn else WAYS:
+            start = time.perf_counter()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                output = subprocess.check_output([sys.executable, __file__, model, way], timeout=limit)
+                best[way], said[way] = min(best[way], time.perf_counter() - start), list(map(float, output.split()))
+    return best.values(), list(said.values())
 
 
 if __name__ == "__main__" and len(sys.argv) == 3:
@@ -133,8 +133,8 @@ if __name__ == "__main__" and len(sys.argv) == 3:
 elif __name__ == "__main__":
     print(f"{'seconds':20}{'parameters':>11}" + "".join(f"{way:>13}" for way in WAYS) + f"{'/ better':>10}")
     for model in MODELS:
-        (*peers, ours), said = zip(*(timed(model, way) for way in WAYS), strict=True)
-        for other in filter(None, said):
+        (*peers, ours), said = timed(model)
+        for other in said:
             np.testing.assert_allclose(other[1:], said[-1][1:], rtol=0.05)
         row = "".join(f"{seconds:13.2f}" for seconds in (*peers, ours))
         print(f"{model:20}{said[-1][0]:11.0f}{row}{ours / min(peers):10.2f}", flush=True)
