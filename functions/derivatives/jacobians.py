@@ -20,11 +20,10 @@ from tracer.functions.calling.wrappers import passing_arguments_on, result_of
 from tracer.functions.derivatives.reverse import Recording, pull_back
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast, exported
-from tracer.ops.primitives.indexing import iota, iota_op
+from tracer.ops.primitives.indexing import iota, traced_iota
 from tracer.ops.primitives.shapes import filled, move_axis, reshape
 from tracer.settings import MACHINE_MEMORY
 from tracer.spec import Array, Shaped, is_inexact, shaped
-from tracer.tracing import innermost_trace
 from tracer.values.sizes import is_symbolic
 
 P = ParamSpec("P")
@@ -55,10 +54,7 @@ def _on_basis(linear: Callable[..., Sequence[Array]], specs: Sequence[Shaped], o
     size = count * max(count, sum(x.size for x in others)) if not is_symbolic((count, *(x.size for x in others))) else 0
     if size <= _AT_ONCE:
         return on_some(iota(count))
-    # Counted in the graph, the unit vectors and what follows from them do not become its constants.
-    numbers = (
-        iota(count) if (trace := innermost_trace()) is None else iota_op(trace.constant(np.int64(count)), size=count)
-    )
+    numbers = traced_iota(count)
     step = -(-count // min(-(-size // _AT_ONCE), _MOST_BLOCKS))
     blocks = [on_some(numbers[start : start + step]) for start in range(0, count, step)]
     return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]

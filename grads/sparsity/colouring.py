@@ -18,11 +18,10 @@ from tracer.grads.sparsity.closure import Matrix, TooDense
 from tracer.grads.tape import TapeContext
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import cast
-from tracer.ops.primitives.indexing import ARRAY, getitem_op
+from tracer.ops.primitives.indexing import ARRAY, getitem_op, traced_iota
 from tracer.ops.primitives.shapes import broadcast, filled, reshape
 from tracer.settings import MACHINE_MEMORY
 from tracer.spec import Array, Shaped, is_inexact, shaped
-from tracer.tracing import innermost_trace
 
 _REVERSE_COST = 1.5  # of a product, against one in forward mode
 
@@ -102,12 +101,11 @@ def _products(linear: Any, colours: Any, given: Sequence[Shaped], found: Sequenc
     """A linear map applied to the sum of each colour's unit vectors, in a row."""
     if not (count := _count(colours)):
         return []
-    seeds, start, trace = [], 0, innermost_trace()
+    seeds, start, each = [], 0, cast(traced_iota(count), np.min_scalar_type(-count - 1))
     for spec in given:
-        own = colours[start : (start := start + spec.size)].astype(np.min_scalar_type(-count - 1)).reshape(spec.shape)
+        own = colours[start : (start := start + spec.size)].astype(each.dtype).reshape(spec.shape)
         # Comparing a byte in the graph is cheaper than reading a constant float.
-        own, each = own if trace is None else trace.constant(own), np.arange(count, dtype=own.dtype)
-        seeds.append(cast(own == each.reshape(-1, *(1,) * spec.ndim), spec.dtype if is_inexact(spec.dtype) else float))
+        seeds.append(cast(each.reshape(-1, *(1,) * spec.ndim) == own, spec.dtype if is_inexact(spec.dtype) else float))
 
     def in_a_row(*vectors: Array) -> list[Array]:
         parts = zip(linear(vectors), found, strict=True)

@@ -27,6 +27,7 @@ from tracer.ops.primitives.shapes import (
 )
 from tracer.spec import Array, Shape, Shaped, Spec, broadcast_shapes, shape_of
 from tracer.tensor import Tensor
+from tracer.tracing import innermost_trace
 from tracer.values.indices import is_window
 from tracer.values.sizes import Size, at_most, is_symbolic
 
@@ -159,6 +160,11 @@ iota_op = primitive(
 def iota(size: Any) -> Array:
     """`np.arange(size)`, for a symbolic size too."""
     return iota_op(size.as_tensor(), size=size) if type(size) is Size else np.arange(size)
+
+
+def traced_iota(size: int) -> Array:
+    """The same as an op of the running trace, so that the large arrays made from it do not become constants."""
+    return iota(size) if (trace := innermost_trace()) is None else iota_op(trace.constant(np.int64(size)), size=size)
 
 
 def _getitem(x: Array, *arrays: Array, index: Index) -> Array:
