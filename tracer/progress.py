@@ -12,6 +12,14 @@ DELAY, _INTERVAL = 2.0, 0.2  # seconds
 
 _doing: list[Callable[[], str]] = []
 """What the main thread is in the middle of, outermost first."""
+_erasers: list[Callable[[], None]] = []
+"""What takes the line away, while there is one."""
+
+
+def erase() -> None:
+    """Take the line off the screen until there is more to say, since the user's code may be about to print."""
+    while _erasers and _is_watched():
+        _erasers.pop()()
 
 
 def _is_watched() -> bool:
@@ -30,6 +38,7 @@ def _show(start: float, finished: threading.Event) -> None:
             # A debugger's prompt, or the user's own slow code, is not to be written over.
             if text := "".join(describe() for describe in _doing[-1:]):
                 line.set_description_str(f"tracer: {text} ({time.perf_counter() - start:.0f} s)")
+                _erasers[:] = [line.clear]
             if finished.wait(_INTERVAL):
                 return
 
@@ -52,3 +61,4 @@ def doing(describe: Callable[[], str]) -> Iterator[None]:
         finished.set()
         if shower.is_alive():
             shower.join()  # so that the line is gone before anything else is printed
+            _erasers.clear()

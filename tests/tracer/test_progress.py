@@ -1,4 +1,5 @@
 import io
+import re
 import sys
 import time
 
@@ -42,6 +43,18 @@ def test_a_long_wait_speaks_only_to_a_person(stream, monkeypatch):
         assert not shown.getvalue().rstrip("\r").rpartition("\r")[2].strip()
     else:
         assert shown.getvalue() == ""
+
+
+def test_a_print_does_not_land_on_the_line(monkeypatch):
+    def chatty(x):
+        x = slow(x)
+        print("hello", file=shown)
+        return x
+
+    monkeypatch.setattr(sys, "stderr", shown := Terminal())
+    monkeypatch.setattr(progress, "DELAY", 0.01)
+    tracer.function(chatty, engine="graph")(np.ones(2))
+    assert re.search(r"tracer: tracing.*\r +\rhello\n", shown.getvalue())
 
 
 def test_a_short_wait_is_silent(monkeypatch):
