@@ -21,6 +21,7 @@ from tracer.ops.primitives.control import bodies
 from tracer.ops.primitives.shapes import Batched, filled, reshape
 from tracer.ops.primitives.subgraphs import any_may_raise, result_specs, run
 from tracer.spec import Array, Shaped, Spec, shaped
+from tracer.tensor import is_traced
 
 CONDITION = Spec((), bool)
 
@@ -60,6 +61,8 @@ def _batch(op: Op, batched: Batched, pred: Array, *args: Array, **attrs: Any) ->
 
     def where_taken(graph: Graph, taken: Array) -> Any:
         nothing = [filled((*taken.shape, *value.shape), 0, value.dtype) for value in graph.results]
+        if not (is_traced(taken) or np.any(taken)):  # tracing the arm would compute it, and warn of its NaNs
+            return nothing
         return branch(np.any(taken), lambda: bodies.run_where(graph, args, batched[1:], taken), lambda: nothing)
 
     return bodies.chosen(where_taken(attrs["on_true"], pred), pred, where_taken(attrs["on_false"], ~pred))

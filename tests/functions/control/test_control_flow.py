@@ -354,3 +354,9 @@ def test_recomputation_saves_memory(monkeypatch):
     ]
     for program in programs:
         assert peak_bytes(lambda: tracer.grad(lambda v: np.sum(program(v)))(x)) < 0.25 * steps * x.nbytes  # noqa: B023
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_arm_that_no_example_takes_gives_no_warning():
+    f = tracer.vmap(lambda x: tracer.cond(x > 0, lambda: np.log(x), lambda: np.log(-x)))
+    assert_same(f(np.array([1.0, 2.0])), np.log([1.0, 2.0]))
