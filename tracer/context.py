@@ -123,7 +123,7 @@ class Context:
     def on_print(self) -> None:
         """Learn that one of this context's tensors was turned into text."""
 
-    def on_layout_use(self) -> None:
+    def on_layout_use(self, has_example: bool = True) -> None:
         """Learn that the result depends on how a tensor lies in memory."""
 
 

@@ -127,6 +127,8 @@ class Function(Wrapper, Generic[P, R]):
             recording.run(route_strictly, call.args, call.kwargs, call.signature)
         except Abandoned as abandoned:
             recording.undo()
+            if abandoned.error is None:
+                return self._trace(entry, call, reason)
             call.failure = abandoned.error, recording.journal.loops
             return self._run_instead(entry, call)
         except BaseException as error:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from tracer import progress
 from tracer.context import floor
 from tracer.errors import Source, TracerError
 from tracer.functions.state import accesses
@@ -82,6 +83,7 @@ class Journal(Reads):
         if self.watcher is not None:
             self.watcher.before_effect(what)
         self.context.catch_up()
+        progress.erase()
 
     def hinder(self, cause: str, source: Source | None = None, is_seen: bool = False) -> None:
         self.before_effect(cause)
@@ -98,6 +100,17 @@ class Journal(Reads):
                 "Call the function again: that loop will then run as Python.",
             )
         self.context.abandon(AssumptionFailed(f"{site}: {cause}"))
+
+    def start_again(self) -> NoReturn:
+        """Give up a trace that has put off its loops, for one that computes every value at once."""
+        assert self.habits is not None
+        self.habits.doubts = max(self.habits.doubts, 1)
+        if self.has_unseen_effects:
+            raise TracerError(
+                "this depends on how an array lies in memory, which is not known after a loop that was put off.",
+                "Call the function again: its loops will then be computed at once.",
+            )
+        self.context.abandon(None)
 
     def stored_outside(self) -> list[Any]:
         """What the call has put into outer objects."""

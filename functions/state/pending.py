@@ -26,9 +26,12 @@ _PUT_OFF = (*LOOPS, "iota")
 
 
 class Abandoned(BaseException):
-    """The trace cannot go on: all that it did is taken back, and the Python runs. It passes `except Exception`."""
+    """The trace cannot go on, and all that it did is taken back. It passes `except Exception`.
 
-    def __init__(self, error: Exception) -> None:
+    The Python then runs, to see if it meets the `error` too. With no error, a new trace is made.
+    """
+
+    def __init__(self, error: Exception | None) -> None:
         self.error = error
 
 
@@ -38,7 +41,7 @@ class PendingContext(TracingContext):
         self.engine = engine
         self.may_wait = False
         """Whether all that the call has done so far could be taken back, if a loop turned out to raise."""
-        self.has_waited = False
+        self.has_waited = self.has_caught_up = False
         self.abandoned: Abandoned | None = None
         self._pending: list[int] = []
         self._examples: dict[Value, Array] = {}
@@ -86,9 +89,9 @@ class PendingContext(TracingContext):
         except Exception as error:
             self.abandon(error)
         self._examples.update(zip(made, results, strict=True))
-        self._pending = []
+        self._pending, self.has_caught_up = [], True
 
-    def abandon(self, error: Exception) -> NoReturn:
+    def abandon(self, error: Exception | None) -> NoReturn:
         self.abandoned = Abandoned(error)
         raise self.abandoned
 

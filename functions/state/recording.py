@@ -22,6 +22,7 @@ from tracer.functions.state.signatures import Signature
 from tracer.functions.state.substitutes import substitutes
 from tracer.functions.state.traces import Trace
 from tracer.op import Op
+from tracer.ops.primitives.assumptions import AssumptionFailed
 from tracer.progress import doing
 from tracer.spec import Array
 from tracer.values.snapshots import compact
@@ -50,6 +51,8 @@ class CallContext(PendingContext):
         try:
             return super().compute(op, values, attrs)
         except Exception as error:
+            if isinstance(error, AssumptionFailed) and self.journal.habits and not self.journal.has_unseen_effects:
+                self.abandon(error)
             self.journal.hinder(f"it catches {type(error).__name__}", is_seen=True)
             raise
 
@@ -64,8 +67,11 @@ class CallContext(PendingContext):
         if not self.closed:
             self.journal.hinder("code that is not followed turns a traced value into text")
 
-    def on_layout_use(self) -> None:
+    def on_layout_use(self, has_example: bool = True) -> None:
         self.uses_layout = True
+        # What was put off has no layout, and once an engine has computed it, it does not lie as NumPy's would.
+        if (self.has_caught_up if has_example else self.has_waited) and not self.closed:
+            self.journal.start_again()
 
     def before_write(self, tensor: Handle) -> None:
         if not self.closed:

@@ -42,13 +42,13 @@ class _Reshaped:
         self.shape, self.is_view, self.contexts = shape, is_view, weakref.WeakSet(contexts)
 
     def read(self, base: Array) -> Array:
+        for context in self.contexts:
+            context.on_layout_use(has_example=self.is_view is not None)
         if self.is_view is None:
             raise TracerError(
                 "this depends on whether a reshape or a conversion made a view or a copy, which cannot be known here.",
                 "Call .copy() on the reshaped array, or write before reshaping.",
             )
-        for context in self.contexts:
-            context.on_layout_use()
         return reshape_op(base, shape=self.shape)
 
     def write(self, base: Array, value: Array) -> Array:
@@ -91,8 +91,10 @@ def reshaped_view(x: Array, shape: Shape, contiguous: bool = False) -> Array:
     if not contiguous and [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
         return linked(result, x, _Reshaped(shape, True, ()))
     example = peek(x)
+    if example is None and x.ndim == 1 and x._view is None:
+        return linked(result, x, _Reshaped(shape, True, ()))
     if example is None:
-        return linked(result, x, _Reshaped(shape, (x.ndim == 1 and x._view is None) or None, ()))
+        return linked(result, x, _Reshaped(shape, None, list(contexts_of(x))))
     if example.flags.c_contiguous or (not contiguous and np.may_share_memory(example, peek(result))):
         return linked(result, x, _Reshaped(shape, True, list(contexts_of(x))))
     # The example of a copy must be contiguous, also where a reshape would have been a view.

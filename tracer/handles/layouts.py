@@ -86,9 +86,10 @@ def order_of(x: Array) -> Layout | None:
 
 def consulted(x: Array) -> Any:
     """The example beneath `x`, or `None`, for code whose result depends on its layout."""
+    example = peek(x)
     for context in contexts_of(x):
-        context.on_layout_use()
-    return peek(x)
+        context.on_layout_use(has_example=example is not None)
+    return example
 
 
 _answers: dict[Any, list[Layout | None]] = {}

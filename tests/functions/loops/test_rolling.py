@@ -361,3 +361,40 @@ def test_examples_that_part_ways_do_not_copy_their_arrays_on_every_trip(on):
     assert_same(batched(xs), tuple(map(np.array, zip(*map(tracer.value_and_grad(f), xs), strict=True))))
     nodes = batched.explain().graph.walk()
     assert not [node for node in nodes if node.op.name == "where" and node.outputs[0].shape == xs.shape]
+
+
+LAYOUT_USES = {
+    "a write through a copy": "v = u.T\nif u[0, 0] > 0:\n    v.reshape(-1)[0] = 99\nreturn v",
+    "a write through a view": "v = u.T\nif u[0, 0] > 0:\n    v.T.ravel()[1] = 99\nreturn v",
+    "a strided vector": "v = u[0, ::2]\nif u[0, 0] > 0:\n    v.ravel()[0] = 99\nreturn v",
+    "an array in its image": "v = np.zeros_like(u.T)\nv.ravel()[1] = u[0, 0]\nreturn v",
+    "the order in memory": "return u.T.ravel('K')",
+    "the flags": "return u * u.T.flags.c_contiguous",
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", LAYOUT_USES)
+def test_arrays_lie_as_in_numpy_after_a_loop(name, compiled):
+    loop = "u = np.arange(1.0, 13).reshape(3, 4) * p[0]\nfor i in range(60):\n    u = u + np.sin(u) * 0.01\n"
+    f = function_of(loop + LAYOUT_USES[name])
+    traced = tracer.function(f)
+    for p in (DIRECTION, DIRECTION * 2):
+        np.testing.assert_allclose(traced(p), f(p), rtol=1e-12)
+    assert traced.explain().eager_calls == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_loop_that_does_not_hold_in_its_first_call_causes_no_fallback(capsys):
+    def f(x):
+        kept = []
+        for v in x:
+            kept.append(v)
+            if v > 2:
+                return np.array(kept)
+            print(len(kept))
+        return np.array(kept)
+
+    traced = tracer.function(f)
+    for x in (np.zeros(120), np.arange(120) / 25, np.arange(120) / 35):
+        assert_same((traced(x), capsys.readouterr().out), (f(x), capsys.readouterr().out))
