@@ -64,7 +64,7 @@ def step(params, images, labels, rate):
 def train(data, epochs=40, batch_size=50, rate=0.5, label=None):
     """Returns the trained parameters, and the mean loss of each epoch."""
     params, losses, rng = init_params(), [], np.random.default_rng(0)
-    progress = trange(epochs, desc=label, unit="epoch", leave=False)
+    progress = trange(epochs, desc=label, unit="epoch", leave=False, disable=None)
     for epoch in progress:
         order = rng.permutation(len(data.labels))
         values = []
