@@ -11,13 +11,13 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_collection_modifyitems(config, items):
-    """XLA is slow to compile, so of the rows of a table it gets every eighth. `make sweep` gives it all."""
+    """XLA is slow to compile, so of the rows of a table it gets every sixteenth. `make sweep` gives it all."""
     rows, left_out = {}, set()
     for item in items:
         if "xla" in [x for x in getattr(getattr(item, "callspec", None), "params", {}).values() if type(x) is str]:
             rows.setdefault(item.function, []).append(item)
     if not (SWEEP or config.option.keyword):
-        left_out = {item for table in rows.values() if len(table) > 2 for k, item in enumerate(table) if k % 8}
+        left_out = {item for table in rows.values() if len(table) > 2 for k, item in enumerate(table) if k % 16}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 

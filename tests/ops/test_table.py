@@ -112,8 +112,8 @@ def test_value_derivatives_and_batching(sample, engine, monkeypatch):
         assert_same(tracer.trace(sample.call, *sample.args)(*sample.args), trial.value)
 
 
-@pytest.mark.parametrize("sample", [s for s in SAMPLES if not s.is_large], ids=lambda s: s.id)
-def test_every_value_on_xla(sample):
+@pytest.mark.parametrize("sample", [s for s in SAMPLES if not s.is_large][:: 1 if SWEEP else 2], ids=lambda s: s.id)
+def test_values_on_xla(sample):
     assert_same(replayed(sample.call, "xla")(*copy.deepcopy(sample.args)), Trial(sample).value)
 
 

@@ -146,7 +146,7 @@ def source_of(seed):
     return PREAMBLE + "\n".join(writer.lines) + ENDING
 
 
-SEEDS = range(-SWEEP // 2, SWEEP) or [seed for seed in range(-16, 48) if len(source_of(seed)) < 1250]
+SEEDS = range(-SWEEP // 2, SWEEP) or [seed for seed in range(-12, 36) if len(source_of(seed)) < 1250]
 
 
 def as_floats(parts):

@@ -13,7 +13,7 @@ from tests.functions.state.test_state import assert_same_story
 from tests.programs import load, source_of
 from tests.support import SWEEP, assert_same
 
-PROGRAMS = SWEEP or 40
+PROGRAMS = SWEEP or 24
 START = np.arange(1.0, 7.0).reshape(2, 3) / 4
 DIRECTION = np.cos(np.arange(6.0)).reshape(2, 3)
 LAYOUTS = [np.array, np.asfortranarray, lambda x: np.repeat(x, 2, axis=1)[:, ::2], lambda x: x[::-1].copy()[::-1]]

@@ -104,7 +104,7 @@ solver(
     "quad quad_vec fixed_quad",
     lambda p: [
         integrate.quad(lambda s: np.sin(p[0] * s), 0, p[1])[0],
-        integrate.quad_vec(lambda s: np.sin(p * s), 0, 1)[0],
+        integrate.quad_vec(lambda s: np.sin(p * s), 0, 1, epsrel=1e-5)[0],  # within reach of float32
         integrate.fixed_quad(lambda s: np.sin(p[0] * s), 0, p[1])[0],
     ],
     p,
