@@ -99,9 +99,9 @@ def _divmod(x: Array, y: Array) -> tuple[Array, Array]:
 @implements_ufunc("numpy.modf")
 def _modf(x: Array) -> tuple[Array, Array]:
     x = cast(x, np.modf(np.ones(1, strong(x).dtype))[0].dtype)
-    whole = np.trunc(x)
-    finite = keep_op(x, ~np.isinf(x))
-    return finite - np.trunc(finite), whole
+    sign = np.copysign(1, x)  # which a fraction of zero keeps too
+    size = keep_op(x, ~np.isinf(x)) * sign
+    return sign * (size - np.trunc(size)), np.trunc(x)
 
 
 ASSOCIATIVE = frozenset(

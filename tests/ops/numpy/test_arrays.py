@@ -220,3 +220,8 @@ def test_clipping_by_bounds_that_the_dtype_cannot_hold(bounds):
 def test_the_smallest_dtype_of_a_scalar_loses_no_derivative():
     slope = tracer.grad(lambda x: x * np.min_scalar_type(x).itemsize)
     assert [slope(x) for x in (1.0, 1e10, 1e100)] == [2, 4, 8]
+
+
+def test_modf_keeps_the_sign_of_a_zero():
+    x = np.array([-2.0, -0.0, 0.0, 3.0, -0.5, -np.inf, np.inf])
+    assert_same(replayed(lambda x: np.signbit(np.modf(x)))(x), np.signbit(np.modf(x)))
