@@ -66,7 +66,7 @@ class Interpolator(Surrogate):
     def __init__(self, kind: type, *parts: Any, fitted: Any = None) -> None:
         self.kind = kind
         vars(self).update(zip(self.PARTS, parts, strict=True))
-        self._fitted = fitted or self.fit()
+        self._fitted = self.fit() if fitted is None else fitted
 
     def fit(self) -> Any:
         """What has to be worked out from the parts before a point can be looked up."""

@@ -48,25 +48,40 @@ class Table(Interpolator):
 
     @classmethod
     def of(cls, real: Any, get: Getter = getattr) -> Self:
-        spline = BasisSpline.of(real._spline) if real._kind == "spline" else None
-        method = real._kind if spline is None else spline.k
-        return cls(type(real), *(method if x == "method" else get(real, x) for x in cls.PARTS), fitted=spline)
+        """Most kinds answer from what they derived from `x` and `y`, and do not notice if those are replaced."""
+        parts = {name: real._kind if name == "method" else get(real, name) for name in cls.PARTS}
+        fitted: Any = None
+        if real._kind == "spline":
+            fitted = BasisSpline.of(real._spline)
+            parts["method"] = fitted.k
+        elif real._call is not type(real)._call_linear_np:
+            parts["y"] = move_axis(reshape(get(real, "_y"), (len(real._y), *real._y_extra_shape)), 0, real.axis)
+        if real._kind == "previous":
+            fitted = np.nextafter(real._x_shift[1:], np.inf)
+        elif real._kind == "next":
+            fitted = np.nextafter(real._x_shift[:-1], -np.inf)
+        elif real._kind in _STEPS:
+            fitted = real.x_bds
+        return cls(type(real), *parts.values(), fitted=fitted)
 
     @staticmethod
     def real(kind: Any, *parts: Any) -> Any:
         return kind(*parts[:4], bounds_error=parts[4], fill_value=parts[5], assume_sorted=True)
 
-    def fit(self) -> BasisSpline | None:
-        if isinstance(self.method, str):
+    def fit(self) -> Any:
+        """The spline, or the places where it steps from one sample to the next."""
+        if self.method == "linear":
             return None
+        if self.method in ("previous", "next"):
+            return self.x[1:] if self.method == "previous" else self.x[:-1]
+        if self.method in _STEPS:
+            return self.x[1:] / 2 + self.x[:-1] / 2
         return interpolating_spline(self.x, self.y, self.method, axis=self.axis, check_finite=False)
 
     def _between(self, x: Array) -> Array:
         knots, y = self.x, move_axis(self.y, self.axis, 0)
         if self.method in _STEPS:
-            steps = {"previous": knots[1:], "next": knots[:-1]}.get(self.method)
-            steps = knots[1:] / 2 + knots[:-1] / 2 if steps is None else steps
-            return at(y, np.searchsorted(steps, x, _STEPS[self.method]))  # type: ignore[call-overload]
+            return at(y, np.searchsorted(self._fitted, x, _STEPS[self.method]))  # type: ignore[call-overload]
         if self.method != "linear":
             values = self._fitted.extended(cast(x, float), 0)
             values = reshape(values, (len(x), *y.shape[1:]))

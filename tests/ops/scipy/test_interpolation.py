@@ -308,3 +308,14 @@ def test_it_also_sees_a_write_that_only_a_second_trace_makes():
 
     traced, points = tracer.function(f), [np.array([first, 1.0, 3.0]) for first in (-1, -1, 1, 2, 3)]
     assert list(map(traced, points)) == list(map(f, points))
+
+
+@pytest.mark.parametrize("part", ["x", "y"])
+@pytest.mark.parametrize("kind", ["linear", "nearest", "nearest-up", "previous", "next", "cubic"])
+@pytest.mark.parametrize("shape", [(5,), (2, 5)])
+def test_replacing_the_data_of_interp1d_does_what_it_does_in_scipy(shape, kind, part):
+    table, points = interpolate.interp1d(np.arange(5.0), normal(*shape), kind), np.array([1.0, 1.5, 2.7])
+    traced = tracer.function(lambda x: table(x))
+    traced(points)
+    setattr(table, part, getattr(table, part) * 1.5)
+    assert_same([traced(points), traced(points)], [table(points)] * 2)
