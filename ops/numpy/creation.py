@@ -16,9 +16,9 @@ from tracer.interop.overrides import OVERRIDES, Unsupported, any_traced, impleme
 from tracer.ops.primitives.casts import asarray, cast, copy_op, operand
 from tracer.ops.primitives.indexing import iota
 from tracer.ops.primitives.shapes import as_length, as_shape, broadcast, measures_lengths, move_axis, reshape
-from tracer.ops.primitives.validity import insist
+from tracer.ops.primitives.validity import check_fits, insist
 from tracer.ops.tensor.subscripts import set_at
-from tracer.spec import Array, broadcast_shapes, result_type, shape_of, shaped
+from tracer.spec import Array, broadcast_shapes, is_weak, result_type, shape_of, shaped
 from tracer.values.sizes import Size, is_symbolic
 from tracer.values.strictness import lenient
 
@@ -29,6 +29,8 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, l
     if not any_traced([shape, fill_value]):
         return adopt(np.full(shape, fill_value, dtype, order))
     value = asarray(fill_value)
+    if dtype is not None and is_weak(fill_value) and value.dtype.kind == "i":
+        check_fits(fill_value, dtype, is_element=False)
     return copy_op(broadcast(value if dtype is None else cast(value, dtype), shape), order=order or "C")
 
 

@@ -14,7 +14,7 @@ from tracer.interop.overrides import Unsupported, implements
 from tracer.ops.primitives import shapes
 from tracer.ops.primitives.casts import asarray, cast, copy_op, imag_op, known, operand, promoted, real_op, stacked_rows
 from tracer.ops.primitives.elementwise import keep_op, select
-from tracer.ops.primitives.validity import check_cast
+from tracer.ops.primitives.validity import check_cast, check_fits
 from tracer.ops.tensor.views import broadcast_view, in_order, linked, reshaped_view, transposed_view
 from tracer.spec import Array, Shape, is_weak, shape_of
 from tracer.tensor import Tensor, detach, is_scalar, peek
@@ -164,6 +164,8 @@ def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Array:
     x = asarray(object)
+    if dtype is not None:
+        check_fits(object, dtype, is_element=False)
     converted = x if dtype is None else cast(x, dtype)
     order, copy = str(order or "K").upper(), None if copy is np._CopyMode.IF_NEEDED else copy and bool(copy)
     if (copy and converted is object) or (type(x) is Tensor and is_scalar(converted)):

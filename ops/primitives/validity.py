@@ -9,9 +9,10 @@ import numpy as np
 
 from tracer.errors import TracerValueError
 from tracer.op import Checked
-from tracer.ops.primitives.casts import asarray, cast
+from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op
 from tracer.ops.primitives.families import elementwise
-from tracer.spec import Array
+from tracer.spec import Array, is_weak
+from tracer.tensor import Tensor, is_scalar
 
 _ERRORS = {
     error.__name__: error
@@ -20,6 +21,7 @@ _ERRORS = {
         TracerValueError,
         IndexError,
         TypeError,
+        OverflowError,
         ZeroDivisionError,
         np.linalg.LinAlgError,
         np.exceptions.RankWarning,
@@ -47,6 +49,30 @@ def insist(valid: Array, message: str, error: type[Exception] = ValueError) -> N
 def check_cast(source: Any, target: Any, casting: Any) -> None:
     if not np.can_cast(source, target, casting):
         raise TypeError(f"Cannot cast array data from {source!r} to {np.dtype(target)!r} by the rule {casting!r}")
+
+
+def check_fits(given: Any, dtype: Any, is_element: bool) -> None:
+    """Raise as NumPy does if a scalar, or a list of scalars, is to become integers that cannot hold it. Arrays wrap
+    around, and so do NumPy's scalars, except where one is stored as an element of a signed type."""
+    if np.dtype(dtype).kind not in "iu":
+        return
+    first = given
+    while isinstance(first, list | tuple) and first:
+        first, is_element = first[0], True
+    is_numpy_scalar = is_scalar(first) if type(first) is Tensor else isinstance(first, np.generic)
+    if not (is_weak(first) or (is_numpy_scalar and is_element and np.dtype(dtype).kind == "i")):
+        return
+    x, limits = asarray(given), np.iinfo(dtype)
+    if x.dtype.kind == "c" or np.can_cast(x.dtype, dtype):
+        return
+    if x.dtype.kind == "f":
+        x = np.trunc(cast(stop_gradient_op(x), float))
+        insist(x == x, "cannot convert float NaN to integer")
+        fits = (x >= float(limits.min)) & (x < float(limits.max + 1))
+    else:
+        own = np.iinfo(x.dtype)
+        fits = (x >= max(limits.min, own.min)) & (x <= min(limits.max, own.max))
+    insist(fits, f"Python integer out of bounds for {limits.dtype}", OverflowError)
 
 
 def as_indices(indices: Any) -> Array:

@@ -16,6 +16,7 @@ from tracer.ops.primitives.casts import asarray, cast, known, operand, strong
 from tracer.ops.primitives.elementwise import select
 from tracer.ops.primitives.indexing import ARRAY, Index, add_at_op, flatnonzero_op, getitem_op, setitem_op
 from tracer.ops.primitives.shapes import reshape
+from tracer.ops.primitives.validity import check_fits
 from tracer.ops.tensor.views import linked
 from tracer.spec import Array, Shape, Shaped, shape_of
 from tracer.tensor import Tensor, detach, is_plain
@@ -153,11 +154,18 @@ def _is_basic(index: Any) -> bool:
     return all(type(part) in (int, slice) or part is None or part is ... for part in parts)
 
 
+def _has_arrays(index: Any) -> bool:
+    parts = index if type(index) is tuple else (index,)
+    return any(_is_mask(part) or isinstance(part, list | tuple) or getattr(part, "shape", ()) for part in parts)
+
+
 def setitem(x: Tensor, index: Any, value: Any) -> None:
     """`x[index] = value`: rebind `x`, and whatever aliases it, to the updated array."""
     if is_plain(x) and not any_traced([index, value]):
         call_on_values(operator.setitem, (x, index, value), {}, "")
         return
+    if x.dtype.kind in "iu" and any_traced([value]):
+        check_fits(value, x.dtype, is_element=not _has_arrays(index))
     value = _assignable(value, x)
     if _is_mask(index) and value.size == 1 and x.shape[: np.ndim(index)] == np.shape(index):
         # One value for a whole mask needs no count, and so no guard.

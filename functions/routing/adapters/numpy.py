@@ -42,6 +42,7 @@ from tracer.ops.numpy.functional import call_vectorized
 from tracer.ops.numpy.polynomials import SERIES_CLASSES, series_value
 from tracer.ops.primitives.casts import strong
 from tracer.ops.primitives.elementwise import UFUNCS
+from tracer.ops.primitives.validity import check_fits
 from tracer.ops.tensor.methods import METHODS, Flat
 from tracer.tensor import Tensor, is_traced
 
@@ -160,7 +161,14 @@ def _call_vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _scalar_type(kind: type) -> Callee:
     """`np.float64(x)` and the like."""
-    return _traced(kind, lambda *a: np.astype(strong(a[0]), kind) if len(a) == 1 and is_traced(a[0]) else kind(*a))
+
+    def convert(*args: Any) -> Any:
+        if len(args) != 1 or not is_traced(args[0]):
+            return kind(*args)
+        check_fits(args[0], kind, is_element=False)
+        return np.astype(strong(args[0]), kind)
+
+    return _traced(kind, convert)
 
 
 def _testing_equality(function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:

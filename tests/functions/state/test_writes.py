@@ -175,3 +175,55 @@ def test_writes_reach_the_caller_through_other_transforms(engine):
 
     inner = tracer.function(increment)
     assert_same(tracer.grad(f)(matrix), numeric_gradient(f, matrix), rtol=1e-6)
+
+
+def stored(key):
+    def store(value, dtype):
+        array = np.zeros(2, dtype)
+        array[key] = value
+        return array
+
+    return store
+
+
+def stored_in_a_loop(value, dtype):
+    array = np.zeros(100, dtype)
+    for i in range(100):
+        array[i] = value
+    return array
+
+
+def filled_with(value, dtype):
+    (array := np.zeros(2, dtype)).fill(value)
+    return array
+
+
+WAYS_TO_STORE = {
+    "an element": stored(0),
+    "a slice": stored(slice(None)),
+    "an index array": stored([0, 1]),
+    "a mask": stored(np.array([True, False])),
+    "a loop": stored_in_a_loop,
+    "fill": filled_with,
+    "a list": lambda value, dtype: np.array([value, value], dtype),
+    "array": lambda value, dtype: np.array(value, dtype),
+    "full": lambda value, dtype: np.full(2, value, dtype),
+    "the type": lambda value, dtype: dtype(value),
+}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64])
+@pytest.mark.parametrize("way", WAYS_TO_STORE)
+def test_a_scalar_that_integers_cannot_hold_raises_where_numpy_does(way, dtype):
+    def outcome(f, value):
+        try:
+            f(value, dtype)
+        except (ValueError, OverflowError) as error:
+            return type(error)
+
+    floats, ints = [1.0, 127.9, 128.0, -0.5, -3.0, -129.0, 2.0**63, -(2.0**63), np.nan, np.inf], [1, 2, 3, 4, 300, -3]
+    f = WAYS_TO_STORE[way]
+    for values in (floats, ints, list(np.array(floats)), list(np.array(ints)), list(map(np.array, floats))):
+        traced = tracer.function(f, engine="graph")
+        assert [outcome(traced, value) for value in values] == [outcome(f, value) for value in values], values
