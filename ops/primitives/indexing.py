@@ -235,15 +235,20 @@ def _infer_update(x: Shaped, value: Shaped, *arrays: Shaped, index: Index) -> Sp
     return Spec(x.shape, x.dtype)
 
 
+def _aligned(shape: Shape, arrays: Sequence[Array], batched: Batched, index: Index) -> tuple[Selection, list[Array]]:
+    """What one example selects, and the index arrays with their batch axes ahead of all that they gather."""
+    pairs = list(zip(arrays, batched, strict=True))
+    selected = selection(shape, index, [shape_of(array)[has:] for array, has in pairs])
+    return selected, [with_rank(array, len(selected.gathered)) if has else array for array, has in pairs]
+
+
 def _with_batch_index(
     x: Array, arrays: Sequence[Array], batched: Batched, index: Index
 ) -> tuple[list[Array], Index, Any]:
     """Index a batched `x` along its batch axis too. The gathered axes then come right after that axis;
     the third result holds where they are, and where they belong."""
-    shapes = [shape_of(array)[has:] for array, has in zip(arrays, batched, strict=True)]
-    selected = selection(x.shape[1:], index, shapes)
+    selected, aligned = _aligned(x.shape[1:], arrays, batched, index)
     rank = len(selected.gathered)
-    aligned = [with_rank(array, rank) if has else array for array, has in zip(arrays, batched, strict=True)]
     places = tuple(range(1, 1 + rank)), tuple(range(1 + selected.position, 1 + selected.position + rank))
     return [with_rank(iota(x.shape[0]), rank), *aligned], (ARRAY, *index), places
 
@@ -258,7 +263,9 @@ def _batch_getitem(op: Op, batched: Batched, x: Array, *arrays: Array, index: In
         return op(x, *arrays, index=(_EVERYTHING, *index))
     if any(map(is_window, index)):
         return batch_by_loop(op, batched, x, *arrays, index=index)
-    x = all_batched(batched, (x, *arrays))[0]
+    if not batched[0]:  # with an axis of its own, the gradient would hold a whole table for each example
+        selected, aligned = _aligned(x.shape, arrays, batched[1:], index)
+        return move_axis(op(x, *aligned, index=index), selected.position, 0)
     aligned, index, (found, wanted) = _with_batch_index(x, arrays, batched[1:], index)
     return move_axis(op(x, *aligned, index=index), found, wanted)
 

@@ -80,3 +80,28 @@ def test_bad_input_is_refused(call, message):
 def test_an_out_axis_beyond_the_result_is_numpys_axis_error():
     with pytest.raises(np.exceptions.AxisError, match="axis 2"):
         vmap(np.sin, out_axes=2)(A)
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda table, i: table[i],
+        lambda table, i: table[:, i],
+        lambda table, i: table[None, 1:, i, [0, 2]],
+        lambda table, i: table[i, :, [[0], [1]]],
+        lambda table, i: table[1, :, i + np.arange(2)],
+        lambda table, i: table[..., i],
+    ],
+)
+def test_examples_share_a_table_and_its_gradient(pick):
+    table, places = np.arange(512.0).reshape(8, 8, 8), np.arange(100) % 7
+
+    def loss(table):
+        return np.sum(vmap(lambda i: pick(table, i))(places) ** 2)
+
+    assert_same(vmap(pick, (None, 0))(table, places), np.stack([pick(table, i) for i in places]))
+    assert_same(
+        tracer.grad(loss)(table), sum(tracer.grad(lambda t, i: np.sum(pick(t, i) ** 2))(table, i) for i in places)
+    )
+    graph = tracer.trace(tracer.grad(loss), table)
+    assert max(value.size for node in graph.nodes for value in node.outputs) < places.size * table.size
