@@ -6,11 +6,11 @@ from tracer.graph import Graph
 from tracer.passes.pipeline import register_pass
 
 
-def remove_dead_code(graph: Graph) -> Graph:
+def remove_dead_code(graph: Graph, keeps_errors: bool = True) -> Graph:
     needed = set(graph.results)
     kept = []
     for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs) or node.may_raise:
+        if not needed.isdisjoint(node.outputs) or (keeps_errors and node.may_raise):
             needed.update(node.inputs)
             kept.append(node)
     return graph.replace(nodes=tuple(reversed(kept)))

@@ -24,6 +24,7 @@ from tracer.grads.rules.solvers.solutions import (
     unit_for,
 )
 from tracer.grads.rules.solvers.switches import crossing_slope, levels_of, switches
+from tracer.grads.rules.solvers.tables import Total, by_pieces, weighted_sum
 from tracer.grads.rules.subgraphs import pull_back_through
 from tracer.graph import Graph
 from tracer.op import Op
@@ -50,10 +51,14 @@ def _options(points: Array, attrs: Attrs) -> Attrs:
     return dict(attrs["options"]) | ({"points": points} if points.size else {})
 
 
-def _integral(integrand: Graph, limits: Sequence[Array], captures: Sequence[Array], attrs: Attrs) -> Array:
-    """The integral of a graph that gives a vector."""
+def _integral(
+    integrand: Graph, limits: Sequence[Array], captures: Sequence[Array], attrs: Attrs, total: Total
+) -> Array:
+    """The integral of a graph that gives a vector, and is a derivative of the one in `attrs`."""
     (a, b, points), like = limits, integrand.results[0]
     arguments = {"f": integrand, "a": a, "b": b, "size": like.size} | _options(points, attrs)
+    width = attrs["integrand"].results[0].size
+    arguments |= by_pieces(integrand, limits, captures, dict(attrs["options"]), total, width)
     value = solve("integral", arguments, captures, like.spec, attrs["engine"], quiet=True)
     return integral_op(value, *limits, *captures, **attrs | {"integrand": integrand})
 
@@ -110,6 +115,13 @@ def _gap(measure: Graph, pair: Array) -> Graph:
     return graph_from(measure, "gap", residual, [np.float64(0), pair], measure.parameters[1:])
 
 
+def _pulled_sum(integrand: Graph, asked: Sequence[int], nodes: Array, weights: Array, args: Sequence[Array]) -> Array:
+    """A weighted sum of pullbacks as the pullback of the sum, in which a node costs only what it touches."""
+    (*captures, seed, scale), wanted = args, dict.fromkeys(asked, False)
+    found = pull_back_through(lambda *xs: [weighted_sum(integrand, nodes, weights, xs)], captures, [seed], wanted)
+    return joined([plain(x, captures[i]) for x, i in zip(found, asked, strict=True)]) * scale
+
+
 class _Integral(OfSolution):
     def pull(self, g: Any, slot: Any, out: Any, inputs: Sequence[Array], attrs: Attrs, parents: Parents) -> list[Any]:
         (_, a, b, points, *captures), integrand, g, found = inputs, attrs["integrand"], dense(g, slot), {}
@@ -124,7 +136,9 @@ class _Integral(OfSolution):
             unit, likes = unit_for(g), [captures[i] for i in asked]
             reach = joined(list(map(reach_of, likes)))
             graph = graph_from(integrand, ("pullback", *asked), pullback, integrand.parameters, [g, reach])
-            parts = cut(_integral(graph, (a, b, points), [*captures, g / unit, reach], attrs) * unit / reach, likes)
+            total = functools.partial(_pulled_sum, integrand, asked)
+            whole = _integral(graph, (a, b, points), [*captures, g / unit, reach], attrs, total)
+            parts = cut(whole * unit / reach, likes)
             if jumps := _by_jumps(inputs, attrs, asked):
                 zeros, wanted = [plain(None, x) for x in likes], dict.fromkeys(range(len(asked)), False)
                 more = pull_back_through(lambda *xs: [jumps(dict(zip(asked, xs, strict=True)))], zeros, [g], wanted)
@@ -147,9 +161,9 @@ class _Integral(OfSolution):
         unit = unit_for(joined([x / reach_of(captures[i]) for i, x in moving.items()]))
         directions = [x / unit for x in moving.values()]
         graph = graph_from(integrand, ("pushforward", *moving), pushforward, integrand.parameters, directions)
-        total = (
-            total + reshape(_integral(graph, (a, b, points), [*captures, *directions], attrs), shaped(out).shape) * unit
-        )
+        summed = functools.partial(weighted_sum, graph)
+        whole = _integral(graph, (a, b, points), [*captures, *directions], attrs, summed)
+        total = total + reshape(whole, shaped(out).shape) * unit
         return total + jumps(moving) if (jumps := _by_jumps(inputs, attrs, list(moving))) else total
 
 

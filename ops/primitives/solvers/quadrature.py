@@ -30,13 +30,20 @@ def crossing(levels: Function, before: Any, start: float, end: float) -> tuple[f
     return start, end
 
 
-def _integral(f: Function, a: float, b: float, size: int, **options: Any) -> np.ndarray:
-    """The integral of a real vector. An element that does not converge is NaN."""
+def _integral(f: Function, a: float, b: float, size: int, estimate: Any = np.nan, **options: Any) -> np.ndarray:
+    """The integral of a real vector, unless the `estimate` has it. An element that does not converge is NaN."""
+    if np.all(np.isfinite(estimate)):
+        return estimate  # type: ignore[no-any-return]
+    if b < a:
+        return -_integral(f, b, a, size, **options)
     if size > ONE_BY_ONE and "weight" not in options:
         options.pop("limit", None)
         value, _, report = integrate.quad_vec(f, a, b, norm="max", full_output=True, **options)
         return np.where(report.status in (0, 2), value, np.nan)  # 2: rounding errors are all that is left
-    options["limit"], f = max(options.get("limit", 0), 200), functools.cache(f)  # they ask for much the same points
+    if not np.isfinite(a - b):
+        options.pop("points", None)
+    options["limit"] = max(options.get("limit", 0), 200) + len(options.get("points", ()))
+    f = functools.cache(f)  # they ask for much the same points
     found = [integrate.quad(lambda x, k: f(x)[k], a, b, (k,), full_output=True, **options) for k in range(size)]
     scale = max((abs(value) for value, *_ in found), default=0)
     return np.array([x if len(complaint) < 2 or error <= 1e-6 * scale else np.nan for x, error, *complaint in found])

@@ -23,14 +23,14 @@ from tracer.spec import Array, shaped
 
 Function = Callable[[Array], Array]
 
-_EPSILON, _TOLERANCE = np.finfo(float).eps, 1.49e-8
+_EPSILON, TOLERANCE = np.finfo(float).eps, 1.49e-8
 _ROOM = 64  # intervals
 _UNTRUSTED_EXTRAPOLATIONS = 3
 _MOST_ELEMENTS = 4096
 
 
 @functools.cache
-def _rule(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def gauss_kronrod(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The `2n + 1` nodes, with Kronrod's weights and Gauss's. The added nodes are the roots of the polynomial of
     degree `n + 1` that is orthogonal to all lower ones, under the Legendre polynomial of degree `n` as a weight."""
     legendre = np.polynomial.legendre
@@ -47,7 +47,7 @@ def _rule(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _estimate(f: Function, start: Array, width: Array, n: int) -> tuple[Array, Array, Array]:
     """For each element of the integrand: its area, the error of that, and whether that error is a mere ceiling."""
-    (nodes, kronrod, gauss), half = _rule(n), width / 2
+    (nodes, kronrod, gauss), half = gauss_kronrod(n), width / 2
     heights = cast(map_flat(lambda x: [f(x)], [start + half + half * nodes], [True])[0], float)
     heights = reshape(heights, (len(nodes), heights.size // len(nodes)))
 
@@ -148,7 +148,7 @@ def _between(f: Function, a: Array, b: Array, epsabs: Array, epsrel: Array, limi
 
 
 def _quad(
-    func: Any, a: Array, b: Array, epsabs: Array = _TOLERANCE, epsrel: Array = _TOLERANCE, limit: Any = 50, **more: Any
+    func: Any, a: Array, b: Array, epsabs: Array = TOLERANCE, epsrel: Array = TOLERANCE, limit: Any = 50, **more: Any
 ) -> Any:
     if more or type(limit) is not int or shaped(a).shape or shaped(b).shape:
         return None
@@ -157,8 +157,10 @@ def _quad(
 
 
 def _integral(
-    f: Any, a: Array, b: Array, size: int, epsabs: float = _TOLERANCE, epsrel: float = _TOLERANCE, **more: Any
+    f: Any, a: Array, b: Array, size: int, epsabs: float = TOLERANCE, epsrel: float = TOLERANCE, **more: Any
 ) -> Any:
+    if "estimate" in more:
+        return more["estimate"], np.all(np.isfinite(more["estimate"]))
     if more.keys() - {"limit"} or size > _MOST_ELEMENTS:
         return None
     area, _, holds = _between(f, a, b, epsabs, epsrel, _ROOM, follows=False)
