@@ -24,6 +24,7 @@ from tracer.ops.primitives.reductions import any_op, reduce_to
 from tracer.ops.primitives.shapes import broadcast, filled, zeros_for
 from tracer.spec import Array, Shaped, shaped
 from tracer.tensor import detach
+from tracer.threads import cached_property
 
 Rule = Callable[..., Any]
 
@@ -73,7 +74,7 @@ class Gradient:
     def __init__(self, *rules: Rule | None, joint: Rule | None = None, jvp: Rule | None = None) -> None:
         self.rules, self.joint, self.jvp = rules, joint, jvp
 
-    @functools.cached_property
+    @cached_property
     def needs(self) -> Callable[[int], int | None]:
         """For an input's position, a bit set of the values that its rule reads: `out`, then the inputs.
         `None` if the input has no derivative."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from tracer.functions.state.signatures import floats_made_numpy
 from tracer.functions.state.traces import Trace
 from tracer.settings import config
+from tracer.threads import process_lock
 from tracer.values import trees
 
 clock = itertools.count()
@@ -44,12 +44,14 @@ class Entry:
         self.hits = 0
 
 
+_adding = process_lock()
+
+
 class Entries:
     """Past `config.cache_size`, the least recently used goes."""
 
     def __init__(self) -> None:
         self._entries: dict[Key, Entry] = {}
-        self._lock = threading.Lock()
 
     def get(self, key: Key) -> Entry:
         entry = self._entries.get(key) or self._add(key)
@@ -62,7 +64,7 @@ class Entries:
             if other[1:] == key[1:] and (positions := floats_made_numpy(other.leaves, key.leaves)):
                 entry.traces += tuple(filter(None, (trace.for_numpy_floats(positions) for trace in relative.traces)))
                 break
-        with self._lock:
+        with _adding:
             while len(self._entries) >= config.cache_size:
                 del self._entries[min(self._entries.items(), key=lambda item: item[1].last_used)[0]]
             return self._entries.setdefault(key, entry)

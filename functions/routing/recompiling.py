@@ -12,7 +12,6 @@ import dis
 import functools
 import itertools
 import linecache
-import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,12 +21,13 @@ from typing import Any
 from tracer.functions.routing.staging import Stager, comprehension_trip, needs_staging
 from tracer.functions.routing.syntax import HOOKS, with_hooks
 from tracer.functions.state.names import nested_code
+from tracer.threads import process_lock
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Scopes = tuple[ast.AST, ...]
 
 _LONG_FILE = 20_000  # characters
-_parsing = threading.RLock()  # Python 3.11 counts the depth of a tree in one place for all threads
+_parsing = process_lock()  # Python 3.11 counts the depth of a tree in one place for all threads
 
 
 def recompile(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType) -> CodeType | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import weakref
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from tracer.errors import TracerError
 from tracer.functions.state.leaks import parts_of
 from tracer.functions.state.memory import owner_of
 from tracer.tensor import Tensor, has_derivative, peek
+from tracer.threads import cached_property
 
 _LOOKED_AT = 256  # objects within one remembered value
 
@@ -29,7 +29,7 @@ class Recollections:
         self._matched: dict[int, str] = {}  # the numbers that a value with a derivative has tested equal to
         self._cancelled: dict[int, str] = {}  # those that one was subtracted from, leaving nothing
 
-    @functools.cached_property
+    @cached_property
     def fresh_tensors(self) -> weakref.WeakValueDictionary[int, Tensor]:
         return weakref.WeakValueDictionary()
 

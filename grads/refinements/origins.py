@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from tracer.ops.primitives.casts import cast, known
 from tracer.passes.common_subexpressions import key_of
 from tracer.spec import Array, Shape, Shaped, broadcast_shapes, shape_of, shaped
 from tracer.tensor import Tensor
+from tracer.threads import cached_property
 
 # With its other inputs constant, each of these moves the same way as its input.
 _RISING = frozenset(
@@ -48,7 +48,7 @@ class Origins:
         self._numbers: dict[tuple[Slot, int], int] = {}
         self._spellings: dict[Hashable, int] = {}
 
-    @functools.cached_property
+    @cached_property
     def _producers(self) -> dict[Slot, Record]:
         return {record[SLOT]: record for record in self._records}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import re
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from tracer.op import Op
 from tracer.ops.primitives import primitive
 from tracer.ops.primitives.shapes import Batched, batch_leading, broadcast, reduced_shape, with_rank
 from tracer.spec import PYTHON_DTYPES, PYTHON_TYPES, Array, Shaped, Spec, broadcast_shapes, shape_of, shaped
+from tracer.threads import cached_property
 from tracer.values.sizes import unify
 
 
@@ -53,7 +53,7 @@ class LazyUfunc:
     def __init__(self, path: str) -> None:
         self.path = path
 
-    @functools.cached_property
+    @cached_property
     def ufunc(self) -> Any:
         module, _, name = self.path.rpartition(".")
         return getattr(importlib.import_module(module), name)

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-_importing_jax = threading.RLock()
+from tracer.threads import delaying_forks, process_lock
+
+_importing_jax = process_lock()
 
 
 def import_jax() -> None:
@@ -44,9 +46,10 @@ class LazyModule:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__"):  # introspection must not trigger the import
             raise AttributeError(attribute)
-        if self._name.startswith("jax"):
-            import_jax()
-        value = getattr(importlib.import_module(self._name), attribute)
+        with delaying_forks():
+            if self._name.startswith("jax"):
+                import_jax()
+            value = getattr(importlib.import_module(self._name), attribute)
         setattr(self, attribute, value)
         return value
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -20,6 +19,7 @@ from tracer.interop import labelled
 from tracer.interop.naming import dotted_name
 from tracer.spec import Array
 from tracer.tensor import Tensor, detach, is_traced, peek
+from tracer.threads import cached_property
 from tracer.values.sizes import Size
 from tracer.values.strictness import is_strict, leniently
 
@@ -39,7 +39,7 @@ class Override:
     view: bool
     reorders: bool
 
-    @functools.cached_property
+    @cached_property
     def accepted(self) -> tuple[int, frozenset[str] | None]:
         """How many positional arguments the form takes, and which keywords (`None` for any)."""
         parameters = inspect.signature(self.form).parameters.values()

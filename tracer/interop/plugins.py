@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
 
+from tracer.threads import process_lock
+
 INTERFACE_VERSION = 1
 
 _loaded: set[str] = set()
-_lock = threading.RLock()
+_lock = process_lock()
 
 
 def check_version(what: str, version: Any) -> None:

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import atexit
 import functools
-import os
-import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tracer.graph import Graph
+from tracer.threads import process_lock
 
 NO_MASKS = "no masks"
 """The reason that an `assume` gives, if it raises `NeedsMasks`."""
@@ -48,11 +47,9 @@ EXPANSIONS: dict[str, Callable[[Graph, Caution], Graph]] = {}
 """By the name of an op, what replaces it throughout a graph. It needs a tape, so `tracer.grads` fills it."""
 
 
-tracing_lock = threading.RLock()
+tracing_lock = process_lock()
 """Held while a compiler traces, perhaps in the background: a thread that the exit ends within optree aborts."""
 atexit.register(tracing_lock.acquire)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=tracing_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def expanded(graph: Graph, caution: Caution) -> Graph:

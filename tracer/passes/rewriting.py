@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from tracer.graph import Constant, Graph, Node, Value
 from tracer.op import Op
 from tracer.spec import Array
+from tracer.threads import cached_property
 
 
 class Rewriter:
@@ -30,7 +30,7 @@ class Rewriter:
         """How often the graph used `value` before this walk."""
         return self._uses[value]
 
-    @functools.cached_property
+    @cached_property
     def _uses(self) -> Counter[Value]:
         return Counter([*self._graph.results, *(value for node in self._graph.nodes for value in node.inputs)])
 

@@ -26,6 +26,7 @@ from tracer.passes import optimise
 from tracer.passes.expansion import Caution, NeedsMasks, OutOfRoom, Setback, expanded
 from tracer.settings import config
 from tracer.spec import PYTHON_TYPES, Array
+from tracer.threads import cached_property
 
 _WORTH_RELEASING_GIL = 100_000  # work; getting it back from a busy thread takes milliseconds
 _KEPT_BYTES, _FIRST_STACK = 256 << 20, 32 << 20
@@ -165,7 +166,7 @@ class Recovery:
         self._graph, self._stack, self._after = graph, stack, after
         self._warned: tuple[int, list[Any]] = 0, []
 
-    @functools.cached_property
+    @cached_property
     def on_numpy(self) -> Executable:
         return Program(self._graph).load()
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+
+from tracer.threads import cached_property
 
 DType: TypeAlias = np.dtype[Any]
 BOOL, BYTE, INT, FLOAT = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64), np.dtype(np.float64)

@@ -231,6 +231,35 @@ def test_fork_and_exit_while_threads_work_and_compile():
     assert run_script(script) == ["0"] * 5
 
 
+@pytest.mark.parametrize("busy_with", ["an import", "a cached property"])
+def test_a_child_compiles_whatever_the_compiling_thread_was_doing(busy_with):
+    script = f"""
+        import sys, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        x, is_busy = np.ones((40, 50)), threading.Event()
+        tracer.function(np.sum, engine="graph")(x)
+
+        def linger(frame, event, _):
+            code, caller = frame.f_code, (frame.f_back or frame).f_code
+            found = code.co_name == "<module>" if {busy_with == "an import"} else caller.co_name == "__get__"
+            if found and code.co_filename.endswith("ir.py") and not is_busy.is_set():
+                is_busy.set()
+                time.sleep(0.3)
+
+        def answer():
+            return tracer.function(lambda x: np.sum(x * x), engine="native")(x)
+
+        threading.settrace(linger)
+        threading.Thread(target=answer).start()
+        assert is_busy.wait(60)
+        if not os.fork():
+            signal.alarm(60)
+            os._exit(int(answer() != x.size))
+        print(os.wait()[1])
+    """
+    assert run_script(script) == ["0"]
+
+
 def test_llvm_is_imported_on_first_use():
     script = """
         import sys

@@ -8,26 +8,23 @@ from __future__ import annotations
 import atexit
 import functools
 import itertools
-import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tracer.engines.native.host import binding, host
+from tracer.threads import fork_lock
 
-_lock = threading.RLock()
 _serial = itertools.count()
 _dropped: list[Any] = []
 """Code that the next link frees. The collector may run in any thread, so it must not enter LLVM itself."""
 
-atexit.register(_lock.acquire)  # LLVM's destructors must not run while another thread is inside it
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+atexit.register(fork_lock.acquire)  # LLVM's destructors must not run while another thread is inside it
 
 
 def exclusively() -> threading.RLock:
-    return _lock
+    return fork_lock
 
 
 @functools.cache
@@ -69,7 +66,7 @@ def _optimised(text: str) -> Any:
 
 
 def optimised_text(text: str) -> str:
-    with _lock:
+    with fork_lock:
         return str(_optimised(text))
 
 
@@ -80,13 +77,13 @@ class Library(dict[str, int]):
 def link(texts: Iterable[str], symbols: Mapping[str, int], exports: Sequence[str], optimise: bool = True) -> Library:
     library = binding.JITLibraryBuilder().add_current_process()
     for text in texts:
-        with _lock:
+        with fork_lock:
             library.add_object_img(_machine().emit_object(_optimised(text) if optimise else _parsed(text)))
     for name, address in symbols.items():
         library.import_symbol(name, address)
     for name in exports:
         library.export_symbol(name)
-    with _lock:
+    with fork_lock:
         _dropped.clear()
         code = library.link(_linker(), f"tracer{next(_serial)}")
     addresses = Library({name: code[name] for name in exports})

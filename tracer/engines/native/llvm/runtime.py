@@ -21,6 +21,7 @@ from tracer.engines.native.host import address_of, c_library, capsule_pointer
 from tracer.engines.native.ir import DType, Status
 from tracer.engines.native.llvm import jit
 from tracer.settings import config
+from tracer.threads import at_fork
 
 FRAME_HEAD = 4
 FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
@@ -72,8 +73,7 @@ class Runtime:
         self._library = jit.link([text], symbols, (*_SHARED, "help"), optimise=False)  # it is written tightly
         self.symbols = {name: self._library[name] for name in _SHARED}
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # helpers run its code until the process ends
-        if not is_windows:
-            os.register_at_fork(after_in_child=self._forget_helpers)
+        at_fork(after_in_child=self._forget_helpers)
 
     def start_helpers(self) -> None:
         """They are threads of the operating system that never run Python, so the interpreter does not wait for them."""
