@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -136,10 +137,51 @@ def _forwards(
     return states, kept, max_step
 
 
-def _adjoint(pullback: Function, seeds: np.ndarray, size: int, **problem: Any) -> np.ndarray:
+def _backwards(
+    pullback: Function,
+    path: Any,
+    seeds: dict[float, Array],
+    size: int,
+    stepper: Any,
+    keeps: bool = False,
+    **options: Any,
+) -> tuple[np.ndarray, Any]:
+    """The first `size` cotangents at the last of the times in `seeds`, or NaN, and their path if it `keeps` that."""
+    stops = list(seeds)
+    n, total, kept = len(seeds[stops[0]]), np.zeros(size), []
+
+    def rates(t: float, z: np.ndarray) -> Any:
+        return -pullback(t, path(t), z[:n])[:size]
+
+    for start, end in itertools.pairwise(stops):
+        total[:n] += seeds[start]
+        t, interpolant = start, None
+        for t, interpolant, _ in _steps(rates, start, total, end, stepper, None, None, **options):
+            kept += [(t, interpolant())] if keeps else []
+        if t != end or interpolant is None:
+            return total + np.nan, None
+        total = interpolant()(end)
+    total[:n] += seeds[stops[-1]]
+    return total, kept and integrate.OdeSolution([stops[0], *(t for t, _ in kept)], [piece for _, piece in kept])
+
+
+def _by_pieces(summed: Function, rows: int, cuts: np.ndarray, path: Any, cotangents: Any, order: int) -> Any:
+    """The integral of the rates of all the cotangents, by a Gauss rule from each cut or step to the next."""
+    ends = np.unique(np.clip(np.concatenate([cuts, path.ts, cotangents.ts]), cotangents.t_min, cotangents.t_max))
+    (nodes, weights), halves = np.polynomial.legendre.leggauss(order), np.diff(ends)[:, None] / 2
+    times, weights = (ends[:-1, None] + halves * (1 + nodes)).ravel(), (halves * weights).ravel()
+    times, weights = np.pad(times, (0, -times.size % rows), "edge"), np.pad(weights, (0, -times.size % rows))
+    batches = zip(times.reshape(-1, rows), weights.reshape(-1, rows) * np.sign(path.ts[-1] - path.ts[0]), strict=True)
+    return sum(summed(t, path(t).T, (cotangents(t) * w).T) for t, w in batches)
+
+
+def _adjoint(
+    pullback: Function, seeds: np.ndarray, size: int, summed: Any = None, rows: int = 0, cuts: Any = (), **problem: Any
+) -> np.ndarray:
     """The cotangent of the first state and then those of the parameters, `size` numbers in all, or NaN.
 
-    `pullback` gives their rates, from a time, the state there and its cotangent.
+    `pullback` gives their rates, from a time, the state there and its cotangent. `summed` gives their sum over so many
+    `rows` of those. The parameters' rates jump at the `cuts`, so it is best to integrate them after the solve.
     """
     t0, times, jacobian, rtol = problem["t0"], problem["times"], problem.get("jacobian"), problem["rtol"]
     n, total, scale = seeds.shape[1], np.zeros(size), np.max(np.abs(seeds), initial=0)
@@ -152,29 +194,28 @@ def _adjoint(pullback: Function, seeds: np.ndarray, size: int, **problem: Any) -
     if np.isnan(states).any():
         return total + np.nan
     path = integrate.OdeSolution([t0, *(t for t, _, _ in steps)], [interpolant for _, interpolant, _ in steps])
-
-    def transposed(t: float, _: np.ndarray) -> Any:
-        block = _whole(jacobian, t, path(t))  # type: ignore[arg-type]
-        return sparse.block_diag([-block.T, sparse.csc_array((size - n, size - n))], format="csc")
-
-    def rates(t: float, z: np.ndarray) -> Any:
-        return -pullback(t, path(t), z[:n])
-
-    stepper, options = _stepper(problem["method"], size, jacobian and transposed)
-    options |= {"rtol": rtol, "atol": rtol * 1e-3, "max_step": max_step}
-    seeded = times[np.any(seeds, axis=1)]
+    seeded, atol = times[np.any(seeds, axis=1)], rtol * 1e-3
     switches = (t for t, _, crosses in steps if crosses and abs(t - t0) < abs(seeded[-1] - t0))
     stops = sorted({float(t0), *seeded, *switches}, key=lambda t: -abs(t - t0))
-    for start, end in zip(stops, [*stops[1:], None], strict=True):
-        total[:n] += seeds[times == start].sum(0) / scale
-        if end is not None:
-            t, interpolant = start, None
-            for t, interpolant, _ in _steps(rates, start, total, end, stepper, None, None, **options):  # noqa: B007
-                pass
-            if t != end or interpolant is None:
-                return total + np.nan
-            total = interpolant()(end)
-    return total * scale  # type: ignore[no-any-return]
+    jumps = {t: seeds[times == t].sum(0) / scale for t in stops}
+
+    def solved(size: int, keeps: bool = False) -> tuple[np.ndarray, Any]:
+        def transposed(t: float, _: np.ndarray) -> Any:
+            block = _whole(jacobian, t, path(t))  # type: ignore[arg-type]
+            return sparse.block_diag([-block.T, sparse.csc_array((size - n, size - n))], format="csc")
+
+        stepper, more = _stepper(problem["method"], size, jacobian and transposed)
+        return _backwards(pullback, path, jumps, size, stepper, keeps, rtol=rtol, atol=atol, max_step=max_step, **more)
+
+    first, cotangents = solved(n, keeps=True) if summed else (None, None)
+    if cotangents:
+        coarse, fine = (_by_pieces(summed, rows, cuts, path, cotangents, order) for order in (4, 6))
+        # The solve may have stepped over a pulse in the table, which the pieces cannot.
+        sizes = np.max(abs(cotangents(cotangents.ts)), 1)
+        missed = abs(fine[:n] + sum(jumps.values()) - first) > np.sqrt(rtol) * sizes + atol
+        if np.all((abs(fine - coarse) <= atol + rtol * abs(fine))[n:]) and not missed.any():
+            return np.concatenate([first, fine[n:]]) * scale  # type: ignore[no-any-return]
+    return solved(size)[0] * scale  # type: ignore[no-any-return]
 
 
 SOLVERS.update(

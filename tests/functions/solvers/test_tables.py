@@ -1,10 +1,10 @@
-"""Integrals over splines and tables, against a fine Gauss rule between the knots."""
+"""Integrals and ODEs over splines and tables, against closed forms and a fine Gauss rule between the knots."""
 
 import math
 
 import numpy as np
 import pytest
-from scipy.integrate import quad, quad_vec
+from scipy.integrate import quad, quad_vec, solve_ivp
 from scipy.interpolate import CubicSpline, InterpolatedUnivariateSpline
 
 import tracer
@@ -77,3 +77,36 @@ def test_a_vector_of_integrals_under_vmap():
 
     weights = 3 * CubicSpline(KNOTS, np.eye(KNOTS.size)).integrate(0, 3)
     assert_same(tracer.vmap(tracer.grad(areas))(np.stack([VALUES, 2 * VALUES])), np.stack([weights] * 2), rtol=1e-8)
+
+
+def by_position(y, t):
+    place = int(t / KNOTS[1])
+    return y[place] + (y[place + 1] - y[place]) * (t / KNOTS[1] - place)
+
+
+@pytest.mark.parametrize(
+    ("integrand", "end"),
+    [
+        (by_position, 2.9),
+        (lambda y, t: np.interp(t, KNOTS, y) if t < 2.51 else 0.0, 2.51),
+        (lambda y, t: np.interp(math.sqrt(2.51 - t) * 0 + t, KNOTS, y) if t < 2.51 else 0.0, 2.51),
+    ],
+)
+def test_other_ways_to_read_a_table(integrand, end):
+    found = tracer.grad(lambda y: quad(lambda t: integrand(y, t), 0, 2.9)[0])(2 * KNOTS - 5.02) @ DIRECTION
+    assert found == pytest.approx(reference(CURVES["linear"](DIRECTION), (0, end), KNOTS), rel=1e-6)
+
+
+@pytest.mark.parametrize("rates", [VALUES, 20.0 * (np.arange(KNOTS.size) == 60)], ids=["smooth", "a pulse"])
+@pytest.mark.parametrize(("method", "span"), [("RK45", (0, 3)), ("DOP853", (3, 0)), ("LSODA", (0, 3))])
+def test_an_ode_whose_rate_is_a_table(method, span, rates):
+    times, starts = np.linspace(*span, 4)[1:], np.array([1.0, 2.0])
+    areas = CubicSpline(KNOTS, np.eye(KNOTS.size)).antiderivative()
+    weights = areas(times) - areas(span[0])
+
+    def total(y):
+        rate = CubicSpline(KNOTS, y)
+        found = solve_ivp(lambda t, u: -rate(t) * u, span, starts, method, times, rtol=1e-8, atol=1e-10, max_step=0.2)
+        return np.sum(found.y)
+
+    assert_same(tracer.grad(total)(rates), -starts.sum() * np.exp(-weights @ rates) @ weights, rtol=1e-4, atol=1e-6)
