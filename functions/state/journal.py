@@ -101,17 +101,6 @@ class Journal(Reads):
             )
         self.context.abandon(AssumptionFailed(f"{site}: {cause}"))
 
-    def start_again(self) -> NoReturn:
-        """Give up a trace that has put off its loops, for one that computes every value at once."""
-        assert self.habits is not None
-        self.habits.doubts = max(self.habits.doubts, 1)
-        if self.has_unseen_effects:
-            raise TracerError(
-                "this depends on how an array lies in memory, which is not known after a loop that was put off.",
-                "Call the function again: its loops will then be computed at once.",
-            )
-        self.context.abandon(None)
-
     def stored_outside(self) -> list[Any]:
         """What the call has put into outer objects."""
         return [

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tracer.context import Attrs, Handle
+from tracer.context import Attrs, Handle, dispatch
 from tracer.engines import Engine, executable
 from tracer.engines.interface import LOOPS
-from tracer.graph import Constant, Graph, Value
+from tracer.graph import Constant, Graph, Node, Value
 from tracer.handles.layouts import copy_in, layout_of
 from tracer.op import Op
 from tracer.ops.primitives.subgraphs import closed_graph
@@ -90,6 +90,16 @@ class PendingContext(TracingContext):
             self.abandon(error)
         self._examples.update(zip(made, results, strict=True))
         self._pending, self.has_caught_up = [], True
+        for node in nodes:
+            self._lay_out(node)
+
+    def _lay_out(self, node: Node) -> None:
+        """An engine gives C order, so NumPy makes again what it might have left otherwise."""
+        values = [x.data if type(x) is Constant else self._examples[x] for x in node.inputs]
+        is_ordinary = node.op.fresh and all(type(x) is not np.ndarray or x.flags.c_contiguous for x in values)
+        if not (is_ordinary or node.subgraphs or node.op.multiple) and node.outputs[0].shape:
+            with np.errstate(all="ignore"):
+                self._examples[node.outputs[0]] = dispatch(node.op, values, node.attrs)
 
     def abandon(self, error: Exception | None) -> NoReturn:
         self.abandoned = Abandoned(error)

@@ -69,9 +69,11 @@ class CallContext(PendingContext):
 
     def on_layout_use(self, has_example: bool = True) -> None:
         self.uses_layout = True
-        # What was put off has no layout, and once an engine has computed it, it does not lie as NumPy's would.
-        if (self.has_caught_up if has_example else self.has_waited) and not self.closed:
-            self.journal.start_again()
+        # What was put off has no layout, and afterwards only that of its ops, which a NumPy function's may differ from.
+        is_in_doubt = self.has_caught_up if has_example else self.has_waited
+        if is_in_doubt and not self.closed and self.journal.habits and not self.journal.has_unseen_effects:
+            self.journal.habits.doubts += 1
+            self.abandon(None)
 
     def before_write(self, tensor: Handle) -> None:
         if not self.closed:

@@ -363,6 +363,7 @@ def test_examples_that_part_ways_do_not_copy_their_arrays_on_every_trip(on):
     assert not [node for node in nodes if node.op.name == "where" and node.outputs[0].shape == xs.shape]
 
 
+MATRIX_LOOP = "u = np.arange(1.0, 13).reshape(3, 4) * p[0]\nfor i in range(60):\n    u = u + np.sin(u) * 0.01\n"
 LAYOUT_USES = {
     "a write through a copy": "v = u.T\nif u[0, 0] > 0:\n    v.reshape(-1)[0] = 99\nreturn v",
     "a write through a view": "v = u.T\nif u[0, 0] > 0:\n    v.T.ravel()[1] = 99\nreturn v",
@@ -376,12 +377,18 @@ LAYOUT_USES = {
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", LAYOUT_USES)
 def test_arrays_lie_as_in_numpy_after_a_loop(name, compiled):
-    loop = "u = np.arange(1.0, 13).reshape(3, 4) * p[0]\nfor i in range(60):\n    u = u + np.sin(u) * 0.01\n"
-    f = function_of(loop + LAYOUT_USES[name])
+    f = function_of(MATRIX_LOOP + LAYOUT_USES[name])
     traced = tracer.function(f)
     for p in (DIRECTION, DIRECTION * 2):
         np.testing.assert_allclose(traced(p), f(p), rtol=1e-12)
     assert traced.explain().eager_calls == 0
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+@pytest.mark.parametrize("use", ["v.ravel()[1] = 99", "v.T.ravel()[1] = 99"])
+def test_they_do_so_too_where_the_call_cannot_be_taken_back(use, compiled):
+    f = function_of(f"{MATRIX_LOOP}v = u.T * 2\neval('None')\n{use}\nreturn v")
+    np.testing.assert_allclose(tracer.function(f)(DIRECTION), f(DIRECTION), rtol=1e-12)
 
 
 @pytest.mark.filterwarnings("error")
