@@ -24,7 +24,7 @@ from tracer.spec import Array, broadcast_shapes
 from tracer.tensor import detach
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3, "quintic": 5}
-_STEPS = {"nearest": "left", "nearest-up": "right", "previous": "right", "next": "left"}
+_STEPS = {"nearest": "left", "nearest-up": "right", "previous": "left", "next": "right"}
 """For each kind that picks one sample, the side of a step on which a point lies that is right on it."""
 
 
@@ -56,10 +56,8 @@ class Table(Interpolator):
             parts["method"] = fitted.k
         elif real._call is not type(real)._call_linear_np:
             parts["y"] = move_axis(reshape(get(real, "_y"), (len(real._y), *real._y_extra_shape)), 0, real.axis)
-        if real._kind == "previous":
-            fitted = np.nextafter(real._x_shift[1:], np.inf)
-        elif real._kind == "next":
-            fitted = np.nextafter(real._x_shift[:-1], -np.inf)
+        if real._kind in ("previous", "next"):
+            fitted = real._x_shift[1:] if real._kind == "previous" else real._x_shift[:-1]
         elif real._kind in _STEPS:
             fitted = real.x_bds
         return cls(type(real), *parts.values(), fitted=fitted)
@@ -73,7 +71,7 @@ class Table(Interpolator):
         if self.method == "linear":
             return None
         if self.method in ("previous", "next"):
-            return self.x[1:] if self.method == "previous" else self.x[:-1]
+            return np.nextafter(self.x[1:], -np.inf) if self.method == "previous" else np.nextafter(self.x[:-1], np.inf)
         if self.method in _STEPS:
             return self.x[1:] / 2 + self.x[:-1] / 2
         return interpolating_spline(self.x, self.y, self.method, axis=self.axis, check_finite=False)

@@ -319,3 +319,12 @@ def test_replacing_the_data_of_interp1d_does_what_it_does_in_scipy(shape, kind, 
     traced(points)
     setattr(table, part, getattr(table, part) * 1.5)
     assert_same([traced(points), traced(points)], [table(points)] * 2)
+
+
+@pytest.mark.parametrize("kind", ["previous", "next"])
+def test_a_step_lies_at_the_next_float_of_its_knot(kind):
+    def f(y, x):
+        return interpolate.interp1d(np.arange(4, dtype=np.float32), y, kind)(x)
+
+    points = np.array([1 - 1e-6, 1 - 1e-9, 1, 1 + 1e-9, 1 + 1e-6])
+    assert_same(replayed(f)(normal(4), points), f(normal(4), points))
