@@ -18,6 +18,7 @@ from tracer.graph import Graph, Value
 from tracer.interop.guard import GuardFailed, guard
 from tracer.passes import optimise
 from tracer.spec import Array
+from tracer.threads import fork_lock
 
 _EXACT = frozenset(
     """
@@ -31,7 +32,7 @@ _EXACT = frozenset(
 
 class NativeProgram:
     def __init__(self, graph: Graph) -> None:
-        with jit.exclusively():  # a child forked halfway through importing llvmlite could never import it
+        with fork_lock:  # a child forked halfway through importing llvmlite could never import it
             host()
         self._sizes: list[int] = []
         self._on_numpy: Counter[str] = Counter()

@@ -8,7 +8,6 @@ from __future__ import annotations
 import atexit
 import functools
 import itertools
-import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -21,10 +20,6 @@ _dropped: list[Any] = []
 """Code that the next link frees. The collector may run in any thread, so it must not enter LLVM itself."""
 
 atexit.register(fork_lock.acquire)  # LLVM's destructors must not run while another thread is inside it
-
-
-def exclusively() -> threading.RLock:
-    return fork_lock
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from tracer.engines.native.host import address_of, c_library, capsule_pointer
 from tracer.engines.native.ir import DType, Status
 from tracer.engines.native.llvm import jit
 from tracer.settings import config
-from tracer.threads import at_fork
+from tracer.threads import at_fork, fork_lock
 
 FRAME_HEAD = 4
 FLAGS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
@@ -83,7 +83,7 @@ class Runtime:
         start = ctypes.PYFUNCTYPE(ctypes.c_ulong, *[ctypes.c_void_p] * 2)(
             ("PyThread_start_new_thread", ctypes.pythonapi)
         )
-        with jit.exclusively():
+        with fork_lock:
             for seat in range(self._started, wanted):
                 self._seats[seat, 1] = lock = new_lock()
                 ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
@@ -97,7 +97,7 @@ class Runtime:
 
 
 def runtime() -> Runtime:
-    with jit.exclusively():
+    with fork_lock:
         return _runtime()
 
 
