@@ -6,7 +6,7 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import integrate, optimize
+from scipy import integrate, interpolate, optimize
 
 import tracer
 
@@ -67,6 +67,20 @@ def distances(p):
     )
 
 
+def under_spline(values):
+    spline = interpolate.CubicSpline(np.linspace(0, 3, values.size), values)
+    return integrate.quad(lambda x: np.exp(spline(x)), 0, 3)[0]
+
+
+def epidemic(contacts):
+    def rates(day, y):
+        new = np.interp(day, days, contacts) * y[0] * y[1]
+        return [-new, new - 0.1 * y[1]]
+
+    days = np.linspace(0, 100, contacts.size)
+    return np.sum(integrate.solve_ivp(rates, (0, 100), [0.99, 0.01], t_eval=days[::20], rtol=1e-6).y[1] ** 2)
+
+
 def equilibrium(p):
     return np.sum(optimize.fsolve(lambda x: x**3 + p * x - np.roll(x, 1) - 1, np.ones(p.size)))
 
@@ -76,8 +90,10 @@ MODELS = {
     "Lotka-Volterra, LSODA": (lambda p: np.sum((populations(p, method="LSODA") - SEEN) ** 2), RATES),
     "Robertson, Radau": (robertson, np.log([0.04, 3e7, 1e4])),
     "heat, 2,000 parameters": (heat, np.linspace(0.5, 1, 2000)),
+    "a rate with 400 knots": (epidemic, np.random.default_rng(0).normal(0.3, 0.05, 400)),
     "500 calls of brentq": (orbit, np.array([0.3, 1.1])),
     "500 calls of quad": (distances, np.array([0.3, 0.7])),
+    "quad over 400 knots": (under_spline, np.sin(np.linspace(0, 3, 400))),
     "fsolve, 20 unknowns": (equilibrium, np.linspace(2, 3, 20)),
 }
 

@@ -154,7 +154,9 @@ frexp_op = elementwise("frexp", np.frexp, multiple=True)
 
 
 def _is_complex_power(x: Array, y: Array) -> Array:
-    return np.bool_(is_weak(x) and is_weak(y) and -np.inf < x < 0 and y % 1 > 0)
+    if is_weak(x) and is_weak(y):
+        return np.bool_(-np.inf < x < 0 and y % 1 > 0)
+    return np.zeros(np.broadcast_shapes(np.shape(x), np.shape(y)), bool)[()]
 
 
 # A lowering cannot tell Python's floats from NumPy's, so it leaves the rare case to the kernel.

@@ -30,14 +30,13 @@ from tracer.grads.rules.solvers.solutions import (
     unit_for,
 )
 from tracer.grads.rules.solvers.switches import crossing_slope, levels_of, switches
-from tracer.grads.rules.solvers.tables import Tables
+from tracer.grads.rules.solvers.tables import MOST_VALUES, Tables
 from tracer.grads.rules.subgraphs import pull_back_through
 from tracer.grads.sparsity.graphs import jacobian_if_sparse
 from tracer.graph import Graph
 from tracer.op import Op
 from tracer.ops.primitives.batching import map_flat
 from tracer.ops.primitives.casts import stop_gradient_op
-from tracer.ops.primitives.control.bodies import values_reached
 from tracer.ops.primitives.elementwise import divide_or_zero, keep_op
 from tracer.ops.primitives.shapes import filled, reshape
 from tracer.ops.primitives.solvers.calls import solve
@@ -49,7 +48,7 @@ from tracer.spec import Array, Shaped, shaped
 _FEW_DIRECTIONS = 4
 _WORK_OF_A_PYTHON_STEP = 30_000  # elements; the adjoint is solved from Python, and sensitivities in machine code
 _START, _FIRST, _TIMES, _CAPTURES = 1, 2, 3, 6  # positions among the inputs
-_NODES_AT_ONCE, _VALUES_AT_ONCE = 1024, 2**22
+_NODES_AT_ONCE = 1024
 _FINEST = 3e-14  # SciPy's least `rtol`
 
 
@@ -207,9 +206,7 @@ def _by_sensitivities(g: Array, given: _Inputs, attrs: Attrs, of_first: bool, as
 
 def _between_knots(given: _Inputs, rates: Graph, asked: Sequence[int]) -> Attrs:
     """More arguments for the adjoint, if the parameters fill a table that is read by the time."""
-    of_parameters = values_reached(rates, [i - 2 in asked for i in range(len(rates.parameters))])
-    tables = Tables.of(rates, unknown=1)
-    if tables is None or not any(x.node.inputs[0] in of_parameters or len(x.stages) > 1 for x in tables.reads):
+    if (tables := Tables.of(rates, [2 + i for i in asked], state=[1])) is None:
         return {}
 
     def summed(own: Any, captures: Any) -> list[Array]:
@@ -221,7 +218,7 @@ def _between_knots(given: _Inputs, rates: Graph, asked: Sequence[int]) -> Attrs:
         of_states, *others = (plain(x, args[i]) for x, i in zip(found, wanted, strict=True))
         return [joined([np.sum(of_states, 0), *others])]
 
-    rows = max(min(_NODES_AT_ONCE, _VALUES_AT_ONCE // _work(rates)), 1)
+    rows = max(min(_NODES_AT_ONCE, MOST_VALUES // tables.width), 1)
     own = [_vector(rows), *[Shaped((rows, given.y0.size), TIME.dtype)] * 2]
     t0, end, *rest = map(stop_gradient_op, (given.t0, given.times[-1], given.y0, *given.captures))
     cuts = tables.cuts(np.minimum(t0, end), np.maximum(t0, end), rest)

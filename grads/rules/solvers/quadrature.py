@@ -24,7 +24,7 @@ from tracer.grads.rules.solvers.solutions import (
     unit_for,
 )
 from tracer.grads.rules.solvers.switches import crossing_slope, levels_of, switches
-from tracer.grads.rules.solvers.tables import Total, by_pieces, weighted_sum
+from tracer.grads.rules.solvers.tables import Tables, Total, by_pieces, weighted_sum
 from tracer.grads.rules.subgraphs import pull_back_through
 from tracer.graph import Graph
 from tracer.op import Op
@@ -51,16 +51,23 @@ def _options(points: Array, attrs: Attrs) -> Attrs:
     return dict(attrs["options"]) | ({"points": points} if points.size else {})
 
 
-def _integral(
-    integrand: Graph, limits: Sequence[Array], captures: Sequence[Array], attrs: Attrs, total: Total
+def _integral_of(
+    derivative: Graph,
+    total: Total,
+    limits: Sequence[Array],
+    captures: Sequence[Array],
+    asked: Sequence[int],
+    attrs: Attrs,
 ) -> Array:
-    """The integral of a graph that gives a vector, and is a derivative of the one in `attrs`."""
-    (a, b, points), like = limits, integrand.results[0]
-    arguments = {"f": integrand, "a": a, "b": b, "size": like.size} | _options(points, attrs)
-    width = attrs["integrand"].results[0].size
-    arguments |= by_pieces(integrand, limits, captures, dict(attrs["options"]), total, width)
+    """The integral of a vector: a derivative of the integrand in `attrs`, in the captures that are `asked` for."""
+    (a, b, points), like, options = limits, derivative.results[0], dict(attrs["options"])
+    arguments = {"f": derivative, "a": a, "b": b, "size": like.size} | _options(points, attrs)
+    if "weight" not in options and (tables := Tables.of(attrs["integrand"], [1 + i for i in asked])):
+        estimate = functools.partial(by_pieces, tables, total, like.size, options)
+        graph = graph_from(derivative, ("pieces", *attrs["options"]), estimate, limits, captures)
+        arguments["cuts"], arguments["estimate"] = run(graph, list(map(stop_gradient_op, (*limits, *captures))))
     value = solve("integral", arguments, captures, like.spec, attrs["engine"], quiet=True)
-    return integral_op(value, *limits, *captures, **attrs | {"integrand": integrand})
+    return integral_op(value, *limits, *captures, **attrs | {"integrand": derivative})
 
 
 def _height(x: Array, captures: Sequence[Array], attrs: Attrs) -> Array:
@@ -137,7 +144,7 @@ class _Integral(OfSolution):
             reach = joined(list(map(reach_of, likes)))
             graph = graph_from(integrand, ("pullback", *asked), pullback, integrand.parameters, [g, reach])
             total = functools.partial(_pulled_sum, integrand, asked)
-            whole = _integral(graph, (a, b, points), [*captures, g / unit, reach], attrs, total)
+            whole = _integral_of(graph, total, (a, b, points), [*captures, g / unit, reach], asked, attrs)
             parts = cut(whole * unit / reach, likes)
             if jumps := _by_jumps(inputs, attrs, asked):
                 zeros, wanted = [plain(None, x) for x in likes], dict.fromkeys(range(len(asked)), False)
@@ -162,7 +169,7 @@ class _Integral(OfSolution):
         directions = [x / unit for x in moving.values()]
         graph = graph_from(integrand, ("pushforward", *moving), pushforward, integrand.parameters, directions)
         summed = functools.partial(weighted_sum, graph)
-        whole = _integral(graph, (a, b, points), [*captures, *directions], attrs, summed)
+        whole = _integral_of(graph, summed, (a, b, points), [*captures, *directions], list(moving), attrs)
         total = total + reshape(whole, shaped(out).shape) * unit
         return total + jumps(moving) if (jumps := _by_jumps(inputs, attrs, list(moving))) else total
 

@@ -162,7 +162,8 @@ def _backwards(
             return total + np.nan, None
         total = interpolant()(end)
     total[:n] += seeds[stops[-1]]
-    return total, kept and integrate.OdeSolution([stops[0], *(t for t, _ in kept)], [piece for _, piece in kept])
+    times, pieces = [stops[0], *(t for t, _ in kept)], [piece for _, piece in kept]
+    return total, integrate.OdeSolution(times, pieces) if kept else None
 
 
 def _by_pieces(summed: Function, rows: int, cuts: np.ndarray, path: Any, cotangents: Any, order: int) -> Any:
@@ -208,7 +209,7 @@ def _adjoint(
         return _backwards(pullback, path, jumps, size, stepper, keeps, rtol=rtol, atol=atol, max_step=max_step, **more)
 
     first, cotangents = solved(n, keeps=True) if summed else (None, None)
-    if cotangents:
+    if cotangents is not None:
         coarse, fine = (_by_pieces(summed, rows, cuts, path, cotangents, order) for order in (4, 6))
         # The solve may have stepped over a pulse in the table, which the pieces cannot.
         sizes = np.max(abs(cotangents(cotangents.ts)), 1)

@@ -110,3 +110,30 @@ def test_an_ode_whose_rate_is_a_table(method, span, rates):
         return np.sum(found.y)
 
     assert_same(tracer.grad(total)(rates), -starts.sum() * np.exp(-weights @ rates) @ weights, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("integrand", "limits", "options"),
+    [
+        (lambda f, t: f(t) * (1 + t) ** -1.5, (0, 3), {}),
+        (lambda f, t: f(t) * math.log(abs(t - 1)), (0, 3), {"points": [1.0]}),
+        (lambda f, t: f(t) * math.sin(t - 1.5) / (t - 1.5), (0, 3), {"points": [1.5]}),
+        (lambda f, t: f(math.log(abs(t))), (-3, 3), {"points": [0.0, -1.0, 1.0]}),
+        (lambda f, t: f(math.log(t)), (0, 0), {}),
+        (lambda f, t: f(math.log(t - 1e5)), (1e5, 1e5 + 3), {}),
+    ],
+)
+def test_an_integrand_is_asked_only_where_it_is_defined(integrand, limits, options):
+    def area(y):
+        return quad(lambda t: integrand(lambda x: np.interp(x, KNOTS[::20], y), t), *limits, limit=200, **options)[0]
+
+    expected = area(DIRECTION[::20])  # since it is linear
+    assert tracer.grad(area)(VALUES[::20]) @ DIRECTION[::20] == pytest.approx(expected, rel=1e-6)
+    assert tracer.jvp(area, (VALUES[::20],), (DIRECTION[::20],))[1] == pytest.approx(expected, rel=1e-6)
+
+
+def test_points_are_heeded_in_an_infinite_range():
+    def area(p):
+        return quad_vec(lambda t: p * np.exp(-((t - 100) ** 2)), 0, np.inf, points=[95, 100, 105])[0]
+
+    assert tracer.grad(area)(1.0) == pytest.approx(np.sqrt(np.pi))
