@@ -13,8 +13,8 @@ from tracer.functions.solvers.equations import as_real, equation, from_real, sam
 from tracer.functions.solvers.forms import solver
 from tracer.functions.solvers.problems import Problem
 from tracer.functions.state.scope import scopes
-from tracer.interop.lazy import LazyModule
-from tracer.ops.primitives.casts import asarray, cast, stop_gradient_op
+from tracer.interop.lazy import LazyModule, scipy_is_before
+from tracer.ops.primitives.casts import asarray, cast, operand, stop_gradient_op
 from tracer.ops.primitives.solvers.calls import with_leaves
 from tracer.ops.primitives.solvers.solutions import integral_op
 from tracer.ops.primitives.validity import insist
@@ -72,6 +72,14 @@ def _quad_vec(problem: Problem, f: Any, a: Any, b: Any, args: Any = (), **option
 def _fixed_quad(problem: Problem, func: Any, a: Any, b: Any, args: Any = (), n: int = 5) -> Any:
     """A fixed rule is an ordinary sum, and has the derivative of that."""
     nodes, weights = special.roots_legendre(int(n))
+    if not scipy_is_before("1.18.0"):  # since then, the limits decide the precision
+        dtype = np.result_type(*map(operand, (a, b)), 0.0)
+        nodes, weights, a, b = (
+            nodes.astype(dtype).real,
+            weights.astype(dtype),
+            cast(operand(a), dtype),
+            cast(operand(b), dtype),
+        )
     insist(~(np.isinf(a) | np.isinf(b)), "Gaussian quadrature is only available for finite limits.")
     half = (b - a) / 2.0
     return half * np.sum(

@@ -60,7 +60,7 @@ def _colours(pattern: Matrix, wanted: Any = True) -> Any:
 
 def _dense_rows(counts: Any, apart: float, rest: float) -> tuple[float, Any]:
     """The rows to set apart, and the least that this costs. Those take `apart` each, and a column takes `rest`."""
-    longest = np.append(np.sort(counts)[::-1], 0)
+    longest = np.append(np.sort(counts)[::-1], [0])
     costs = apart * np.arange(len(longest)) + rest * longest
     # The colours may be far more than the longest row. A second kind of product has to be clearly better.
     best = int(np.argmin(costs)) if 1.5 * costs.min() < costs[0] else 0

@@ -343,6 +343,8 @@ def _lstsq(
     a, b = in_dtype_of("lstsq", a, b)
     x, residuals, rank, s = np.linalg.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
     rank = item_op(cast(rank, np.dtype(int)))
+    if not scipy_is_before("1.18.0") and a.shape[0] > a.shape[1]:
+        residuals = cast(residuals, x.dtype) if residuals.size else np.full(b.shape[1:] or 1, np.nan, x.dtype)
     if lapack_driver == "gelsy" or not residuals.size:
         return x, np.zeros(0, x.dtype), rank, None if lapack_driver == "gelsy" else s
     return x, residuals[0] if b.ndim == 1 else residuals, rank, s

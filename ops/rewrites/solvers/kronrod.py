@@ -38,7 +38,7 @@ def gauss_kronrod(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     basis = legendre.legvander(x, n + 1)
     products = (basis[:, :-1].T * (w * basis[:, n])) @ basis
     series = np.append(np.linalg.solve(products[:, :-1], -products[:, -1]), 1)
-    added = legendre.legroots(series)
+    added = legendre.legroots(series).real
     added -= legendre.legval(added, series) / legendre.legval(added, legendre.legder(series))
     every = np.concatenate([nodes, (added - added[::-1]) / 2])
     kronrod = np.linalg.solve(legendre.legvander(every, 2 * n).T, 2 * np.eye(2 * n + 1)[0])

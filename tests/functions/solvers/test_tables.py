@@ -9,6 +9,7 @@ from scipy.interpolate import CubicSpline, InterpolatedUnivariateSpline
 
 import tracer
 from tests.support import assert_same
+from tracer.interop.lazy import scipy_is_before
 
 KNOTS = np.linspace(0, 3, 121)
 VALUES = np.sin(KNOTS)
@@ -119,7 +120,7 @@ def test_an_ode_whose_rate_is_a_table(method, span, rates):
         (lambda f, t: f(t) * math.log(abs(t - 1)), (0, 3), {"points": [1.0]}),
         (lambda f, t: f(t) * math.sin(t - 1.5) / (t - 1.5), (0, 3), {"points": [1.5]}),
         (lambda f, t: f(math.log(abs(t))), (-3, 3), {"points": [0.0, -1.0, 1.0]}),
-        (lambda f, t: f(math.log(t)), (0, 0), {}),
+        (lambda f, t: f(math.log(t)), (1, 1) if scipy_is_before("1.17.0") else (0, 0), {}),  # then SciPy asks nothing
         (lambda f, t: f(math.log(t - 1e5)), (1e5, 1e5 + 3), {}),
     ],
 )

@@ -37,7 +37,7 @@ def built(v):
 
 
 def dominant(entries):
-    return sparse.csc_array((entries + np.float32([4, 0, 4]), ([0, 1, 1], [0, 0, 1])))
+    return sparse.csc_array((entries + np.float32([4, 0, 4]), tuple(np.int32([[0, 1, 1], [0, 0, 1]]))))
 
 
 def solved_otherwise(v):

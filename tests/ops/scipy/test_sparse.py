@@ -21,7 +21,7 @@ CONSTANT = sparse.csr_array(np.array([[4.0, 0, 1], [0, 5, 0], [-1, 0, 6]]))
 
 
 def coo(v):
-    return sparse.coo_array((v, (ROWS, COLUMNS)), shape=(3, 3))
+    return sparse.coo_array((v, (np.int32(ROWS), np.int32(COLUMNS))), shape=(3, 3))  # as SciPy 1.16 needs
 
 
 def regular(v):

@@ -14,7 +14,7 @@ from tracer.functions.state.handing import GUARDS
 from tracer.functions.state.libraries import module_of
 from tracer.functions.state.purity import has_form
 
-_ARRAY_API = ("scipy._lib.array_api", "scipy._lib._array_api")
+_ARRAY_API = ("scipy._lib.array_api", "scipy._lib._array_api", "scipy._external.array_api")
 """Thin wrappers around NumPy. They are always followed, or each use on a constant would be a host call."""
 
 

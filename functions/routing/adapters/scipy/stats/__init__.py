@@ -137,7 +137,7 @@ def adapt(function: Any) -> Any:
     is_private = inner.__qualname__.rpartition(".")[2].startswith("_") or "<locals>" in inner.__qualname__
     if (module in _FORMULAS and is_private and not name.startswith(_NOT_FORMULAS)) or module in _FOLLOWED_HELPERS:
         return functools.partial(formulas.followed(inner), *(() if owner is None else (owner,)))
-    return formulas.helper(inner) if module.startswith("scipy._lib.") else None
+    return formulas.helper(inner) if module.startswith(("scipy._lib.", "scipy._external.")) else None
 
 
 def guard(journal: Journal, value: Any) -> bool:
