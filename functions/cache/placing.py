@@ -109,7 +109,7 @@ class _PlacedProgram:
         if self.device is None:
             return program(*args)
         with jax.enable_x64(True), jax.transfer_guard("allow"):
-            target = jax.sharding.SingleDeviceSharding(self.device)
+            target = jax.sharding.make_single_device_sharding(self.device)
             results = jax.device_put(program(*jax.device_put(args, target)), target)
             if not any(map(is_device_array, args)):
                 return list(map(to_host, results, (value.weak for value in self.graph.results)))

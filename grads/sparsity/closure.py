@@ -44,7 +44,7 @@ def _reached(graph: Matrix, starts: Any) -> Any:
     arrays = (
         np.ones(graph.nnz + len(starts)),
         np.append(graph.indices, starts),
-        np.append(graph.indptr, graph.nnz + len(starts)),
+        np.append(graph.indptr, [graph.nnz + len(starts)]),
     )
     order = csgraph.breadth_first_order(
         scipy_sparse.csr_array(arrays, shape=(size + 1,) * 2), size, return_predecessors=False

@@ -46,7 +46,7 @@ def _prefiltered(x: Array, axis: int, order: int, mode: str) -> Array:
     if n <= _MEMORY:  # where SciPy's own treatment of the ends shows
         return move_axis(x @ _ndimage.spline_filter1d(np.eye(n), order, mode=mode), -1, axis)
     roots = np.roots(np.trim_zeros(_uniform_basis(np.float64(0 if order % 2 else 0.5), order)))
-    a = np.poly(roots[abs(roots) < 1]).astype(x.dtype)
+    a = np.poly(roots[abs(roots) < 1].real).astype(x.dtype)
     x = extended(x, [*[(0, 0)] * (x.ndim - 1), (_MEMORY, _MEMORY)], _FILTER_MODES.get(mode, mode), 0)
     for _ in range(2):
         x = flipped_last(lfilter_op(a.sum(keepdims=True), a[1:], x, a[:0]), 1)

@@ -87,7 +87,7 @@ def to_device(tree: Any, device: Device = None) -> Any:
     """
     chosen = config.device if device is None else local_device(device)
     # Given a bare device, JAX leaves an array's explicit sharding in its type.
-    target = None if chosen is None else jax.sharding.SingleDeviceSharding(chosen)
+    target = None if chosen is None else jax.sharding.make_single_device_sharding(chosen)
 
     def put(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray | np.generic):

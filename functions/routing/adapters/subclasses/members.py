@@ -142,6 +142,7 @@ def _on_bare(function: Any) -> Callable[..., Any]:
 _METHODS: dict[str, Callable[..., Any]] = {
     **{f"__{x.__name__}__": _on_bare(x) for x in (len, bool, int, float, complex, operator.index, operator.contains)},
     "view": viewed,
+    "_set_dtype": lambda owner, dtype: set_inherited(owner, "dtype", dtype),
     "_set_shape": lambda owner, shape: set_inherited(owner, "shape", shape),
     "__array__": lambda owner, dtype=None, *, copy=None: route(np.asarray)(bare_of(owner), dtype, copy=copy),
     "__array_finalize__": lambda owner, parent: None,
