@@ -127,8 +127,11 @@ class AutoProgram:
         def waiting(*args: Array) -> Sequence[Array]:
             nonlocal due
             if time.perf_counter() > due:
-                time.sleep(0)  # the compiler often lets go of the GIL, and would wait 5 ms each time to get it back
-                due = time.perf_counter() + 0.001
+                # The compiler often lets go of the GIL, and would wait 5 ms each time to get it back. Once the calls
+                # have shown that they go on, it is quicker to stand back half of the time.
+                pause = _UNNOTICED if self._spent > 2 * _SHARE * self._costs[following] else 0
+                time.sleep(pause)
+                due = time.perf_counter() + max(pause, 0.001)
                 if os.getpid() != process:  # a fork left the compiler behind
                     self._warm_on(name)
             return self._timed(name, run, args)
