@@ -9,15 +9,20 @@ from tests.support import SWEEP
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("quick")
 
+SAMPLED = {"xla": (2, 16), "native": (50, 2)}
+"""For each engine that is slow to compile: how many rows a table may have before the engine gets only every nth."""
+
 
 def pytest_collection_modifyitems(config, items):
-    """XLA is slow to compile, so of the rows of a table it gets every sixteenth. `make sweep` gives it all."""
-    rows, left_out = {}, set()
-    for item in items:
-        if "xla" in [x for x in getattr(getattr(item, "callspec", None), "params", {}).values() if type(x) is str]:
-            rows.setdefault(item.function, []).append(item)
-    if not (SWEEP or config.option.keyword):
-        left_out = {item for table in rows.values() if len(table) > 2 for k, item in enumerate(table) if k % 16}
+    """`make sweep` and `-k` run every row."""
+    tables, left_out = {}, set()
+    for item in () if SWEEP or config.option.keyword else items:
+        for value in getattr(getattr(item, "callspec", None), "params", {}).values():
+            if type(value) is str and value in SAMPLED:
+                tables.setdefault((value, item.function), []).append(item)
+    for (engine, _), rows in tables.items():
+        most, nth = SAMPLED[engine]
+        left_out |= {item for k, item in enumerate(rows) if k % nth and len(rows) > most}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 

@@ -49,7 +49,7 @@ def test_value_and_gradient(name, engine):
     assert engine == "eager" or name in MINIMA or (step.explain().traces, step.explain().eager_calls) == (1, 0)
 
 
-@pytest.mark.parametrize("name", list(MODELS)[:: 1 if SWEEP else 2])
+@pytest.mark.parametrize("name", list(MODELS)[:: 1 if SWEEP else 3])
 def test_second_order(name):
     gradient, direction = tracer.function(tracer.grad(weighted(name)), engine="graph"), np.array([1.0, -0.7])
     expected = differences(lambda t: gradient(POINT + t * direction), np.zeros(1), step_for(name))[0]
